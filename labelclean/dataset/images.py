@@ -1,0 +1,173 @@
+"""Decoding any image file, by its content, into RGB at the size that is wanted."""
+
+import io
+import logging
+import math
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from labelclean.dataset.rasters import Raster, TiffRaster, is_tiff, shown_bands
+from labelclean.errors import InputError
+
+MAX_PIXELS = 500_000_000
+
+_ONE_AT_A_TIME_PIXELS = 50_000_000
+_large_image = threading.Lock()
+# Grey shows both dark and light drawings on a transparent ground.
+_BEHIND_TRANSPARENCY = (128, 128, 128, 255)
+_DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
+_IMAGE_SUFFIXES = frozenset(
+    ".avif .bmp .dcm .dng .gif .heic .heif .j2k .jfif .jp2 .jpe .jpeg .jpg .jxl .mpo .pbm .pgm "
+    ".png .pnm .ppm .tga .tif .tiff .webp".split()
+)
+_SIDECAR_SUFFIXES = frozenset(".csv .json .md .npy .pdf .tfw .txt .xml .yaml .yml".split())
+# Left to itself Pillow also opens EPS, by running Ghostscript on the file.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "TGA")
+
+# Pillow's own limit is a quarter of a large aerial scene. Ours is checked below.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# A damaged TIFF becomes a finding. Its decoder need not also write to the terminal.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+class UnreadableImageError(Exception):
+    """One image cannot be used. The message is the reason; the run goes on without it."""
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """How stored values become RGB. One rendering serves a whole dataset."""
+
+    bands: tuple[int, ...] | None = None
+    pixel_range: tuple[float, float] | None = None  # for images deeper than 8 bits
+
+
+def is_image_file(path: str) -> bool:
+    """Say whether a file is meant as an image: by its suffix or, failing that, its content."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in _IMAGE_SUFFIXES:
+        return True
+    if suffix in _SIDECAR_SUFFIXES or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as stream:
+            return is_tiff(stream.read(4)) or bool(Image.open(stream, formats=_FORMATS))
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+def may_be_deep(head: bytes) -> bool:
+    """Say from a file's first bytes whether it could hold more than 8 bits or four bands."""
+    if head.startswith(b"\x89PNG"):
+        return head[24:25] == b"\x10"
+    return not head.startswith((b"\xff\xd8", b"RIFF", b"GIF8", b"BM"))
+
+
+def render(content: bytes, file: str, side: int, rendering: Rendering, square: bool = True) -> NDArray[np.uint8]:
+    """Return (height, width, 3) pixels: the whole image made square, or else fitted inside."""
+    with _decoded(content, smallest_side=2 * side) as image:
+        if isinstance(image, Raster):
+            return _render_raster(image, file, side, rendering, square)
+        pixels = np.asarray(_resized(_as_rgb(image), side, square))
+    return pixels if rendering.bands is None else pixels[..., shown_bands(3, rendering.bands, file)]
+
+
+def value_range(content: bytes, file: str, bands: tuple[int, ...] | None) -> tuple[float, ...]:
+    """Return the 1st and 99th percentiles of a deep image. An 8-bit or blank image gives ()."""
+    with _faults_as_unreadable():
+        if is_tiff(content) and TiffRaster(content).is_8_bit:
+            return ()  # known from the header, without decoding
+    with _decoded(content) as image:
+        if not isinstance(image, Raster) or image.values.dtype == np.uint8:
+            return ()
+        shown = set(shown_bands(image.values.shape[2], bands, file))
+        step = math.ceil(max(image.values.shape[:2]) / 256)
+        values = np.concatenate([image.band(band, step).ravel() for band in shown])
+    values = values[~np.isnan(values)]
+    return tuple(np.percentile(values, (1, 99)).tolist()) if values.size else ()
+
+
+@contextmanager
+def _decoded(content: bytes, smallest_side: int | None = None) -> Iterator[Image.Image | Raster]:
+    with _faults_as_unreadable():
+        if is_tiff(content) and (tiff := TiffRaster(content)).holds_bands:
+            with _admitted(max(tiff.pixel_count, tiff.value_count // 4)):
+                yield tiff.decode()
+            return
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        with _admitted(image.width * image.height):
+            yield _load(image, content, smallest_side)
+
+
+@contextmanager
+def _faults_as_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, UnreadableImageError):
+        raise
+    except UnidentifiedImageError as error:
+        raise UnreadableImageError("not an image in a format that can be read") from error
+    except Image.DecompressionBombError as error:
+        raise UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels") from error
+    except Exception as error:  # decoders raise every kind of error on damaged files
+        raise UnreadableImageError(f"cannot be decoded: {error}") from error
+
+
+def _admitted(pixel_count: int) -> AbstractContextManager[object]:
+    if pixel_count > MAX_PIXELS:
+        raise UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels")
+    return _large_image if pixel_count > _ONE_AT_A_TIME_PIXELS else nullcontext()
+
+
+def _load(image: Image.Image, content: bytes, smallest_side: int | None) -> Image.Image | Raster:
+    if image.format in ("PNG", "JPEG2000") and image.mode not in _DEEP_MODES and may_be_deep(content):
+        import imagecodecs  # Pillow would keep only the high byte of 16-bit colour
+
+        decode = imagecodecs.png_decode if image.format == "PNG" else imagecodecs.jpeg2k_decode
+        return Raster(np.atleast_3d(decode(content)))
+    if smallest_side:
+        image.draft(None, (smallest_side, smallest_side))  # JPEG decodes faster at a reduced size
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    return Raster(np.atleast_3d(np.asarray(image))) if image.mode in _DEEP_MODES else image
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        ground = Image.new("RGBA", image.size, _BEHIND_TRANSPARENCY)
+        image = Image.alpha_composite(ground, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _resized(image: Image.Image, side: int, square: bool) -> Image.Image:
+    scale = min(1, side / max(image.size))
+    fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
+    return image.resize((side, side) if square else fitted, Image.Resampling.BICUBIC, reducing_gap=3)
+
+
+def _render_raster(
+    raster: Raster, file: str, side: int, rendering: Rendering, square: bool
+) -> NDArray[np.uint8]:
+    shown = shown_bands(raster.values.shape[2], rendering.bands, file)
+    planes = {}
+    for band in set(shown):
+        if raster.values.dtype == np.uint8:
+            plane = raster.values[..., band]
+        else:
+            black, white = rendering.pixel_range or (0, 1)  # unset only where all are blank
+            levels = raster.band(band)
+            levels -= black
+            levels *= 255 / (white - black)
+            plane = np.nan_to_num(levels.clip(0, 255, out=levels), copy=False).round().astype(np.uint8)
+        planes[band] = np.asarray(_resized(Image.fromarray(plane), side, square))
+    return np.stack([planes[band] for band in shown], axis=2)

@@ -1,0 +1,106 @@
+"""Images that are more than 8-bit colour: 16-bit, float and multi-band files."""
+
+import io
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelclean.arrays import Floats
+from labelclean.errors import InputError
+
+MAX_BANDS_UNASKED = 4
+
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_GDAL_NO_DATA_TAG = 42113
+# Fill values that files use without declaring them.
+_USUAL_NO_DATA = (-9999, -32768)
+_LARGEST_MEASUREMENT = 1e30
+
+
+@dataclass(frozen=True)
+class Raster:
+    """Pixel values as stored, in the shape (height, width, bands)."""
+
+    values: NDArray[Any]
+    no_data: float | None = None
+
+    def band(self, index: int, step: int = 1) -> Floats:
+        """Return every step-th pixel of a band, with NaN where there is no data."""
+        stored = self.values[::step, ::step, index]
+        with np.errstate(over="ignore"):
+            band = stored.astype(np.float32)
+        absent = ~(np.abs(band) < _LARGEST_MEASUREMENT) | np.isin(band, _USUAL_NO_DATA)
+        if self.no_data is not None and abs(self.no_data) < _LARGEST_MEASUREMENT:
+            absent |= band == np.float32(self.no_data)
+        band[absent] = np.nan
+        return band
+
+
+def is_tiff(head: bytes) -> bool:
+    return head.startswith(_TIFF_SIGNATURES)
+
+
+def shown_bands(band_count: int, chosen: tuple[int, ...] | None, file: str) -> tuple[int, ...]:
+    """Return the zero-based bands to show as red, green and blue."""
+    if chosen is not None:
+        if max(chosen) > band_count:
+            raise InputError(
+                f"{file} has {band_count} band(s), and --bands asks for band {max(chosen)}. "
+                "Choose bands that every image has."
+            )
+        return tuple(band - 1 for band in chosen) * (3 // len(chosen))
+    if band_count > MAX_BANDS_UNASKED:
+        raise InputError(
+            f"{file} has {band_count} bands. Choose one or three with --bands, counting from 1. "
+            "For example, --bands 4,3,2 is true colour for Sentinel-2 and Landsat 8."
+        )
+    return {1: (0, 0, 0), 2: (0, 1, 0)}.get(band_count, (0, 1, 2))
+
+
+class TiffRaster:
+    """A TIFF file, opened but not yet decoded."""
+
+    def __init__(self, content: bytes) -> None:
+        import tifffile
+
+        self._series = tifffile.TiffFile(io.BytesIO(content)).series[0]
+        self._page = self._series.keyframe
+        self._size = len(content)
+        plain = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+        # Palettes, CMYK and the like are colour pictures, which Pillow knows how to show.
+        self.holds_bands = self._page.photometric in plain and self._page.bitspersample >= 8
+        self.is_8_bit = self._page.dtype == np.uint8
+        self.value_count = math.prod(self._series.shape)
+        self.pixel_count = self._page.imagelength * self._page.imagewidth
+
+    def decode(self) -> Raster:
+        page = self._page
+        ends = zip(page.dataoffsets, page.databytecounts, strict=True)
+        if any(start + length > self._size for start, length in ends):
+            raise OSError("the file is truncated")
+        values, axes = self._series.asarray(), self._series.axes
+        if axes == "QYX" and values.shape[2] < min(values.shape[:2]):
+            axes = "YXS"  # an array saved bands-last, with no word on what its axes mean
+        elif axes.endswith("YXS") and len(axes) > 3:
+            values, axes = values.reshape(-1, *values.shape[-3:])[0], "YXS"  # the first page
+        values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1))
+        values = values.reshape(*values.shape[:2], -1)
+        no_data = page.tags.valueof(_GDAL_NO_DATA_TAG)
+        return Raster(
+            _upright(values, int(page.tags.valueof("Orientation", 1))),
+            float(no_data) if no_data else None,
+        )
+
+
+def _upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Apply an EXIF orientation."""
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        values = values[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        values = values[::-1]
+    return values

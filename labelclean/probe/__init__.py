@@ -1,0 +1,1 @@
+"""Evidence about samples: embeddings and their cache, and what users supply."""

@@ -1,0 +1,90 @@
+"""Which network embeds the images. Settling that needs no torch, so a cached run imports none."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from labelclean.errors import InputError
+from labelclean.runtime.weights import local_weights
+from labelclean.settings import DEFAULT_BACKBONE, EmbedOptions
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+_TIMM_SIDE_PX = 224
+
+
+@dataclass(frozen=True)
+class NativeBackbone:
+    """A timm vision transformer that `vit.py` runs directly from its weights."""
+
+    revision: str
+    weights_sha256: str
+    licence: str
+    taps: tuple[int, ...] = (4, 8, 11)  # the blocks, from 1, whose tokens join the features
+    side_px: int = 112
+    patch_px: int = 14
+    band_mean: tuple[float, ...] = IMAGENET_MEAN
+    band_std: tuple[float, ...] = IMAGENET_STD
+
+
+NATIVE_BACKBONES = {
+    DEFAULT_BACKBONE: NativeBackbone(
+        revision="4610ca143709d58a633b6397a74412c2c3842454",
+        weights_sha256="04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081",
+        licence="Apache-2.0",
+    ),
+    "vit_base_patch14_dinov2.lvd142m": NativeBackbone(
+        revision="4685c99dabffe5affac90bd99dbffd25801ae58d",
+        weights_sha256="55cbb5d887b336d430e649c277b85a1429e724871f9d02ac16203235886d8c7b",
+        licence="Apache-2.0",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A network, its weights and its input size."""
+
+    name: str
+    side_px: int
+    weights_file: Path | None  # None: from the hub, by name
+    weights_sha256: str | None
+    native: NativeBackbone | None
+
+
+def resolve_backbone(options: EmbedOptions, default_side_px: int = _TIMM_SIDE_PX) -> Backbone:
+    """Interpret --backbone, --weights and --input-size."""
+    name, weights = options.backbone.removeprefix("hf-hub:").removeprefix("timm/"), options.weights
+    if Path(name).exists() or Path(name).suffix in (".safetensors", ".pt", ".pth", ".bin"):
+        name, weights = "", name
+    file, sha256 = local_weights(Path(weights)) if weights is not None else (None, None)
+    if file is not None and not name:
+        name = _architecture_of(file, sha256)
+    name = next((known for known in NATIVE_BACKBONES if known.split(".")[0] == name), name)
+    native = NATIVE_BACKBONES.get(name)
+    if native is None:
+        return Backbone(name, options.input_size or default_side_px, file, sha256, None)
+    side_px = options.input_size or native.side_px
+    if side_px % native.patch_px:
+        below = side_px - side_px % native.patch_px
+        raise InputError(
+            f"--input-size is {side_px}, and {name} needs a multiple of {native.patch_px}. "
+            f"Use {below} or {below + native.patch_px}."
+        )
+    return Backbone(name, side_px, file, sha256 or native.weights_sha256, native)
+
+
+def _architecture_of(file: Path, sha256: str | None) -> str:
+    for name, native in NATIVE_BACKBONES.items():
+        if native.weights_sha256 == sha256:
+            return name
+    try:
+        config = json.loads(file.with_name("config.json").read_bytes())
+        tag = config.get("pretrained_cfg", {}).get("tag")
+        return f"{config['architecture']}.{tag}" if tag else str(config["architecture"])
+    except (OSError, ValueError, KeyError, AttributeError) as error:
+        raise InputError(
+            f"{file}: no timm config.json beside it says which network these weights fit. "
+            f"Name it, for example: --backbone resnet18 --weights {file}"
+        ) from error

@@ -1,0 +1,96 @@
+"""Features for a dataset's images: from the cache where possible, computed where not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labelclean.arrays import Floats
+from labelclean.dataset.contents import Content
+from labelclean.dataset.images import Rendering, UnreadableImageError, render
+from labelclean.probe.backbones import Backbone
+from labelclean.runtime.cache import Cache
+from labelclean.runtime.observer import Observer
+from labelclean.settings import EmbedOptions
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """One row for each file. Where `faults` gives a reason, the row is zero."""
+
+    features: Floats
+    faults: list[str]
+
+
+class _Rows:
+    """Collects features into one array, whose width is known only once the first arrives."""
+
+    def __init__(self, keys: list[bytes]) -> None:
+        self.features: Floats = np.zeros((len(keys), 0), dtype=np.float32)
+        self.waiting: dict[bytes, list[int]] = {}
+        for row, key in enumerate(keys):
+            if key:
+                self.waiting.setdefault(key, []).append(row)
+
+    def fill(self, key: bytes, value: bytes) -> None:
+        vector = np.frombuffer(value, dtype="<f2")
+        if not self.features.size:
+            self.features = np.zeros((len(self.features), len(vector)), dtype=np.float32)
+        self.features[self.waiting.pop(key)] = vector
+
+
+def embed(
+    contents: list[Content],
+    backbone: Backbone,
+    rendering: Rendering,
+    options: EmbedOptions,
+    observer: Observer,
+) -> Embeddings:
+    """Return every file's features. Identical files are embedded once."""
+    # 8-bit images do not depend on the scaling, so they keep their entries when it changes.
+    scaling = repr([float(bound) for bound in rendering.pixel_range or ()]).encode()
+
+    def key_of(content: Content) -> bytes:
+        return content.digest + scaling if content.may_be_deep else content.digest
+
+    rows = _Rows([key_of(content) for content in contents])
+    settings = [
+        backbone.name, backbone.weights_sha256, backbone.side_px, rendering.bands, options.precision
+    ]
+    faults: dict[bytes, str] = {}
+    with Cache(options.cache_dir, "embeddings", settings, observer) as cache:
+        for key, value in cache.fetch(sorted(rows.waiting)):
+            rows.fill(key, value)
+        missing = [contents[rows.waiting[key][0]] for key in sorted(rows.waiting)]
+        missing = _from_first_readable(missing, backbone.side_px, rendering, faults)
+        if missing:
+            from labelclean.probe.inference import Inference
+
+            inference = Inference(backbone, rendering, options, observer)
+            observer.info(
+                f"Embedding {len(missing):,} images with {backbone.name} "
+                f"at {backbone.side_px} px ({inference})"
+            )
+            with observer.progress("Embedding", len(missing)) as advance:
+                for batch in inference.run(missing):
+                    values = (row.astype("<f2").tobytes() for row in batch.features)
+                    entries = list(zip(map(key_of, batch.embedded), values, strict=True))
+                    cache.store(entries)
+                    for key, value in entries:
+                        rows.fill(key, value)
+                    faults |= batch.faults
+                    advance(len(batch.embedded) + len(batch.faults))
+    return Embeddings(rows.features, [c.fault or faults.get(c.digest, "") for c in contents])
+
+
+def _from_first_readable(
+    contents: list[Content], side_px: int, rendering: Rendering, faults: dict[bytes, str]
+) -> list[Content]:
+    """Skip leading files that do not decode: they alone must not cost a rerun the network."""
+    for position, content in enumerate(contents):
+        try:
+            render(content.read(), content.file, side_px, rendering)
+        except UnreadableImageError as error:
+            faults[content.digest] = str(error)
+        else:
+            return contents[position:]
+    return []

@@ -1,0 +1,94 @@
+"""Building a backbone's network, with its weights."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from labelclean.errors import InputError
+from labelclean.probe.backbones import Backbone
+from labelclean.probe.vit import VisionTransformer
+from labelclean.runtime.observer import Observer
+from labelclean.runtime.weights import hub_weights
+
+
+class Normaliser:
+    """Turns (n, side, side, 3) bytes into a network's (n, 3, side, side) input."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], device: torch.device) -> None:
+        self._mean = 255 * torch.tensor(mean, device=device)
+        self._gain = 1 / (255 * torch.tensor(std, device=device))
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        levels = pixels.to(self._mean.device).float()
+        return levels.sub_(self._mean).mul_(self._gain).permute(0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A network ready for inference, and the input that it expects."""
+
+    network: Callable[[Tensor], Tensor]
+    normalise: Normaliser
+
+
+def build_encoder(
+    backbone: Backbone, device: torch.device, dtype: torch.dtype, observer: Observer
+) -> Encoder:
+    """Load a backbone for inference."""
+    native = backbone.native
+    if native is None:
+        model = timm_model(backbone, observer).eval().to(device, dtype)
+        config = model.pretrained_cfg
+        return Encoder(model, Normaliser(config["mean"], config["std"], device))
+    file = backbone.weights_file or hub_weights(f"timm/{backbone.name}", native.revision, observer)
+    with _fitting(backbone):
+        network = VisionTransformer(load_file(file), native, backbone.side_px, device, dtype)
+    return Encoder(network, Normaliser(native.band_mean, native.band_std, device))
+
+
+def timm_model(backbone: Backbone, observer: Observer) -> Any:
+    """Return a pretrained timm network that outputs pooled features."""
+    import timm
+
+    try:
+        config = timm.models.get_pretrained_cfg(backbone.name) if timm.is_model(backbone.name) else None
+    except RuntimeError:  # a known network under an unknown tag
+        config = None
+    if config is None or not (config.hf_hub_id or backbone.weights_file):
+        raise InputError(
+            f"--backbone {backbone.name}: timm has no pretrained network of that name, and there "
+            "is no such file. Choose one from timm.list_pretrained(), such as resnet18.a1_in1k."
+        )
+    # Given a file, timm leaves the network alone; by name it would ask the hub on every run.
+    file = backbone.weights_file or hub_weights(config.hf_hub_id, None, observer)
+    sizing = {"img_size": backbone.side_px} if config.fixed_input_size else {}
+    with _fitting(backbone):
+        model = timm.create_model(
+            backbone.name,
+            pretrained=True,
+            pretrained_cfg_overlay={"file": str(file), "custom_load": False},
+            num_classes=0,
+            **sizing,
+        ).eval()
+        with torch.no_grad():
+            model(torch.zeros(1, 3, backbone.side_px, backbone.side_px))
+    return model
+
+
+@contextmanager
+def _fitting(backbone: Backbone) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, KeyError, RuntimeError, AssertionError, ValueError) as error:
+        detail = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{backbone.name} cannot run at {backbone.side_px} px with the weights in "
+            f"{backbone.weights_file or 'the hub cache'} ({type(error).__name__}: {detail}). "
+            "Check that --backbone, --weights and --input-size belong together."
+        ) from error

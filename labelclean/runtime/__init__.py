@@ -1,0 +1,1 @@
+"""Devices, weights, progress and output: what every command needs from the machine."""

@@ -1,0 +1,94 @@
+"""A store of results by content. It only saves time: a run goes on without it, and is the same."""
+
+import hashlib
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from platformdirs import user_cache_path
+
+from labelclean.runtime.observer import Observer
+from labelclean.settings import AnyPath
+
+# Raise it when decoding or features change, so that old entries are no longer found.
+_VERSION = 1
+_KEYS_PER_QUERY = 500
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Cache:
+    """One SQLite file for each combination of settings. Several processes may share it."""
+
+    def __init__(self, folder: AnyPath | None, kind: str, settings: object, observer: Observer):
+        root = user_cache_path("labelclean", appauthor=False) if folder is None else Path(folder)
+        tag = hashlib.sha256(json.dumps([_VERSION, settings]).encode()).hexdigest()[:16]
+        self._file = root.expanduser() / f"{kind}-{tag}.sqlite"
+        self._observer = observer
+        self._database: sqlite3.Connection | None = None
+        self._usable = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def fetch(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
+        """Yield the intact entries among these keys."""
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            wanted = keys[start : start + _KEYS_PER_QUERY]
+            query = f"SELECT * FROM entries WHERE key IN ({','.join('?' * len(wanted))})"
+            found = []
+            with self._tolerating_faults():
+                found = self._open().execute(query, wanted).fetchall() if self._usable else []
+            for key, value, checksum in found:
+                if isinstance(value, bytes) and checksum == _checksum(key, value):
+                    yield key, value
+
+    def store(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
+        """Keep entries. Once this returns they survive the death of the process."""
+        rows = [(key, value, _checksum(key, value)) for key, value in entries]
+        if rows and self._usable:
+            with self._tolerating_faults(), self._open() as database:
+                database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+
+    def _open(self) -> sqlite3.Connection:
+        if self._database is None:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self._file, timeout=60)
+            # Checksums catch what a power cut damages, so there is no need to wait for the disk.
+            self._database.execute("PRAGMA synchronous = OFF")
+            self._database.execute(
+                "CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, value BLOB, checksum)"
+            )
+        return self._database
+
+    def _close(self) -> None:
+        if self._database is not None:
+            self._database.close()
+            self._database = None
+
+    @contextmanager
+    def _tolerating_faults(self) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except sqlite3.DatabaseError as error:
+                if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGED:
+                    raise
+                self._close()
+                self._file.unlink(missing_ok=True)
+        except (OSError, sqlite3.Error) as error:
+            self._usable = False
+            self._observer.warn(
+                f"Going on without the cache in {self._file.parent}: {error}. "
+                "Pass --cache-dir with a folder that can be written."
+            )
+
+
+def _checksum(key: bytes, value: bytes) -> int:
+    return zlib.crc32(value, zlib.crc32(key))

@@ -1,0 +1,33 @@
+"""The choice of device and precision."""
+
+import torch
+
+from labelclean.errors import InputError
+from labelclean.settings import Device, Precision
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def choose_device(requested: Device) -> torch.device:
+    """Return the requested device, or the fastest one present."""
+    checks = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+    if requested == "auto":
+        return torch.device(next((name for name, present in checks.items() if present()), "cpu"))
+    if requested in checks and not checks[requested]():
+        raise InputError(f"--device {requested}: PyTorch finds no such device. Use --device cpu.")
+    return torch.device(requested)
+
+
+def choose_dtype(requested: Precision, device: torch.device) -> torch.dtype:
+    """Return the requested precision, or a 16-bit one where the hardware runs it natively."""
+    if requested != "auto":
+        return _DTYPES[requested]
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    if device.type == "mps":
+        return torch.float16
+    # Emulated bf16 is slower than fp32, so ask for the instructions themselves.
+    capabilities = torch.cpu.get_capabilities()
+    native = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    return torch.bfloat16 if native else torch.float32

@@ -1,0 +1,95 @@
+"""Output folders: a run replaces its own earlier files, whole or not at all, and no others."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from labelclean.errors import InputError, listing
+from labelclean.settings import OUTPUT_ROOT, AnyPath
+
+# Lists the files that each command wrote here, and tells readers that this folder is no class.
+MARKER = ".labelclean-output"
+
+
+def write_json(path: Path, content: object) -> None:
+    """Write strict, readable JSON."""
+    text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+class OutputFolder:
+    """The folder that one command writes into."""
+
+    def __init__(self, out: AnyPath | None, command: str) -> None:
+        self.path = Path(OUTPUT_ROOT, command) if out is None else Path(out)
+        self._command = command
+
+    def reserve(self, names: Iterable[str], inputs: Iterable[AnyPath | None] = ()) -> None:
+        """Check, before any long work, that these files can be written without harm."""
+        targets = [self.path / name for name in names]
+        sources = {Path(source).resolve() for source in inputs if source is not None}
+        for target in targets:
+            if target.resolve() in sources:
+                raise InputError(
+                    f"{target} is this run's input, and would be replaced by its output. "
+                    "Pass --out with another folder."
+                )
+        self._refuse_foreign(targets)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.path).close()
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    @contextmanager
+    def publishing(self) -> Iterator[Path]:
+        """Yield a scratch folder, whose files move into place once all of them are written."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=self.path) as scratch:
+                yield Path(scratch)
+                self._move_in(Path(scratch))
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def _move_in(self, scratch: Path) -> None:
+        files = sorted(file for file in scratch.rglob("*") if file.is_file())
+        names = [file.relative_to(scratch).as_posix() for file in files]
+        self._refuse_foreign([self.path / name for name in names])
+        owners = self._owners()
+        outdated = {name for name, owner in owners.items() if owner == self._command} - set(names)
+        for name in outdated:
+            # The marker is only a file, so it is not trusted to point outside the folder.
+            if (self.path / name).resolve().is_relative_to(self.path.resolve()):
+                (self.path / name).unlink(missing_ok=True)
+            del owners[name]
+        owners.update(dict.fromkeys(names, self._command))
+        write_json(scratch / MARKER, {"format_version": 1, "files": owners})
+        for name in (MARKER, *names):
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(scratch / name, self.path / name)
+
+    def _owners(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.path / MARKER).read_bytes())["files"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return {}
+
+    def _refuse_foreign(self, targets: list[Path]) -> None:
+        owned = {self.path / name for name in self._owners()}
+        foreign = [target for target in targets if os.path.lexists(target) and target not in owned]
+        if foreign:
+            raise InputError(
+                f"labelclean did not write {listing(foreign)}, and will not replace it. "
+                "Move it, or pass --out with another folder."
+            )
+
+    def _unwritable(self, error: OSError) -> InputError:
+        return InputError(
+            f"Cannot write into {self.path}: {error.strerror or error}. "
+            "Pass --out with a folder that can be written."
+        )

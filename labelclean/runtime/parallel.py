@@ -1,0 +1,37 @@
+"""Ordered, bounded work on threads. Threads need no pickling, so `spawn` platforms just work."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Outcome = TypeVar("Outcome")
+
+
+def core_count() -> int:
+    """Count the cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def stream(
+    work: Callable[[Job], Outcome],
+    jobs: Iterable[Job],
+    workers: int,
+    prepare_worker: Callable[[], object] | None = None,
+) -> Iterator[Outcome]:
+    """Yield work(job) in order, with few jobs in flight so that memory stays flat."""
+    pool = ThreadPoolExecutor(workers, initializer=prepare_worker)
+    pending: deque[Future[Outcome]] = deque()
+    try:
+        for job in jobs:
+            pending.append(pool.submit(work, job))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
