@@ -2,15 +2,11 @@
 
 from collections.abc import Sequence
 
+from labelclean.wording import listing
+
 
 class InputError(Exception):
     """Bad input or usage. The message names the place, the fault and the fix."""
-
-
-def listing(items: Sequence[object], limit: int = 8, separator: str = ", ") -> str:
-    """Join the first few items, and count the rest."""
-    shown = separator.join(str(item) for item in items[:limit])
-    return shown if len(items) <= limit else f"{shown}{separator}and {len(items) - limit} more"
 
 
 def refuse_faults(faults: Sequence[str], advice: str) -> None:

@@ -25,10 +25,9 @@ _large_image = threading.Lock()
 _BEHIND_TRANSPARENCY = (128, 128, 128, 255)
 _DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 _IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .dcm .dng .gif .heic .heif .j2k .jfif .jp2 .jpe .jpeg .jpg .jxl .mpo .pbm .pgm "
-    ".png .pnm .ppm .tga .tif .tiff .webp".split()
+    [".avif", ".bmp", ".dcm", ".dng", ".gif", ".heic", ".heif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"]
 )
-_SIDECAR_SUFFIXES = frozenset(".csv .json .md .npy .pdf .tfw .txt .xml .yaml .yml".split())
+_SIDECAR_SUFFIXES = frozenset([".csv", ".json", ".md", ".npy", ".pdf", ".tfw", ".txt", ".xml", ".yaml", ".yml"])
 # Left to itself Pillow also opens EPS, by running Ghostscript on the file.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "TGA")
 
@@ -73,7 +72,9 @@ def may_be_deep(head: bytes) -> bool:
     return not head.startswith((b"\xff\xd8", b"RIFF", b"GIF8", b"BM"))
 
 
-def render(content: bytes, file: str, side: int, rendering: Rendering, square: bool = True) -> NDArray[np.uint8]:
+def render(
+    content: bytes, file: str, side: int, rendering: Rendering, square: bool = True
+) -> NDArray[np.uint8]:
     """Return (height, width, 3) pixels: the whole image made square, or else fitted inside."""
     with _decoded(content, smallest_side=2 * side) as image:
         if isinstance(image, Raster):
@@ -130,7 +131,11 @@ def _admitted(pixel_count: int) -> AbstractContextManager[object]:
 
 
 def _load(image: Image.Image, content: bytes, smallest_side: int | None) -> Image.Image | Raster:
-    if image.format in ("PNG", "JPEG2000") and image.mode not in _DEEP_MODES and may_be_deep(content):
+    if (
+        image.format in ("PNG", "JPEG2000")
+        and image.mode not in _DEEP_MODES
+        and may_be_deep(content)
+    ):
         import imagecodecs  # Pillow would keep only the high byte of 16-bit colour
 
         decode = imagecodecs.png_decode if image.format == "PNG" else imagecodecs.jpeg2k_decode
@@ -152,7 +157,9 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 def _resized(image: Image.Image, side: int, square: bool) -> Image.Image:
     scale = min(1, side / max(image.size))
     fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    return image.resize((side, side) if square else fitted, Image.Resampling.BICUBIC, reducing_gap=3)
+    return image.resize(
+        (side, side) if square else fitted, Image.Resampling.BICUBIC, reducing_gap=3
+    )
 
 
 def _render_raster(
@@ -168,6 +175,8 @@ def _render_raster(
             levels = raster.band(band)
             levels -= black
             levels *= 255 / (white - black)
-            plane = np.nan_to_num(levels.clip(0, 255, out=levels), copy=False).round().astype(np.uint8)
+            plane = (
+                np.nan_to_num(levels.clip(0, 255, out=levels), copy=False).round().astype(np.uint8)
+            )
         planes[band] = np.asarray(_resized(Image.fromarray(plane), side, square))
     return np.stack([planes[band] for band in shown], axis=2)

@@ -28,7 +28,11 @@ def choose_rendering(
         return Rendering(options.bands, options.pixel_range)
     with Cache(options.cache_dir, "ranges", options.bands, observer) as cache:
         for rows in (training, ~training):
-            deep = {c.digest: c for c, chosen in zip(contents, rows, strict=True) if chosen and c.may_be_deep}
+            deep = {
+                c.digest: c
+                for c, chosen in zip(contents, rows, strict=True)
+                if chosen and c.may_be_deep
+            }
             # Taken in hash order, the sample is all but the same after rows move or are added.
             candidates = [deep[digest] for digest in sorted(deep)]
             measured = filter(None, _ranges(candidates, options.bands, cache, observer))

@@ -73,7 +73,9 @@ class Dataset:
     @cached_property
     def groups(self) -> Ints:
         """A number for each set of rows that must be held out together."""
-        names = [self._captured(self.group_regex) if self.group_regex else self._captured(_TILE_NAME)]
+        names = [
+            self._captured(self.group_regex) if self.group_regex else self._captured(_TILE_NAME)
+        ]
         if "group" in self.rows:
             names.append(self.rows["group"])
         alone = -1 - np.arange(len(self))
@@ -114,7 +116,9 @@ class Dataset:
 
     def describe(self) -> str:
         """Say what was read."""
-        text = f"{self.source} ({self.format}): {len(self):,} samples, {len(self.classes):,} classes"
+        text = (
+            f"{self.source} ({self.format}): {len(self):,} samples, {len(self.classes):,} classes"
+        )
         if self.splits.any():
             counts = zip(SPLITS, np.bincount(self.splits), strict=False)
             text += "; " + ", ".join(f"{count:,} {name}" for name, count in counts if count)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from labelclean.errors import InputError, listing
+from labelclean.errors import InputError
+from labelclean.wording import listing
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".ndjson")
 
@@ -140,7 +141,9 @@ def _ragged(path: Path, complaint: str, lines_above: int) -> InputError:
 def write_exact(rows: pd.DataFrame, path: Path) -> None:
     """Write a CSV for programs: every value exactly as it is."""
     # Only with CRLF line ends does the csv module quote values that hold a lone CR.
-    rows.to_csv(path, index=False, encoding="utf-8", lineterminator="\r\n" if _has_cr(rows) else "\n")
+    rows.to_csv(
+        path, index=False, encoding="utf-8", lineterminator="\r\n" if _has_cr(rows) else "\n"
+    )
 
 
 def _has_cr(rows: pd.DataFrame) -> bool:

@@ -10,6 +10,7 @@ from labelclean.dataset.images import Rendering, UnreadableImageError, render
 from labelclean.probe.backbones import Backbone
 from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer
+from labelclean.search import THUMBNAIL_VALUES
 from labelclean.settings import EmbedOptions
 
 
@@ -18,6 +19,7 @@ class Embeddings:
     """One row for each file. Where `faults` gives a reason, the row is zero."""
 
     features: Floats
+    thumbnails: Floats
     faults: list[str]
 
 
@@ -54,7 +56,11 @@ def embed(
 
     rows = _Rows([key_of(content) for content in contents])
     settings = [
-        backbone.name, backbone.weights_sha256, backbone.side_px, rendering.bands, options.precision
+        backbone.name,
+        backbone.weights_sha256,
+        backbone.side_px,
+        rendering.bands,
+        options.precision,
     ]
     faults: dict[bytes, str] = {}
     with Cache(options.cache_dir, "embeddings", settings, observer) as cache:
@@ -79,7 +85,11 @@ def embed(
                         rows.fill(key, value)
                     faults |= batch.faults
                     advance(len(batch.embedded) + len(batch.faults))
-    return Embeddings(rows.features, [c.fault or faults.get(c.digest, "") for c in contents])
+    return Embeddings(
+        features=rows.features[:, THUMBNAIL_VALUES:],
+        thumbnails=rows.features[:, :THUMBNAIL_VALUES],
+        faults=[content.fault or faults.get(content.digest, "") for content in contents],
+    )
 
 
 def _from_first_readable(

@@ -17,6 +17,7 @@ from labelclean.probe.networks import build_encoder
 from labelclean.runtime.device import choose_device, choose_dtype
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import core_count, stream
+from labelclean.search import thumbnail
 from labelclean.settings import EmbedOptions
 
 # A CPU is fastest on a batch that stays in its cache; a GPU wants a large one.
@@ -28,7 +29,7 @@ _MOST_LANES = 12
 
 @dataclass(frozen=True)
 class Batch:
-    """The features of the images that decoded, and the reasons of those that did not."""
+    """A thumbnail and then features for each image that decoded, and the reasons of the rest."""
 
     embedded: list[Content]
     features: Floats
@@ -95,4 +96,5 @@ class Inference:
                 f"The backbone's features are not finite ({self}). "
                 "Try --precision fp32, and check the weights."
             )
-        return Batch(embedded, features, faults)
+        thumbnails = np.stack([thumbnail(image) for image in images]).astype(np.float16)
+        return Batch(embedded, np.hstack([thumbnails, features]), faults)

@@ -57,7 +57,9 @@ def timm_model(backbone: Backbone, observer: Observer) -> Any:
     import timm
 
     try:
-        config = timm.models.get_pretrained_cfg(backbone.name) if timm.is_model(backbone.name) else None
+        config = (
+            timm.models.get_pretrained_cfg(backbone.name) if timm.is_model(backbone.name) else None
+        )
     except RuntimeError:  # a known network under an unknown tag
         config = None
     if config is None or not (config.hf_hub_id or backbone.weights_file):

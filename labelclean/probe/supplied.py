@@ -10,7 +10,8 @@ from labelclean.arrays import Floats, Ints
 from labelclean.dataset.formats.manifest import PATH_NAMES, find_columns, locate
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import column_key, read_table
-from labelclean.errors import InputError, listing
+from labelclean.errors import InputError
+from labelclean.wording import listing
 
 # A table may repeat the manifest. These columns are never evidence.
 _NOT_FEATURES = {"label", "truelabel", "split", "group", "id", *PATH_NAMES[0], *PATH_NAMES[1]}

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from labelclean.errors import InputError, listing
+from labelclean.errors import InputError
 from labelclean.settings import OUTPUT_ROOT, AnyPath
+from labelclean.wording import listing
 
 # Lists the files that each command wrote here, and tells readers that this folder is no class.
 MARKER = ".labelclean-output"

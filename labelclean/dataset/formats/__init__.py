@@ -8,9 +8,10 @@ from labelclean.dataset.formats.folders import read_folders
 from labelclean.dataset.formats.manifest import is_manifest, read_manifest
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import column_key
-from labelclean.errors import InputError, listing
+from labelclean.errors import InputError
 from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath, ReadOptions
+from labelclean.wording import listing
 
 MANIFEST_NAME = "manifest.csv"
 

@@ -8,9 +8,10 @@ import pandas as pd
 
 from labelclean.dataset.images import is_image_file
 from labelclean.dataset.table import Dataset, split_named
-from labelclean.errors import InputError, listing
+from labelclean.errors import InputError
 from labelclean.runtime.output import MARKER
 from labelclean.settings import OUTPUT_ROOT
+from labelclean.wording import listing
 
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", OUTPUT_ROOT}
 

@@ -14,8 +14,9 @@ import pandas as pd
 
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, split_named
 from labelclean.dataset.tabular import TABLE_SUFFIXES, column_key, read_table
-from labelclean.errors import InputError, listing, refuse_faults
+from labelclean.errors import InputError, refuse_faults
 from labelclean.settings import ReadOptions
+from labelclean.wording import listing
 
 # Each tier is tried before the next. Two names of one tier in a table are ambiguous.
 PATH_NAMES = (
@@ -171,13 +172,16 @@ def _check_cells(rows: pd.DataFrame, file: Path) -> None:
         given = rows.loc[rows["id"] != "", ["id", "path"]].drop_duplicates()["id"]
         repeated = given[given.duplicated()].tolist()
         _refuse_values(rows["id"], repeated, file, "Give each sample its own id.")
-    _refuse_values(rows["label"], compound_labels(rows["label"].unique().tolist()), file, _ONE_LABEL)
+    _refuse_values(
+        rows["label"], compound_labels(rows["label"].unique().tolist()), file, _ONE_LABEL
+    )
 
 
 def _refuse_values(column: "pd.Series[str]", values: list[str], file: Path, advice: str) -> None:
     faulty = column[column.isin(values)]
     refuse_faults(
-        [f"{file}:{line}: the {column.name} is {value!r}." for line, value in faulty.items()], advice
+        [f"{file}:{line}: the {column.name} is {value!r}." for line, value in faulty.items()],
+        advice,
     )
 
 

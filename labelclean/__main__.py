@@ -1,0 +1,5 @@
+"""`python -m labelclean`."""
+
+from labelclean.cli.app import main
+
+main()

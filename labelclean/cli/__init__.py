@@ -1,0 +1,1 @@
+"""The command line: options in, one workflow call, output. Nothing else prints."""

@@ -1,0 +1,46 @@
+"""The `labelclean` command."""
+
+from typing import Annotated
+
+import typer
+
+from labelclean import __version__
+from labelclean.cli import demo, detect, inject
+from labelclean.cli.config import load_defaults
+from labelclean.cli.terminal import reporting_errors
+
+app = typer.Typer(
+    name="labelclean",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="rich",
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Start with [bold]labelclean demo[/], then [bold]labelclean detect YOUR_FOLDER[/].",
+)
+for module in (demo, detect, inject):
+    app.command(module.__name__.rpartition(".")[2], epilog=module.EXAMPLES)(module.run)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"labelclean {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def start(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Find wrong labels in image datasets, with no model of your own and no GPU."""
+    with reporting_errors():
+        context.default_map = load_defaults(context)
+
+
+def main() -> None:
+    """Run the command line."""
+    app(prog_name="labelclean")

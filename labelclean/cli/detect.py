@@ -1,0 +1,152 @@
+"""`labelclean detect`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import labelclean
+from labelclean.cli import options
+from labelclean.cli.terminal import Terminal
+from labelclean.settings import Action, EmbedOptions, MethodName, ReadOptions
+from labelclean.wording import percent
+
+if TYPE_CHECKING:
+    from labelclean import Detection
+
+EXAMPLES = options.examples(
+    "labelclean detect photos/",
+    "labelclean detect labels.csv --action relabel",
+    "labelclean detect sentinel/ --bands 4,3,2",
+    "labelclean detect labels.csv --features embeddings.npy",
+)
+
+_ROWS_SHOWN = 5
+
+
+@options.command(
+    reading=options.read_options, embedding=options.embed_options, terminal=options.terminal_options
+)
+def run(
+    data: options.Data = Path(),
+    *,
+    out: options.Out = None,
+    method: Annotated[MethodName, typer.Option(help="How labels are judged.")] = "posterior",
+    action: Annotated[
+        Action,
+        typer.Option(
+            help="What cleaned.csv does with a wrong training label. "
+            "relabel still drops the sample unless the suggestion is nearly sure."
+        ),
+    ] = "drop",
+    features: options.Features = None,
+    pred_probs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Your own out-of-fold probabilities: a table with a column for each class, "
+            "or a .npy with the classes sorted by name.",
+        ),
+    ] = None,
+    seed: options.Seed = 0,
+    reading: ReadOptions,
+    embedding: EmbedOptions,
+    terminal: Terminal,
+) -> None:
+    """Find wrong labels. Writes findings, a cleaned manifest and a report."""
+    result = labelclean.detect(
+        data,
+        out=out,
+        method=method,
+        action=action,
+        features=features,
+        pred_probs=pred_probs,
+        seed=seed,
+        reading=reading,
+        embedding=embedding,
+        observer=terminal,
+    )
+    show(result, terminal)
+    terminal.finish(result.summary, *opener(result.out / "report.html"))
+
+
+def opener(file: Path) -> tuple[str, str]:
+    """Return the command that opens a file on this system."""
+    return {"darwin": "open", "win32": "explorer"}.get(sys.platform, "xdg-open"), str(file)
+
+
+def show(result: "Detection", terminal: Terminal) -> None:
+    """Print the result in a screenful."""
+    summary = result.summary
+    terminal.say()
+    if summary["assessed"]:
+        terminal.say(
+            f"{summary['flagged']:,} of {summary['assessed']:,} labels "
+            f"{'looks' if summary['flagged'] == 1 else 'look'} wrong. "
+            f"Estimated noise: {percent(summary['estimated_noise'])}",
+            "bold",
+        )
+    else:
+        terminal.say("No label could be judged.", "bold")
+    if skipped := [f"{summary[k]:,} {k}" for k in ("unassessed", "unreadable") if summary[k]]:
+        terminal.say(f"Not judged: {', '.join(skipped)}")
+    if truth := summary.get("evaluation"):
+        names = ("precision", "recall", "f1", "true_noise", "remaining_noise")
+        figures = (
+            f"{name.replace('_', ' ').replace('f1', 'F1')} {percent(truth[name])}" for name in names
+        )
+        terminal.say(f"Against true_label: {', '.join(figures)}")
+    if len(summary["splits"]) > 1:
+        _show_tallies(terminal, "Split", list(summary["splits"].items()))
+    if summary["flagged"]:
+        _show_mistakes(result, terminal)
+    terminal.say()
+    terminal.say(
+        f"Wrote findings.csv, cleaned.csv, changes.csv, summary.json and report.html in {result.out}"
+    )
+    terminal.say(
+        f"cleaned.csv has {len(result.cleaned):,} rows: "
+        f"{summary['dropped']:,} dropped, {summary['relabelled']:,} relabelled"
+    )
+
+
+def _show_tallies(terminal: Terminal, title: str, tallies: list[tuple[str, Any]]) -> None:
+    terminal.table(
+        (title, "Samples", "Flagged", "Noise"),
+        (
+            (name, f"{t['samples']:,}", f"{t['flagged']:,}", percent(t["estimated_noise"]))
+            for name, t in tallies
+        ),
+    )
+
+
+def _show_mistakes(result: "Detection", terminal: Terminal) -> None:
+    classes = [item for item in result.summary["classes"].items() if item[1]["flagged"]]
+    classes.sort(key=lambda item: -item[1]["estimated_noise"])
+    _show_tallies(terminal, "Noisiest labels", classes[:_ROWS_SHOWN])
+    if pairs := result.summary["confused_pairs"][:_ROWS_SHOWN]:
+        terminal.table(
+            ("Most confused", "Looks like", "Samples"),
+            ((p["label"], p["likely_class"], f"{p['estimated_count']:,.0f}") for p in pairs),
+            texts=2,
+        )
+    suspects = result.findings.head(min(_ROWS_SHOWN, result.summary["flagged"]))
+    terminal.table(
+        ("Top suspects", "Labelled", "Looks like", "Score"),
+        (
+            (
+                _from_here(result.out, row["path"]),
+                row["label"],
+                row["suggested_label"],
+                f"{row['score']:.3f}",
+            )
+            for row in suspects.to_dict("records")
+        ),
+        texts=3,
+    )
+
+
+def _from_here(out: Path, path: str) -> str:
+    return path if os.path.isabs(path) else os.path.relpath(out.resolve() / path)

@@ -1,0 +1,85 @@
+"""`labelclean inject`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import labelclean
+from labelclean.cli import options
+from labelclean.cli.terminal import Terminal
+from labelclean.settings import EmbedOptions, NoiseType, ReadOptions
+from labelclean.wording import percent
+
+EXAMPLES = options.examples(
+    "labelclean inject photos/ --rate 0.1",
+    "labelclean inject photos/ --type asym --sparsity 0.75 --split 80/10/10",
+    "labelclean inject photos/ --type instance --imbalance 10",
+)
+
+
+@options.command(
+    reading=options.read_options, embedding=options.embed_options, terminal=options.terminal_options
+)
+def run(
+    data: options.Data = Path(),
+    *,
+    out: options.Out = None,
+    type: Annotated[
+        NoiseType,
+        typer.Option(
+            help="uniform: any other class. asym: a level and a few targets for each class. "
+            "instance: ambiguous images, as the classes that they resemble."
+        ),
+    ] = "uniform",
+    rate: options.Rate = 0.3,
+    sparsity: Annotated[
+        float,
+        typer.Option(
+            metavar="SHARE", help="For asym: the share of classes that a class is never taken for."
+        ),
+    ] = 0.75,
+    imbalance: Annotated[
+        float,
+        typer.Option(
+            metavar="RATIO",
+            help="Thin the training rows until the largest class is this many times the smallest.",
+        ),
+    ] = 1.0,
+    split: Annotated[
+        str | None,
+        typer.Option(metavar="80/10/10", help="First make a stratified train/val/test split."),
+    ] = None,
+    features: options.Features = None,
+    seed: options.Seed = 0,
+    reading: ReadOptions,
+    embedding: EmbedOptions,
+    terminal: Terminal,
+) -> None:
+    """Plant wrong labels, to measure a method. Writes a manifest with true_label."""
+    result = labelclean.inject(
+        data,
+        out=out,
+        type=type,
+        rate=rate,
+        sparsity=sparsity,
+        imbalance=imbalance,
+        split=options.numbers("--split", split, float),
+        features=features,
+        seed=seed,
+        reading=reading,
+        embedding=embedding,
+        observer=terminal,
+    )
+    summary = result.summary
+    terminal.say(
+        f"Changed {summary['changed']:,} of {summary['training_samples']:,} training labels "
+        f"({percent(summary['realised_rate'])}, {type})",
+        "bold",
+    )
+    if summary["removed"]:
+        terminal.say(f"Left out {summary['removed']:,} training rows to make the long tail")
+    terminal.say(f"Wrote manifest.csv and noise.json in {result.out}")
+    bands = ("--bands", ",".join(map(str, embedding.bands))) if embedding.bands else ()
+    groups = ("--group-regex", reading.group_regex) if reading.group_regex else ()
+    terminal.finish(summary, "labelclean", "detect", result.out, *bands, *groups)

@@ -1,0 +1,121 @@
+"""Results on stdout; progress, warnings and errors on stderr."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from labelclean.errors import InputError
+from labelclean.runtime.observer import Observer
+
+_CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_SECONDS_BETWEEN_LOG_LINES = 15
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Keep users' text as text: neither rich markup nor the terminal's own codes."""
+    return Text(_CONTROL_CODES.sub(lambda code: repr(code[0])[1:-1], str(text)), style)
+
+
+def _console(stderr: bool) -> Console:
+    return Console(stderr=stderr, soft_wrap=True, highlight=False)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """Turn bad input into a message and exit status 2, and Ctrl-C into a quiet stop."""
+    try:
+        yield
+    except InputError as error:
+        _console(stderr=True).print(Text("Error:", "bold red"), plain(error))
+        raise typer.Exit(2) from error
+    except KeyboardInterrupt as interruption:
+        _console(stderr=True).print("Stopped. The next run goes on from the work that is finished.")
+        raise typer.Exit(130) from interruption
+
+
+class Terminal(Observer):
+    """Shows a run to the person, or the log, that started it."""
+
+    def __init__(self, json: bool, quiet: bool) -> None:
+        self._json, self._quiet = json, quiet
+        self._out, self._err = _console(stderr=False), _console(stderr=True)
+        self._out.quiet = json or quiet
+
+    def info(self, message: str) -> None:
+        if not self._quiet:
+            self._err.print(plain(message))
+
+    def warn(self, message: str) -> None:
+        self._err.print(Text("Warning:", "bold yellow"), plain(message))
+
+    @contextmanager
+    def progress(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
+        if self._quiet or not self._err.is_terminal:
+            yield self._logged_progress(description, total)
+            return
+        from rich import progress
+
+        with progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(compact=True),
+            progress.TextColumn("left"),
+            console=self._err,
+            transient=True,
+            refresh_per_second=4,
+        ) as bars:
+            task = bars.add_task(description, total=total)
+            yield lambda steps: bars.advance(task, steps)
+
+    def _logged_progress(self, description: str, total: int) -> Callable[[int], None]:
+        started = last_line = time.monotonic()
+        done = 0
+
+        def advance(steps: int) -> None:
+            nonlocal done, last_line
+            done, now = done + steps, time.monotonic()
+            if now - last_line >= _SECONDS_BETWEEN_LOG_LINES and 0 < done < total:
+                last_line = now
+                minutes, seconds = divmod(round((now - started) * (total - done) / done), 60)
+                self.info(f"{description}: {done:,}/{total:,}, {minutes}:{seconds:02} left")
+
+        return advance
+
+    def say(self, text: object = "", style: str = "") -> None:
+        """Print a line of the result."""
+        self._out.print(plain(text, style))
+
+    def table(
+        self, header: Sequence[str], rows: Iterable[Sequence[object]], texts: int = 1
+    ) -> None:
+        """Print aligned columns, never wrapped. The first `texts` are aligned left."""
+        lines = [
+            [plain(name, "dim") for name in header],
+            *([plain(c) for c in row] for row in rows),
+        ]
+        widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+        self.say()
+        for line in lines:
+            for position, (cell, width) in enumerate(zip(line, widths, strict=True)):
+                cell.align("left" if position < texts else "right", width)
+            joined = Text("  ").join([Text(), *line])
+            joined.rstrip()
+            self._out.print(joined)
+
+    def finish(self, summary: dict[str, Any], *next_command: object) -> None:
+        """End with the next command to run or, under --json, with the summary."""
+        if self._json:
+            typer.echo(json.dumps(summary, indent=2))
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        self.say(f"Next: {join([str(word) for word in next_command])}", "bold")

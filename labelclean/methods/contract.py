@@ -1,0 +1,48 @@
+"""What every method is given, and what it returns."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from labelclean.arrays import Floats, Ints, Mask
+from labelclean.runtime.observer import Observer
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Distinct samples in an order that depends only on their content.
+
+    A method learns from the first `train_count` rows. It judges the others without learning
+    from them: validation rows, test rows, and rows whose label is -1.
+    """
+
+    labels: Ints  # (n,)
+    class_count: int
+    train_count: int
+    splits: Ints  # (n,) each split has its own noise level
+    groups: Ints  # (train_count,) rows that must be held out together
+    assessable: Mask  # (n,) rows whose class is known from outside their own group
+    features: Floats | None  # (n, d)
+    probabilities: Floats | None  # (n, classes) out of fold, from the user's model
+
+    @property
+    def train_labels(self) -> Ints:
+        return self.labels[: self.train_count]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A method's opinion of every row of a problem."""
+
+    score: Floats  # (n,) from 0 to 1, higher being more suspect
+    flagged: Mask  # (n,)
+    belief: Floats  # (n, classes) the chance of each true class; summed, the noise estimate
+    held_out_accuracy: float  # how often the label is predicted without seeing it
+    weak: bool = False  # the evidence hardly tells the classes apart
+    blind: bool = False  # it does not at all, so nothing was judged
+    alike: tuple[tuple[int, ...], ...] = ()  # sets of classes that cannot be told apart
+
+
+class Method(Protocol):
+    """An options record that can be applied. It leaves the problem untouched, and repeats."""
+
+    def __call__(self, problem: Problem, observer: Observer) -> Verdict: ...

@@ -1,0 +1,112 @@
+"""Turning held-out scores into p(class | image), fitted together with the level of noise."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import expit
+
+from labelclean.arrays import Floats, softmax
+from labelclean.methods.posterior.transitions import NoiseShape
+
+# Standard deviations of the priors. A class's gain and bias let a rare class compete.
+_WEIGHT_SPREAD, _GAIN_SPREAD, _BIAS_SPREAD = 8.0, 0.3, 1.0
+# Noise above about 1% costs this many nats for each factor of e. Only small sets feel it.
+_RELUCTANCE, _ORDINARY_RATE = 0.75, 0.01
+_LEVEL_BOUNDS = (-8.0, 2.0)
+_ROWS_FITTED = 20_000
+_FIT_OPTIONS = {"maxiter": 20, "ftol": 1e-5}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """logit(class) = exp(gain[class]) * sum(weight * score) + bias[class]."""
+
+    weights: Floats  # one for each kind of score
+    gains: Floats
+    biases: Floats
+    level: float  # the log-odds that a label is wrong
+
+    @classmethod
+    def initial(cls, score_kinds: int, class_count: int, level: float) -> Self:
+        weights = np.full(score_kinds, 2 / score_kinds, dtype=np.float32)
+        zeros = np.zeros(class_count, dtype=np.float32)
+        return cls(weights, zeros, zeros, level)
+
+    def logits(self, scores: Floats) -> Floats:
+        """Combine (kinds, n, classes) scores."""
+        return np.asarray(np.tensordot(self.weights, scores, 1) * np.exp(self.gains) + self.biases)
+
+    def refit(self, scores: Floats, shape: NoiseShape, sharpness: float, hold_level: bool) -> Self:
+        """Maximise the posterior probability of the given labels.
+
+        Noisy labels and blurred classes can explain them equally well. `sharpness`, the price of
+        a nat of entropy in p(class | image), breaks that tie in favour of noise.
+        """
+        kinds, _, class_count = scores.shape
+        scores, shape = np.ascontiguousarray(scores[:, :_ROWS_FITTED]), shape.head(_ROWS_FITTED)
+        sizes = (kinds, class_count, class_count, 1)
+        steps = np.repeat((0.3, 0.15, 0.5, 0.3), sizes)  # so that each parameter curves alike
+
+        def unpack(point: Floats) -> Self:
+            *arrays, level = np.split((point * steps).astype(np.float32), np.cumsum(sizes[:-1]))
+            return type(self)(arrays[0], arrays[1], arrays[2], float(level[0]))
+
+        def objective(point: Floats) -> tuple[float, Floats]:
+            loss, gradient = unpack(point).loss(scores, shape, sharpness)
+            return loss, gradient * steps
+
+        level_bounds = (self.level, self.level) if hold_level else _LEVEL_BOUNDS
+        bounds = np.repeat([(0, 100), (-2, 2), (-8, 8), level_bounds], sizes, axis=0)
+        start = np.concatenate([self.weights, self.gains, self.biases, [self.level]])
+        best = minimize(
+            objective,
+            start / steps,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds / steps[:, None],
+            options=_FIT_OPTIONS,
+        )
+        return unpack(best.x)
+
+    def loss(self, scores: Floats, shape: NoiseShape, sharpness: float) -> tuple[float, Floats]:
+        """Return the negative log posterior, and its gradient in the order of the fields."""
+        logits = self.logits(scores)
+        prior = softmax(logits)
+        rates = shape.rates(self.level)
+        joint = prior * shape.likelihood(rates)
+        chances = joint.sum(axis=1) + 1e-30
+        belief = joint / chances[:, None]
+        log_prior = np.log(prior + 1e-30)
+        entropy = -np.einsum("ij,ij->i", prior, log_prior)
+        reluctance, reluctance_slope = _reluctance(self.level)
+        loss = float((sharpness * entropy - np.log(chances)).sum(dtype=np.float64)) + reluctance
+
+        slope = prior - belief - sharpness * prior * (log_prior + entropy[:, None])
+        believed_wrong = len(belief) - belief[np.arange(len(belief)), shape.labels].sum()
+        parts = []
+        for values, spread, gradient in (
+            (self.weights, _WEIGHT_SPREAD, np.tensordot(scores, slope * np.exp(self.gains), 2)),
+            (self.gains, _GAIN_SPREAD, np.einsum("ij,ij->j", slope, logits - self.biases)),
+            (self.biases, _BIAS_SPREAD, slope.sum(axis=0)),
+        ):
+            loss += float(values @ values) / (2 * spread**2)
+            parts.append(gradient + values / spread**2)
+        level_slope = (belief * rates).sum() - believed_wrong + reluctance_slope
+        return loss, np.concatenate([*parts, [level_slope]], dtype=np.float64)
+
+
+def fit_level(prior: Floats, shape: NoiseShape) -> float:
+    """Return the most probable level of noise, with p(class | image) taken as known."""
+
+    def loss(level: float) -> float:
+        return _reluctance(level)[0] - shape.log_likelihood(prior, level)
+
+    return float(minimize_scalar(loss, bounds=_LEVEL_BOUNDS, options={"xatol": 1e-2}).x)
+
+
+def _reluctance(level: float) -> tuple[float, float]:
+    rate = float(expit(level))
+    slope = rate * (1 - rate) / (rate + _ORDINARY_RATE)
+    return _RELUCTANCE * float(np.log1p(rate / _ORDINARY_RATE)), _RELUCTANCE * slope

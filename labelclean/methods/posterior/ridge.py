@@ -1,0 +1,180 @@
+"""Kernel ridge regression that scores each sample as if its own group had been left out.
+
+The fit is linear in the targets, so after one factorisation any targets cost a matrix product.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from labelclean.arrays import Floats, Ints, rows_by
+
+# From flexible to smooth. The calibration weighs them, so no single strength has to be right.
+STRENGTHS = (0.03, 0.3, 3.0)
+
+_EXACT_UP_TO = 5000
+_MOST_LANDMARKS = 2500
+_FEWEST_LANDMARKS = 256
+_LANDMARK_CELLS = 400_000_000  # rows times landmarks: 1.6 GB
+_ROWS_PER_STEP = 4096
+_JITTER = 3e-3
+
+
+class _Fit(Protocol):
+    """One strength. H is the matrix that maps targets to fitted values."""
+
+    slack: Floats  # the diagonal of I - H
+
+    def residuals(self, targets: Floats) -> Floats:
+        """Return (I - H) @ targets."""
+
+    def release(self, rows: Ints) -> Callable[[Floats], Floats]:
+        """Return the inverse of the block of I - H on these rows."""
+
+    def weights(self, targets: Floats) -> Floats:
+        """Return what to multiply a new point's kernel values by."""
+
+
+class HeldOutRidge:
+    """Fits every strength on the same points."""
+
+    def __init__(
+        self, points: Floats, labels: Ints, groups: Ints, advance: Callable[[int], None]
+    ) -> None:
+        self._variance = max(float(np.einsum("ij,ij->i", points, points).mean()), 1e-30)
+        exact = len(points) <= _EXACT_UP_TO
+        self._anchors = points if exact else points[_landmarks(labels)]
+        kernel = self._kernel(self._anchors)
+        basis = None if exact else _LandmarkBasis(kernel, points, self._kernel)
+        shared = np.bincount(groups)[groups] > 1
+        numbers, members = np.unique(groups[shared], return_inverse=True)
+        self._groups = [np.flatnonzero(shared)[rows] for rows in rows_by(members, len(numbers))]
+        self._fits: list[_Fit] = []
+        for strength in STRENGTHS:
+            self._fits.append(
+                _Exact(kernel, strength) if basis is None else _Sparse(basis, strength)
+            )
+            advance(1)
+        self._releases = [[fit.release(rows) for rows in self._groups] for fit in self._fits]
+
+    def held_out(self, targets: Floats) -> Floats:
+        """Return (strengths, n, classes) predictions that never saw their own group's targets."""
+        centred = targets - targets.mean(axis=0)
+        scores = np.empty((len(STRENGTHS), *targets.shape), dtype=np.float32)
+        for score, fit, releases in zip(scores, self._fits, self._releases, strict=True):
+            residuals = fit.residuals(centred)
+            score[:] = targets - residuals / fit.slack[:, None]
+            for rows, release in zip(self._groups, releases, strict=True):
+                score[rows] = targets[rows] - release(residuals[rows])
+        return scores
+
+    def predict(self, points: Floats, targets: Floats) -> Floats:
+        """Return (strengths, m, classes) predictions for points that were not fitted."""
+        mean = targets.mean(axis=0)
+        weights = np.stack([fit.weights(targets - mean) for fit in self._fits])
+        steps = range(0, len(points), _ROWS_PER_STEP)
+        parts = [self._kernel(points[start : start + _ROWS_PER_STEP]) @ weights for start in steps]
+        return np.asarray(np.concatenate(parts, axis=1) + mean)
+
+    def _kernel(self, points: Floats) -> Floats:
+        """A Gaussian as wide as the data. On unit vectors it is exp(cos - 1)."""
+        kernel: Floats = points @ self._anchors.T
+        kernel -= np.einsum("ij,ij->i", points, points)[:, None] / 2
+        kernel -= np.einsum("ij,ij->i", self._anchors, self._anchors) / 2
+        kernel /= self._variance
+        return np.exp(kernel, out=kernel)
+
+
+def _landmarks(labels: Ints) -> Ints:
+    """Take the first rows, with a few of every class. Rows come in hash order, so this is stable."""
+    count = int(np.clip(_LANDMARK_CELLS // len(labels), _FEWEST_LANDMARKS, _MOST_LANDMARKS))
+    members = rows_by(labels, int(labels.max()) + 1)
+    quota = max(1, count // (4 * len(members)))
+    later = np.ones(len(labels), dtype=bool)
+    later[np.concatenate([rows[:quota] for rows in members])] = False
+    return np.sort(np.argsort(later, kind="stable")[:count])
+
+
+def _inverse_root(gram: Floats, strength: float) -> Floats:
+    """Return the lower triangular R for which R.T @ R inverts gram + strength * I."""
+    shifted = gram.copy().T  # symmetric, and now in the order that LAPACK works on in place
+    shifted[np.diag_indices_from(shifted)] += strength
+    factorise, invert = lapack.get_lapack_funcs(("potrf", "trtri"), (shifted,))
+    root, failed = factorise(shifted, lower=True, overwrite_a=True)
+    if failed and gram.dtype != np.float64:  # rounding outweighed the ridge
+        floor = -min(float(np.linalg.eigvalsh(gram.astype(np.float64))[0]), 0)
+        return _inverse_root(gram.astype(np.float64), strength + floor).astype(np.float32)
+    return np.asarray(invert(root, lower=True, overwrite_c=True)[0], dtype=np.float32, order="F")
+
+
+def _times(root: Floats, matrix: Floats, transposed: bool = False) -> Floats:
+    return np.asarray(blas.strmm(1.0, root, matrix, lower=True, trans_a=transposed))
+
+
+class _Exact:
+    def __init__(self, kernel: Floats, strength: float) -> None:
+        self._root, self._strength = _inverse_root(kernel, strength), strength
+        self.slack: Floats = strength * np.einsum("ij,ij->j", self._root, self._root)
+
+    def residuals(self, targets: Floats) -> Floats:
+        return self._strength * self.weights(targets)
+
+    def release(self, rows: Ints) -> Callable[[Floats], Floats]:
+        columns = self._root[:, rows]
+        return np.linalg.inv(self._strength * (columns.T @ columns)).__matmul__
+
+    def weights(self, targets: Floats) -> Floats:
+        return _times(self._root, _times(self._root, targets), transposed=True)
+
+
+class _LandmarkBasis:
+    """Nyström coordinates, whose inner products approximate the kernel."""
+
+    def __init__(self, kernel: Floats, points: Floats, kernel_of: Callable[[Floats], Floats]):
+        self.whitener = _inverse_root(kernel, _JITTER)
+        self.coordinates = np.empty((len(points), len(kernel)), dtype=np.float32)
+        self.gram = np.zeros(kernel.shape)
+        for start in range(0, len(points), _ROWS_PER_STEP):
+            step = _times(self.whitener, kernel_of(points[start : start + _ROWS_PER_STEP]).T)
+            self.coordinates[start : start + _ROWS_PER_STEP] = step.T
+            self.gram += step @ step.T
+
+
+class _Sparse:
+    def __init__(self, basis: _LandmarkBasis, strength: float) -> None:
+        self._basis, self._root = basis, _inverse_root(basis.gram, strength)
+        starts = range(0, len(basis.coordinates), _ROWS_PER_STEP)
+        parts = (self._factor(slice(start, start + _ROWS_PER_STEP)) for start in starts)
+        leverage = np.concatenate([np.einsum("ij,ij->j", part, part) for part in parts])
+        self.slack: Floats = np.maximum(1 - leverage, 1e-3)
+
+    def _factor(self, rows: Ints | slice) -> Floats:
+        """Return the U for which U.T @ U is the block of H on these rows."""
+        return _times(self._root, self._basis.coordinates[rows].T)
+
+    def _solve(self, targets: Floats) -> Floats:
+        moments = self._basis.coordinates.T @ targets
+        return _times(self._root, _times(self._root, moments), transposed=True)
+
+    def residuals(self, targets: Floats) -> Floats:
+        return targets - self._basis.coordinates @ self._solve(targets)
+
+    def release(self, rows: Ints) -> Callable[[Floats], Floats]:
+        factor = self._factor(rows).astype(np.float64)
+        if len(rows) <= len(factor):
+            inverse = np.linalg.inv(np.eye(len(rows)) - factor.T @ factor)
+            return inverse.astype(np.float32).__matmul__
+        # For a group larger than the basis, Woodbury's identity gives the smaller inverse.
+        inner = np.linalg.inv(np.eye(len(factor)) - factor @ factor.T)
+        middle = (self._root.T @ inner @ self._root).astype(np.float32)
+
+        def release(residuals: Floats) -> Floats:
+            coordinates = self._basis.coordinates[rows]
+            return residuals + coordinates @ (middle @ (coordinates.T @ residuals))
+
+        return release
+
+    def weights(self, targets: Floats) -> Floats:
+        return _times(self._basis.whitener, self._solve(targets), transposed=True)

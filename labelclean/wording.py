@@ -1,0 +1,14 @@
+"""Putting values into words, the same way in messages, the terminal and pages."""
+
+from collections.abc import Sequence
+
+
+def listing(items: Sequence[object], limit: int = 8, separator: str = ", ") -> str:
+    """Join the first few items, and count the rest."""
+    shown = separator.join(str(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown}{separator}and {len(items) - limit} more"
+
+
+def percent(share: float | None, decimals: int = 1) -> str:
+    """Show a fraction as a percentage, or a dash where there is none."""
+    return "-" if share is None else f"{share:.{decimals}%}"

@@ -1,0 +1,1 @@
+"""One function for each command. Together they are the Python API."""

@@ -1,0 +1,35 @@
+"""Checks that stop a run before its long work starts."""
+
+import os
+
+import numpy as np
+
+from labelclean.dataset.table import Dataset
+from labelclean.errors import InputError
+from labelclean.methods.judging import require_classes
+from labelclean.runtime.output import OutputFolder
+
+
+def require_judgeable(dataset: Dataset) -> None:
+    """Stop if the labels alone show that too little could be judged."""
+    try:
+        require_classes(np.bincount(dataset.labels[dataset.labels >= 0]))
+    except InputError as error:
+        hint = ""
+        if dataset.format == "class folders" and len(dataset.classes) == 1:
+            hint = f" If the class folders are inside {dataset.classes[0]}, name that folder."
+        raise InputError(f"{dataset.source}: {error}{hint}") from error
+
+
+def require_apart(folder: OutputFolder, dataset: Dataset) -> None:
+    """Stop if the output would change how the dataset's folder is read the next time."""
+    if dataset.format != "class folders":
+        return
+    out = folder.path.resolve()
+    inside = os.path.join(out, "")
+    if out.is_relative_to(dataset.source.resolve()) and any(
+        file.startswith(inside) for file in dataset.files
+    ):
+        raise InputError(
+            f"--out {folder.path} holds the dataset's own images. Name a folder of its own."
+        )

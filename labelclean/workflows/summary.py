@@ -1,0 +1,137 @@
+"""The figures of `summary.json`."""
+
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from labelclean import __version__
+from labelclean.arrays import Floats, Mask, sum_by
+from labelclean.dataset.table import SPLITS, Dataset
+from labelclean.methods.judging import MIN_CLASS_SIZE, Judgement
+from labelclean.metrics import evaluate, share
+from labelclean.wording import listing
+
+FORMAT_VERSION = 1
+
+_PAIRS_LISTED = 10
+
+
+def versions() -> dict[str, str]:
+    """Return the versions that a result depends on."""
+    libraries = {name: version(name) for name in ("numpy", "scipy", "pillow", "torch", "timm")}
+    return {"labelclean": __version__, "python": platform.python_version(), **libraries}
+
+
+def estimated_counts(dataset: Dataset, judgement: Judgement) -> Floats:
+    """Return the expected number of assessed samples by true class (rows) and label (columns)."""
+    class_count, assessed = len(dataset.classes), judgement.assessed
+    belief = judgement.verdict.belief[judgement.rows[assessed]]
+    counts = np.zeros((class_count, class_count))
+    counts[judgement.classes] = sum_by(dataset.labels[assessed], belief, class_count).T
+    return counts
+
+
+def figures(
+    dataset: Dataset, judgement: Judgement, assessment: pd.DataFrame, counts: Floats
+) -> dict[str, Any]:
+    """Count the findings overall, by split and by class."""
+    verdict, assessed = judgement.verdict, judgement.assessed
+    flagged = (assessment["status"] == "wrong").to_numpy()
+    doubt = np.zeros(len(dataset))
+    columns = np.searchsorted(judgement.classes, dataset.labels[assessed])
+    doubt[assessed] = (1 - verdict.belief[judgement.rows[assessed], columns]).clip(0, 1)
+
+    def tally(samples: float, assessed: float, flagged: float, doubt: float) -> dict[str, Any]:
+        return {
+            "samples": int(samples),
+            "assessed": int(assessed),
+            "flagged": int(flagged),
+            "estimated_noise": share(doubt, assessed),
+        }
+
+    measures = np.column_stack([np.ones(len(dataset)), assessed, flagged, doubt])
+    labelled = dataset.labels >= 0
+    by_class = sum_by(dataset.labels[labelled], measures[labelled], len(dataset.classes))
+    splits = {name: dataset.splits == number for number, name in enumerate(SPLITS)}
+    return {
+        **tally(*measures.sum(axis=0)),
+        "unassessed": int((assessment["status"] == "unassessed").sum()),
+        "unreadable": int((assessment["status"] == "unreadable").sum()),
+        "held_out_accuracy": verdict.held_out_accuracy,
+        "weak": verdict.weak,
+        **_evaluation(dataset, flagged, np.ones(len(dataset), dtype=bool)),
+        "splits": {
+            name: tally(*measures[rows].sum(axis=0)) | _evaluation(dataset, flagged, rows)
+            for name, rows in splits.items()
+            if rows.any()
+        },
+        "classes": {name: tally(*row) for name, row in zip(dataset.classes, by_class, strict=True)},
+        "confused_pairs": _confused_pairs(dataset.classes, counts),
+        "indistinguishable": _alike_names(dataset, judgement),
+    }
+
+
+def cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
+    """Say what could not be judged, and how far the rest can be trusted."""
+    verdict, notes = judgement.verdict, []
+    sizes = zip(dataset.classes, judgement.class_sizes, strict=True)
+    if small := [f"{name} ({size})" for name, size in sizes if size < MIN_CLASS_SIZE]:
+        notes.append(
+            f"Not assessed, having under {MIN_CLASS_SIZE} different training samples: "
+            f"{listing(small, 20)}"
+        )
+    grouped = (judgement.rows >= 0) & (dataset.labels >= 0) & ~judgement.assessed
+    if grouped.any() and not verdict.blind:
+        names = [dataset.classes[label] for label in np.unique(dataset.labels[grouped])]
+        notes.append(
+            f"{grouped.sum():,} samples were not assessed, because their class is hardly seen "
+            f"outside their own group: {listing(names)}"
+        )
+    notes += [
+        f"{' and '.join(map(repr, names))} cannot be told apart, and may be one class. "
+        "A mix-up between them is not flagged."
+        for names in _alike_names(dataset, judgement)
+    ]
+    if verdict.weak:
+        extent = "cannot" if verdict.blind else "can hardly"
+        outcome = "No label was judged" if verdict.blind else "Check flags by eye"
+        notes.append(
+            f"The result is weak: the features {extent} tell the classes apart (held-out "
+            f"accuracy {verdict.held_out_accuracy:.1%}). {outcome}. More samples, a larger "
+            "--input-size, another --backbone or your own --features may help."
+        )
+    return notes
+
+
+def _alike_names(dataset: Dataset, judgement: Judgement) -> list[list[str]]:
+    return [
+        [dataset.classes[judgement.classes[column]] for column in columns]
+        for columns in judgement.verdict.alike
+    ]
+
+
+def _evaluation(dataset: Dataset, flagged: Mask, rows: Mask) -> dict[str, Any]:
+    if "true_label" not in dataset.rows:
+        return {}
+    truth = dataset.rows["true_label"]
+    known = rows & (truth.str.strip() != "").to_numpy() & (dataset.labels >= 0)
+    wrong = (truth != dataset.rows["label"]).to_numpy()
+    return {"evaluation": asdict(evaluate(flagged[known], wrong[known]))} if known.any() else {}
+
+
+def _confused_pairs(classes: list[str], counts: Floats) -> list[dict[str, Any]]:
+    mistakes = counts - np.diag(np.diag(counts))
+    cells = np.argwhere(mistakes >= 0.5)
+    worst = cells[np.argsort(-mistakes[tuple(cells.T)], kind="stable")[:_PAIRS_LISTED]]
+    return [
+        {
+            "label": classes[label],
+            "likely_class": classes[true_class],
+            "estimated_count": round(float(counts[true_class, label]), 1),
+        }
+        for true_class, label in worst
+    ]
