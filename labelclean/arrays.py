@@ -13,7 +13,8 @@ Mask = NDArray[np.bool_]
 def softmax(logits: Floats) -> Floats:
     """Turn (n, classes) logits into probabilities."""
     shares: Floats = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return shares / shares.sum(axis=1, keepdims=True)
+    shares /= shares.sum(axis=1, keepdims=True)
+    return shares
 
 
 def unit_rows(points: Floats) -> Floats:
@@ -24,7 +25,7 @@ def unit_rows(points: Floats) -> Floats:
 
 def one_hot(labels: Ints, class_count: int) -> Floats:
     """Return (n, classes) indicators. A label of -1 gives a row of zeros."""
-    return (labels[:, None] == np.arange(class_count)).astype(np.float32)
+    return np.asarray(labels[:, None] == np.arange(class_count), dtype=np.float32)
 
 
 def sum_by(keys: Ints, values: Floats, key_count: int) -> Floats:

@@ -29,8 +29,8 @@ def stratified_parts(
         parts[members[group]] = part
         room[classes, part] -= counts
     for label, rows in enumerate(rows_by(np.where(sizes[groups] == 1, labels, -1), len(room))):
-        counts = apportion(room[label].clip(min=0).astype(float), len(rows), rng)
-        parts[rng.permutation(rows)] = np.repeat(np.arange(len(proportions)), counts)
+        quota = apportion(room[label].clip(min=0).astype(float), len(rows), rng)
+        parts[rng.permutation(rows)] = np.repeat(np.arange(len(proportions)), quota)
     return parts
 
 

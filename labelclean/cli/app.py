@@ -1,5 +1,6 @@
 """The `labelclean` command."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -43,4 +44,9 @@ def start(
 
 def main() -> None:
     """Run the command line."""
-    app(prog_name="labelclean")
+    # Importing torch makes a million lasting objects. Sweeping them costs most of a second.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="labelclean")
+    finally:
+        gc.freeze()

@@ -104,7 +104,7 @@ def show(result: "Detection", terminal: Terminal) -> None:
         _show_mistakes(result, terminal)
     terminal.say()
     terminal.say(
-        f"Wrote findings.csv, cleaned.csv, changes.csv, summary.json and report.html in {result.out}"
+        f"Wrote findings.csv, cleaned.csv, changes.csv, summary.json, report.html in {result.out}"
     )
     terminal.say(
         f"cleaned.csv has {len(result.cleaned):,} rows: "

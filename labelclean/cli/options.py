@@ -94,7 +94,9 @@ def embed_options(
     ] = None,
     input_size: Annotated[
         int | None,
-        _images("The side that images are resized to.", "PX", show_default="112; else 224"),
+        _images(
+            "The side that images are resized to.", "PX", show_default="98 for DINOv2, else 224"
+        ),
     ] = None,
     bands: Annotated[
         str | None, _images("One band or three, counted from 1, such as 4,3,2.", "R,G,B")

@@ -25,9 +25,36 @@ _large_image = threading.Lock()
 _BEHIND_TRANSPARENCY = (128, 128, 128, 255)
 _DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 _IMAGE_SUFFIXES = frozenset(
-    [".avif", ".bmp", ".dcm", ".dng", ".gif", ".heic", ".heif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"]
+    [
+        ".avif",
+        ".bmp",
+        ".dcm",
+        ".dng",
+        ".gif",
+        ".heic",
+        ".heif",
+        ".j2k",
+        ".jfif",
+        ".jp2",
+        ".jpe",
+        ".jpeg",
+        ".jpg",
+        ".jxl",
+        ".mpo",
+        ".pbm",
+        ".pgm",
+        ".png",
+        ".pnm",
+        ".ppm",
+        ".tga",
+        ".tif",
+        ".tiff",
+        ".webp",
+    ]
 )
-_SIDECAR_SUFFIXES = frozenset([".csv", ".json", ".md", ".npy", ".pdf", ".tfw", ".txt", ".xml", ".yaml", ".yml"])
+_SIDECAR_SUFFIXES = frozenset(
+    [".csv", ".json", ".md", ".npy", ".pdf", ".tfw", ".txt", ".xml", ".yaml", ".yml"]
+)
 # Left to itself Pillow also opens EPS, by running Ghostscript on the file.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "TGA")
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from labelclean.errors import InputError
@@ -111,7 +112,7 @@ def _read_delimited(path: Path, is_header: HeaderTest, rows: int | None) -> pd.D
     filled = cells.apply(lambda column: column.str.strip() != "")
     wanted = [bool(name) or used for name, used in zip(names, filled.any(), strict=True)]
     cells.columns = pd.Index([name or f"column_{n}" for n, name in enumerate(names, 1)])
-    return cells.loc[filled.any(axis=1), wanted]
+    return cells.iloc[np.flatnonzero(filled.any(axis=1)), np.flatnonzero(wanted)]
 
 
 def _find_header(head: list[str], is_header: HeaderTest) -> tuple[int, str]:
@@ -146,13 +147,17 @@ def write_exact(rows: pd.DataFrame, path: Path) -> None:
     )
 
 
+def _text_columns(rows: pd.DataFrame) -> list[str]:
+    return [name for name in rows.columns if rows[name].dtype == "str"]
+
+
 def _has_cr(rows: pd.DataFrame) -> bool:
-    return any(rows[name].str.contains("\r").any() for name in rows.select_dtypes("str"))
+    return any(rows[name].str.contains("\r").any() for name in _text_columns(rows))
 
 
 def write_for_spreadsheet(rows: pd.DataFrame, path: Path) -> None:
     """Write a CSV for people: text that would start a formula gets a leading apostrophe."""
-    escaped = rows.assign(**{name: _escape(rows[name]) for name in rows.select_dtypes("str")})
+    escaped = rows.assign(**{name: _escape(rows[name]) for name in _text_columns(rows)})
     write_exact(escaped.set_axis(_escape(pd.Series(rows.columns, dtype=str)), axis=1), path)
 
 

@@ -22,7 +22,7 @@ class NativeBackbone:
     weights_sha256: str
     licence: str
     taps: tuple[int, ...] = (4, 8, 11)  # the blocks, from 1, whose tokens join the features
-    side_px: int = 112
+    side_px: int = 98
     patch_px: int = 14
     band_mean: tuple[float, ...] = IMAGENET_MEAN
     band_std: tuple[float, ...] = IMAGENET_STD

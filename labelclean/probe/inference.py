@@ -25,6 +25,7 @@ _CPU_BATCH_PIXELS = 16 * 112**2
 _GPU_BATCH_PIXELS = 256 * 112**2
 # Past this many Python threads, the interpreter lock costs more than another lane gains.
 _MOST_LANES = 12
+_LARGE_BLOCK_BYTES = 31 << 20
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Inference:
         starts = range(0, len(contents), self._batch_size)
         batches = (contents[start : start + self._batch_size] for start in starts)
         threads = torch.get_num_threads()
+        # Freeing one large block makes glibc reuse smaller ones, rather than fault each in anew.
+        torch.empty(_LARGE_BLOCK_BYTES, dtype=torch.uint8)
         try:
             yield from stream(
                 self._embed, batches, lanes, lambda: torch.set_num_threads(self._cores // lanes)

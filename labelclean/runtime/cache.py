@@ -23,7 +23,9 @@ _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 class Cache:
     """One SQLite file for each combination of settings. Several processes may share it."""
 
-    def __init__(self, folder: AnyPath | None, kind: str, settings: object, observer: Observer):
+    def __init__(
+        self, folder: AnyPath | None, kind: str, settings: object, observer: Observer
+    ) -> None:
         root = user_cache_path("labelclean", appauthor=False) if folder is None else Path(folder)
         tag = hashlib.sha256(json.dumps([_VERSION, settings]).encode()).hexdigest()[:16]
         self._file = root.expanduser() / f"{kind}-{tag}.sqlite"

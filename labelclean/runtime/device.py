@@ -10,10 +10,12 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 def choose_device(requested: Device) -> torch.device:
     """Return the requested device, or the fastest one present."""
-    checks = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+    if requested == "cpu":
+        return torch.device("cpu")
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
     if requested == "auto":
-        return torch.device(next((name for name, present in checks.items() if present()), "cpu"))
-    if requested in checks and not checks[requested]():
+        return torch.device(next((name for name in present if present[name]), "cpu"))
+    if not present[requested]:
         raise InputError(f"--device {requested}: PyTorch finds no such device. Use --device cpu.")
     return torch.device(requested)
 

@@ -60,7 +60,7 @@ def _suggestions(dataset: Dataset, judgement: Judgement) -> tuple[Ints, Floats]:
 def rank(manifest: pd.DataFrame, assessment: pd.DataFrame) -> pd.DataFrame:
     """Join the two, most suspect first. The index still gives each row's place in the dataset."""
     taken = [*manifest.columns, *assessment.columns]
-    clashes = {name: spare_name(name, taken) for name in assessment if name in manifest}
+    clashes = {name: spare_name(name, taken) for name in assessment.columns if name in manifest}
     findings = pd.concat([manifest.rename(columns=clashes), assessment], axis=1)
     keys = assessment[["score", "status"]].assign(
         wrong=assessment["status"] == "wrong", path=manifest["path"]

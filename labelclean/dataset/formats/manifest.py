@@ -91,7 +91,7 @@ def find_columns(
     names: Sequence[str], tiers: Sequence[Sequence[str]], chosen: str | None = None
 ) -> list[str]:
     """Return the columns that have the chosen name, or else the best of the usual names."""
-    if chosen in names:
+    if chosen and chosen in names:
         return [chosen]
     for tier in [[column_key(chosen)]] if chosen else tiers:
         if found := [name for name in names if column_key(name) in tier]:

@@ -1,7 +1,6 @@
 """Turning held-out scores into p(class | image), fitted together with the level of noise."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -16,7 +15,7 @@ _WEIGHT_SPREAD, _GAIN_SPREAD, _BIAS_SPREAD = 8.0, 0.3, 1.0
 _RELUCTANCE, _ORDINARY_RATE = 0.75, 0.01
 _LEVEL_BOUNDS = (-8.0, 2.0)
 _ROWS_FITTED = 20_000
-_FIT_OPTIONS = {"maxiter": 20, "ftol": 1e-5}
+_FIT_OPTIONS = {"maxiter": 30, "ftol": 1e-5}
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Calibration:
     level: float  # the log-odds that a label is wrong
 
     @classmethod
-    def initial(cls, score_kinds: int, class_count: int, level: float) -> Self:
+    def initial(cls, score_kinds: int, class_count: int, level: float) -> "Calibration":
         weights = np.full(score_kinds, 2 / score_kinds, dtype=np.float32)
         zeros = np.zeros(class_count, dtype=np.float32)
         return cls(weights, zeros, zeros, level)
@@ -38,7 +37,9 @@ class Calibration:
         """Combine (kinds, n, classes) scores."""
         return np.asarray(np.tensordot(self.weights, scores, 1) * np.exp(self.gains) + self.biases)
 
-    def refit(self, scores: Floats, shape: NoiseShape, sharpness: float, hold_level: bool) -> Self:
+    def refit(
+        self, scores: Floats, shape: NoiseShape, sharpness: float, hold_level: bool
+    ) -> "Calibration":
         """Maximise the posterior probability of the given labels.
 
         Noisy labels and blurred classes can explain them equally well. `sharpness`, the price of
@@ -47,18 +48,19 @@ class Calibration:
         kinds, _, class_count = scores.shape
         scores, shape = np.ascontiguousarray(scores[:, :_ROWS_FITTED]), shape.head(_ROWS_FITTED)
         sizes = (kinds, class_count, class_count, 1)
-        steps = np.repeat((0.3, 0.15, 0.5, 0.3), sizes)  # so that each parameter curves alike
+        # In units of its own standard error, every parameter takes a step of a sensible length.
+        steps = self.loss(scores, shape, sharpness, curvature=True)[1] ** -0.5
 
-        def unpack(point: Floats) -> Self:
+        def unpack(point: Floats) -> "Calibration":
             *arrays, level = np.split((point * steps).astype(np.float32), np.cumsum(sizes[:-1]))
-            return type(self)(arrays[0], arrays[1], arrays[2], float(level[0]))
+            return Calibration(arrays[0], arrays[1], arrays[2], float(level[0]))
 
         def objective(point: Floats) -> tuple[float, Floats]:
             loss, gradient = unpack(point).loss(scores, shape, sharpness)
             return loss, gradient * steps
 
         level_bounds = (self.level, self.level) if hold_level else _LEVEL_BOUNDS
-        bounds = np.repeat([(0, 100), (-2, 2), (-8, 8), level_bounds], sizes, axis=0)
+        bounds = np.repeat([(0, np.inf), (-2, 2), (-8, 8), level_bounds], sizes, axis=0)
         start = np.concatenate([self.weights, self.gains, self.biases, [self.level]])
         best = minimize(
             objective,
@@ -70,8 +72,13 @@ class Calibration:
         )
         return unpack(best.x)
 
-    def loss(self, scores: Floats, shape: NoiseShape, sharpness: float) -> tuple[float, Floats]:
-        """Return the negative log posterior, and its gradient in the order of the fields."""
+    def loss(
+        self, scores: Floats, shape: NoiseShape, sharpness: float, curvature: bool = False
+    ) -> tuple[float, Floats]:
+        """Return the negative log posterior, and its gradient in the order of the fields.
+
+        With `curvature`, the diagonal of the empirical Fisher information replaces the gradient.
+        """
         logits = self.logits(scores)
         prior = softmax(logits)
         rates = shape.rates(self.level)
@@ -84,17 +91,25 @@ class Calibration:
         loss = float((sharpness * entropy - np.log(chances)).sum(dtype=np.float64)) + reluctance
 
         slope = prior - belief - sharpness * prior * (log_prior + entropy[:, None])
-        believed_wrong = len(belief) - belief[np.arange(len(belief)), shape.labels].sum()
+        believed_wrong = 1 - belief[np.arange(len(belief)), shape.labels]
+        level_slopes = np.einsum("ij,ij->i", belief, rates) - believed_wrong
         parts = []
-        for values, spread, gradient in (
-            (self.weights, _WEIGHT_SPREAD, np.tensordot(scores, slope * np.exp(self.gains), 2)),
-            (self.gains, _GAIN_SPREAD, np.einsum("ij,ij->j", slope, logits - self.biases)),
-            (self.biases, _BIAS_SPREAD, slope.sum(axis=0)),
+        for values, spread, slopes in (
+            (
+                self.weights,
+                _WEIGHT_SPREAD,
+                np.einsum("knc,nc->nk", scores, slope * np.exp(self.gains)),
+            ),
+            (self.gains, _GAIN_SPREAD, slope * (logits - self.biases)),
+            (self.biases, _BIAS_SPREAD, slope),
         ):
             loss += float(values @ values) / (2 * spread**2)
-            parts.append(gradient + values / spread**2)
-        level_slope = (belief * rates).sum() - believed_wrong + reluctance_slope
-        return loss, np.concatenate([*parts, [level_slope]], dtype=np.float64)
+            from_data, from_prior = (slopes**2, 1) if curvature else (slopes, values)
+            parts.append(from_data.sum(axis=0) + from_prior / spread**2)
+        level_part = (
+            1 + level_slopes @ level_slopes if curvature else level_slopes.sum() + reluctance_slope
+        )
+        return loss, np.concatenate([*parts, [level_part]], dtype=np.float64)
 
 
 def fit_level(prior: Floats, shape: NoiseShape) -> float:

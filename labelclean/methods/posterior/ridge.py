@@ -88,7 +88,7 @@ class HeldOutRidge:
 
 
 def _landmarks(labels: Ints) -> Ints:
-    """Take the first rows, with a few of every class. Rows come in hash order, so this is stable."""
+    """Take the first rows, with a few of every class. In hash order, that is stable."""
     count = int(np.clip(_LANDMARK_CELLS // len(labels), _FEWEST_LANDMARKS, _MOST_LANDMARKS))
     members = rows_by(labels, int(labels.max()) + 1)
     quota = max(1, count // (4 * len(members)))
@@ -132,7 +132,9 @@ class _Exact:
 class _LandmarkBasis:
     """Nyström coordinates, whose inner products approximate the kernel."""
 
-    def __init__(self, kernel: Floats, points: Floats, kernel_of: Callable[[Floats], Floats]):
+    def __init__(
+        self, kernel: Floats, points: Floats, kernel_of: Callable[[Floats], Floats]
+    ) -> None:
         self.whitener = _inverse_root(kernel, _JITTER)
         self.coordinates = np.empty((len(points), len(kernel)), dtype=np.float32)
         self.gram = np.zeros(kernel.shape)

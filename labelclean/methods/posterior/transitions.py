@@ -1,7 +1,6 @@
 """The noise process: how often each class is mislabelled, and as what."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy.special import expit, logit
@@ -26,13 +25,13 @@ class NoiseShape:
     offsets: Floats  # (n, classes) each class's log-odds of a mistake, above the overall level
 
     @classmethod
-    def uniform(cls, labels: Ints, class_count: int) -> Self:
+    def uniform(cls, labels: Ints, class_count: int) -> "NoiseShape":
         shape = (len(labels), class_count)
         targets = np.broadcast_to(np.float32(1 / (class_count - 1)), shape)
         return cls(labels, targets, np.broadcast_to(np.float32(0), shape))
 
     @classmethod
-    def learn(cls, labels: Ints, prior: Floats, belief: Floats) -> Self:
+    def learn(cls, labels: Ints, prior: Floats, belief: Floats) -> "NoiseShape":
         """Count the believed mistakes, shrinking towards uniform noise as far as predicts best."""
         count, class_count = belief.shape
         mistakes = belief.copy()
@@ -41,7 +40,7 @@ class NoiseShape:
         to_label = sum_by(labels, mistakes, class_count)
         rate = np.float32(np.clip(wrong_totals.sum() / count, 1e-6, 1 - 1e-6))
 
-        def shape(target_prior: float, level_prior: float, rows: slice) -> Self:
+        def shape(target_prior: float, level_prior: float, rows: slice) -> "NoiseShape":
             wrong = (wrong_totals - mistakes[rows]).clip(min=0)
             same = (to_label[labels[rows]] - mistakes[rows]).clip(min=0)
             level = (wrong + level_prior * rate) / (totals - belief[rows] + level_prior)
@@ -56,9 +55,9 @@ class NoiseShape:
         level_prior = max(_LEVEL_PRIORS, key=lambda weight: fit(target_prior, weight))
         return shape(target_prior, level_prior, slice(None))
 
-    def head(self, count: int) -> Self:
+    def head(self, count: int) -> "NoiseShape":
         """Return the view of the first samples."""
-        return type(self)(self.labels[:count], self.targets[:count], self.offsets[:count])
+        return NoiseShape(self.labels[:count], self.targets[:count], self.offsets[:count])
 
     def rates(self, level: float) -> Floats:
         """Return each class's chance of a mistake, given the overall log-odds."""

@@ -1,0 +1,66 @@
+"""What the benchmark scripts share: arguments, the peer, and Markdown tables."""
+
+import argparse
+import json
+import shlex
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import labelclean
+
+SEEDS = (0, 1, 2)
+
+
+def arguments(description: str | None, sets: Sequence[str], peer: bool) -> argparse.Namespace:
+    """Parse the command line of a benchmark."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="a folder with one dataset in each subfolder")
+    parser.add_argument("--sets", nargs="+", default=sets, help="the subfolders to use")
+    parser.add_argument("--work", type=Path, default=Path("labelclean-out/benchmarks"))
+    if peer:
+        parser.add_argument(
+            "--peer",
+            type=shlex.split,
+            required=True,
+            help="a command that takes MANIFEST --backbone quick|accurate [--cache FILE.npy], "
+            "and prints its figures as one line of JSON",
+        )
+    parsed = parser.parse_args()
+    parsed.work.mkdir(parents=True, exist_ok=True)
+    return parsed
+
+
+def run_peer(command: list[str], *words: object) -> dict[str, float]:
+    """Run the peer, and return its figures."""
+    done = subprocess.run([*command, *map(str, words)], stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def clean_rows(dataset: Path, work: Path) -> pd.DataFrame:
+    """Return a dataset as a table of absolute paths and labels."""
+    result = labelclean.inject(dataset, out=work / "scratch", rate=0)
+    paths = [str((result.out / path).resolve()) for path in result.manifest["path"]]
+    return result.manifest[["path", "label", "true_label"]].assign(path=paths)
+
+
+def plant(rows: pd.DataFrame, work: Path, **noise: Any) -> pd.DataFrame:
+    """Return the rows with noise planted in them."""
+    rows.to_csv(work / "rows.csv", index=False)
+    return labelclean.inject(work / "rows.csv", out=work / "scratch", **noise).manifest
+
+
+def detect(rows: pd.DataFrame, work: Path, **options: Any) -> "labelclean.Detection":
+    """Run `detect` on a table."""
+    rows.to_csv(work / "rows.csv", index=False)
+    return labelclean.detect(work / "rows.csv", out=work / "scratch", **options)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table, each row as soon as it is known."""
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
