@@ -1,4 +1,4 @@
-"""Whole-process time and peak memory, beside the peer's `quick` recipe. Run it on an idle machine."""
+"""Whole-process time and peak memory, beside the peer's `quick` recipe. Needs an idle machine."""
 
 import argparse
 import os

@@ -89,7 +89,7 @@ def _read_delimited(path: Path, is_header: HeaderTest, rows: int | None) -> pd.D
         head = list(islice(lines, _HEADER_SEARCH_LINES))
         if not "".join(head).strip():
             return pd.DataFrame()
-        above, delimiter = _find_header(head, is_header)
+        above, delimiter, header = _find_header(head, is_header)
         lines.seek(0)
         for _ in range(above):
             lines.readline()
@@ -98,6 +98,7 @@ def _read_delimited(path: Path, is_header: HeaderTest, rows: int | None) -> pd.D
                 lines,
                 sep=delimiter,
                 header=None,
+                names=range(len(header) + 1),  # some programs end every row with a delimiter
                 nrows=rows,
                 dtype=str,
                 na_filter=False,
@@ -105,18 +106,23 @@ def _read_delimited(path: Path, is_header: HeaderTest, rows: int | None) -> pd.D
                 skipinitialspace=f"{delimiter} " in head[above],
             )
         except pd.errors.ParserError as error:
-            raise _ragged(path, str(error), above) from error
+            line = re.search(r"fields in line (\d+)", str(error))
+            if line:
+                raise _ragged(path, int(line[1]) + above, len(header)) from error
+            raise InputError(f"{path}: a quotation mark is never closed. Close it.") from error
     cells.index += above + 1
     names = cells.iloc[0].str.strip().tolist()
     cells = cells.iloc[1:]
     filled = cells.apply(lambda column: column.str.strip() != "")
+    if filled[len(header)].any():
+        raise _ragged(path, filled[len(header)].idxmax(), len(header))
     wanted = [bool(name) or used for name, used in zip(names, filled.any(), strict=True)]
-    cells.columns = pd.Index([name or f"column_{n}" for n, name in enumerate(names, 1)])
+    cells.columns = pd.Index([name or f"unnamed_{n}" for n, name in enumerate(names, 1)])
     return cells.iloc[np.flatnonzero(filled.any(axis=1)), np.flatnonzero(wanted)]
 
 
-def _find_header(head: list[str], is_header: HeaderTest) -> tuple[int, str]:
-    """Return the number of lines above the header, and the delimiter."""
+def _find_header(head: list[str], is_header: HeaderTest) -> tuple[int, str, list[str]]:
+    """Return the number of lines above the header, the delimiter, and the header."""
     candidates = [
         (above, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
         for above, line in enumerate(head)
@@ -125,17 +131,13 @@ def _find_header(head: list[str], is_header: HeaderTest) -> tuple[int, str]:
     headers = [candidate for candidate in candidates if is_header(candidate[2])]
     # With no header in sight, take the widest line, so that the caller can name its columns.
     widest = max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
-    above, delimiter, _ = headers[0] if headers else widest
-    return above, delimiter
+    return headers[0] if headers else widest
 
 
-def _ragged(path: Path, complaint: str, lines_above: int) -> InputError:
-    found = re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", complaint)
-    if not found:
-        return InputError(f"{path}: a quotation mark is never closed. Close or double it.")
+def _ragged(path: Path, line: object, width: int) -> InputError:
     return InputError(
-        f"{path}:{int(found[2]) + lines_above}: {found[3]} values under {found[1]} columns. "
-        "Quote a value that holds the delimiter. Several labels for one image are not supported."
+        f"{path}:{line}: more values than the header's {width} columns. Quote a value that holds "
+        "the delimiter. Several labels for one image are not supported."
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -78,6 +78,10 @@ def timm_model(backbone: Backbone, observer: Observer) -> Any:
             num_classes=0,
             **sizing,
         ).eval()
+        # Without its classifier, timm loads what fits and leaves the rest random.
+        with safe_open(file, "pt") as stored:
+            if absent := dict(model.named_parameters()).keys() - set(stored.keys()):
+                raise KeyError(f"no weights for {min(absent)}")
         with torch.no_grad():
             model(torch.zeros(1, 3, backbone.side_px, backbone.side_px))
     return model

@@ -1,5 +1,6 @@
 """Features and probabilities that users bring from their own models."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from labelclean.wording import listing
 
 # A table may repeat the manifest. These columns are never evidence.
 _NOT_FEATURES = {"label", "truelabel", "split", "group", "id", *PATH_NAMES[0], *PATH_NAMES[1]}
+_ROW_NUMBERS = re.compile(r"unnamed:?\d+|index")
 # Two decimals in each cell put a row's sum off by up to half a hundredth for each class.
 _ROUNDING_PER_CLASS = 0.005
 _LARGEST_ROUNDING = 0.1
@@ -26,7 +28,11 @@ def read_features(file: Path, dataset: Dataset) -> Floats:
         return _read_array(file, dataset)
     table = _read_keyed(file, dataset)
     described = _NOT_FEATURES | {column_key(name) for name in dataset.rows.columns}
-    return _numbers(table[[name for name in table if column_key(str(name)) not in described]], file)
+    keys = {name: column_key(name) for name in table.columns}
+    kept = [
+        n for n, key in keys.items() if key not in described and not _ROW_NUMBERS.fullmatch(key)
+    ]
+    return _numbers(table[kept], file)
 
 
 def read_probabilities(file: Path, dataset: Dataset) -> Floats:

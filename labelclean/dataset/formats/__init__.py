@@ -1,5 +1,6 @@
 """Recognising a dataset's format, and reading it into the table."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +8,6 @@ from pathlib import Path
 from labelclean.dataset.formats.folders import read_folders
 from labelclean.dataset.formats.manifest import is_manifest, read_manifest
 from labelclean.dataset.table import Dataset
-from labelclean.dataset.tabular import column_key
 from labelclean.errors import InputError
 from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath, ReadOptions
@@ -60,7 +60,7 @@ def _read(source: Path, options: ReadOptions) -> tuple[Dataset, list[str]]:
 def _look_alike_names(classes: list[str]) -> list[str]:
     spellings = defaultdict(list)
     for name in classes:
-        spellings[column_key(name)].append(repr(name))
+        spellings[re.sub(r"[\s_]+|(?<=[^\W\d])-", "", name).casefold()].append(repr(name))
     return [
         f"{' and '.join(names)} differ only by case or spacing, and are likely the same class."
         for names in spellings.values()

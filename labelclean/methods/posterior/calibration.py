@@ -1,5 +1,6 @@
 """Turning held-out scores into p(class | image), fitted together with the level of noise."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,9 @@ from labelclean.methods.posterior.transitions import NoiseShape
 _WEIGHT_SPREAD, _GAIN_SPREAD, _BIAS_SPREAD = 8.0, 0.3, 1.0
 # Noise above about 1% costs this many nats for each factor of e. Only small sets feel it.
 _RELUCTANCE, _ORDINARY_RATE = 0.75, 0.01
+# Where a gap separates the classes, a few strays fit as well by blur as by noise. These nats,
+# for each factor of e by which total entropy falls, call them noise. Only a gap can earn many.
+_GAP_REWARD, _NEGLIGIBLE_BLUR = 1.5, 0.5
 _LEVEL_BOUNDS = (-8.0, 2.0)
 _ROWS_FITTED = 20_000
 _FIT_OPTIONS = {"maxiter": 30, "ftol": 1e-5}
@@ -88,9 +92,15 @@ class Calibration:
         log_prior = np.log(prior + 1e-30)
         entropy = -np.einsum("ij,ij->i", prior, log_prior)
         reluctance, reluctance_slope = _reluctance(self.level)
-        loss = float((sharpness * entropy - np.log(chances)).sum(dtype=np.float64)) + reluctance
+        blur = float(entropy.sum(dtype=np.float64)) + _NEGLIGIBLE_BLUR
+        loss = reluctance - float(np.log(chances).sum(dtype=np.float64))
+        loss += sharpness * blur + _GAP_REWARD * math.log(blur)
 
-        slope = prior - belief - sharpness * prior * (log_prior + entropy[:, None])
+        slope = (
+            prior
+            - belief
+            - (sharpness + _GAP_REWARD / blur) * prior * (log_prior + entropy[:, None])
+        )
         believed_wrong = 1 - belief[np.arange(len(belief)), shape.labels]
         level_slopes = np.einsum("ij,ij->i", belief, rates) - believed_wrong
         parts = []

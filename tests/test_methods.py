@@ -1,0 +1,71 @@
+"""One battery, for every registered method."""
+
+import numpy as np
+import pytest
+from samples import blobs, evidence, mislabel
+
+from labelclean import Observer
+from labelclean.methods import METHODS
+from labelclean.methods.judging import judge
+from labelclean.metrics import evaluate
+
+FEATURES, TRUTH = blobs([100] * 4)
+LABELS = mislabel(TRUTH, 0.2)
+
+
+@pytest.fixture(params=sorted(METHODS))
+def run(request):
+    def scores_and_flags(features, labels, **fields):
+        judged = judge(METHODS[request.param](), evidence(features, labels, **fields), Observer())
+        scores = np.where(judged.assessed, judged.verdict.score[judged.rows], np.nan)
+        return scores, judged.assessed & judged.verdict.flagged[judged.rows]
+
+    return scores_and_flags
+
+
+def test_planted_errors_are_found_and_ranked_first(run):
+    scores, flags = run(FEATURES, LABELS)
+    wrong = LABELS != TRUTH
+    assert evaluate(flags, wrong).f1 > 0.9
+    assert wrong[np.argsort(-scores)[:80]].mean() > 0.9
+    assert 0 <= scores.min() < scores.max() <= 1
+
+
+def test_inputs_are_untouched_and_a_run_repeats(run):
+    features, labels = FEATURES.copy(), LABELS.copy()
+    features.flags.writeable = labels.flags.writeable = False
+    assert np.array_equal(run(features, labels)[0], run(features, labels)[0])
+
+
+def test_row_order_does_not_matter(run):
+    order = np.random.default_rng(0).permutation(len(LABELS))
+    assert np.array_equal(run(FEATURES[order], LABELS[order])[0], run(FEATURES, LABELS)[0][order])
+
+
+def test_identical_copies_share_their_originals_fate(run):
+    tripled = run(np.tile(FEATURES, (3, 1)), np.tile(LABELS, 3))[0]
+    assert np.array_equal(tripled, np.tile(run(FEATURES, LABELS)[0], 3))
+
+
+def test_a_rare_class_survives(run):
+    features, labels = blobs([200, 200, 200, 12])
+    assert run(features, labels)[1][labels == 3].sum() <= 1
+
+
+def test_a_tiny_class_is_not_judged(run):
+    features, labels = blobs([60, 4, 60])
+    assert np.array_equal(np.isnan(run(features, labels)[0]), labels == 1)
+
+
+def test_held_out_rows_are_judged_and_steer_nothing(run):
+    splits = np.where(np.arange(400) % 5 == 0, 2, 0)
+    train = splits == 0
+    scores, flags = run(FEATURES, LABELS, splits=splits)
+    assert evaluate(flags[~train], (LABELS != TRUTH)[~train]).f1 > 0.85
+    assert np.allclose(scores[train], run(FEATURES[train], LABELS[train])[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_features_without_signal_flag_nothing(run, seed):
+    features, labels = blobs([100] * 4, separation=0, seed=seed)
+    assert not run(features, labels)[1].any()

@@ -1,0 +1,41 @@
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from samples import blobs, write_supplied
+
+ROOT = Path(__file__).parents[1]
+LAYERS = (
+    *("__main__", "cli", "workflows", "methods", "report", "probe", "dataset", "sampling"),
+    *("noise", "search", "metrics", "runtime", "settings", "errors", "wording", "arrays"),
+)
+
+
+def test_imports_run_down_the_layers():
+    upward = []
+    for file in (ROOT / "labelclean").rglob("*.py"):
+        layer = file.relative_to(ROOT / "labelclean").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(file.read_text())):
+            parts = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
+            inside = layer != "__init__" and parts[1:] and parts[0] == "labelclean"
+            if inside and LAYERS.index(parts[1]) < LAYERS.index(layer):
+                upward.append((file.name, node.module))
+    assert upward == []
+
+
+def test_a_built_wheel_runs_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True)
+    wheel = next(tmp_path.glob("*.whl"))
+    subprocess.run([sys.executable, "-m", "zipfile", "-e", wheel, "site"], check=True)
+    write_supplied(*blobs([20, 20]))
+    script = (
+        "import labelclean as l; l.detect('rows.csv', features='features.npy'); print(l.__file__)"
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    where = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert Path(where.strip()).parent == tmp_path / "site/labelclean"
+    assert Path("site/labelclean/py.typed").exists()
+    assert "Top suspects" in Path("labelclean-out/detect/report.html").read_text()
