@@ -1,10 +1,16 @@
 import ast
 import os
+import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from samples import blobs, write_supplied
+from typer.testing import CliRunner
+
+from labelclean.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
@@ -39,3 +45,10 @@ def test_a_built_wheel_runs_outside_the_checkout(tmp_path):
     assert Path(where.strip()).parent == tmp_path / "site/labelclean"
     assert Path("site/labelclean/py.typed").exists()
     assert "Top suspects" in Path("labelclean-out/detect/report.html").read_text()
+
+
+def test_the_examples_run(photos, capsys):
+    runpy.run_path(str(ROOT / "examples/own_features.py"))
+    assert float(capsys.readouterr().out.split()[-1].rstrip("%")) == pytest.approx(20, abs=1)
+    shutil.copy(ROOT / "examples/labelclean.toml", ".")
+    assert "asym" in CliRunner().invoke(app, ["inject"]).stdout

@@ -27,18 +27,21 @@ def has_signal(scores: Floats, labels: Ints) -> bool:
 
 
 def merge_alike(scores: Floats, labels: Ints) -> Ints:
-    """Number the classes so that those which cannot be told apart share a number."""
-    class_count = scores.shape[1]
-    counts = count_transitions(labels, scores.argmax(axis=1), class_count)
+    """Give one number to the classes that none of the (kinds, n, classes) scores tell apart."""
+    class_count = scores.shape[2]
+    counts = count_transitions(labels, scores.mean(axis=0).argmax(axis=1), class_count)
     floor = np.maximum(_SUSPICIOUS_CONFUSION * counts.sum(axis=1), np.diag(counts) / 2)
     confused = (counts >= floor[:, None]) & (counts > 0)
     members = rows_by(labels, class_count)
     pairs = [
         (first, second)
         for first, second in np.argwhere(np.triu(confused | confused.T, 1))
-        if not _separable(
-            scores[members[first], first] - scores[members[first], second],
-            scores[members[second], first] - scores[members[second], second],
+        if not any(
+            _separable(
+                kind[members[first], first] - kind[members[first], second],
+                kind[members[second], first] - kind[members[second], second],
+            )
+            for kind in scores
         )
     ]
     return components(class_count, *np.array(pairs, dtype=np.int64).reshape(-1, 2).T)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,7 +27,8 @@ class Cache:
     def __init__(
         self, folder: AnyPath | None, kind: str, settings: object, observer: Observer
     ) -> None:
-        root = user_cache_path("labelclean", appauthor=False) if folder is None else Path(folder)
+        folder = folder or os.environ.get("LABELCLEAN_CACHE_DIR")
+        root = Path(folder) if folder else user_cache_path("labelclean", appauthor=False)
         tag = hashlib.sha256(json.dumps([_VERSION, settings]).encode()).hexdigest()[:16]
         self._file = root.expanduser() / f"{kind}-{tag}.sqlite"
         self._observer = observer

@@ -11,7 +11,7 @@ from labelclean.arrays import Floats, softmax
 from labelclean.methods.posterior.transitions import NoiseShape
 
 # Standard deviations of the priors. A class's gain and bias let a rare class compete.
-_WEIGHT_SPREAD, _GAIN_SPREAD, _BIAS_SPREAD = 8.0, 0.3, 1.0
+_WEIGHT_SPREAD, _GAIN_SPREAD, _BIAS_SPREAD = 8.0, 0.3, 0.4
 # Noise above about 1% costs this many nats for each factor of e. Only small sets feel it.
 _RELUCTANCE, _ORDINARY_RATE = 0.75, 0.01
 # Where a gap separates the classes, a few strays fit as well by blur as by noise. These nats,
@@ -64,7 +64,7 @@ class Calibration:
             return loss, gradient * steps
 
         level_bounds = (self.level, self.level) if hold_level else _LEVEL_BOUNDS
-        bounds = np.repeat([(0, np.inf), (-2, 2), (-8, 8), level_bounds], sizes, axis=0)
+        bounds = np.repeat([(0, np.inf), (0, 2), (-8, 8), level_bounds], sizes, axis=0)
         start = np.concatenate([self.weights, self.gains, self.biases, [self.level]])
         best = minimize(
             objective,

@@ -16,7 +16,7 @@ from labelclean.runtime.observer import Observer
 
 _ROUNDS = 6
 _HELD_OUT_ROUNDS = 3
-_MIDDLE, _SMOOTHEST = 1, len(STRENGTHS) - 1
+_SMOOTHEST = len(STRENGTHS) - 1
 # The preference for sharp classes grows with the evidence, so weak features cannot run away.
 _MOST_SHARPNESS, _SHARPNESS_PER_NAT = 0.015, 0.1
 _SMALLEST_PROBABILITY = 1e-4
@@ -38,10 +38,10 @@ class Posterior:
             labels = problem.train_labels
             ridge = HeldOutRidge(points[: problem.train_count], labels, problem.groups, advance)
             fitted = problem.assessable[: problem.train_count]
-            scores = ridge.held_out(one_hot(labels, problem.class_count))[_MIDDLE, fitted]
+            scores = ridge.held_out(one_hot(labels, problem.class_count))[:, fitted]
             merged = merge_alike(scores, labels[fitted])
-            if not merged.any() or not has_signal(scores, labels[fitted]):
-                return _blind(problem, scores.argmax(axis=1) == labels[fitted], merged)
+            if not merged.any() or not has_signal(scores[_SMOOTHEST], labels[fitted]):
+                return _blind(problem, scores[_SMOOTHEST].argmax(axis=1) == labels[fitted], merged)
             prior, belief = _Estimation(problem, merged, ridge, points).run(advance)
         return _verdict(problem, merged, prior, belief)
 
