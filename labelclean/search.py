@@ -20,6 +20,8 @@ _SKETCH_WIDTH = 128
 _REFERENCE_NEIGHBOUR = 8
 _COPY_RATIO_IN_FEATURES = 0.1
 _COPY_RATIO_IN_PIXELS = 0.03
+# With more copies than that, the eighth is one too. A farther neighbour needs a stricter ratio.
+_FAR_NEIGHBOUR, _FAR_STRICTNESS = 64, 10
 
 
 def load_faiss() -> Any:
@@ -48,21 +50,38 @@ def _cell_weights(side: int) -> Floats:
     return np.asarray(fine.reshape(THUMBNAIL_SIDE, side, THUMBNAIL_SIDE).sum(axis=2) / side)
 
 
-def find_copies(features: Floats, thumbnails: Floats | None) -> Ints:
+def find_copies(features: Floats | None, thumbnails: Floats | None, labels: Ints) -> Ints:
     """Give one number to rows that show the same picture: resized, recompressed, flipped or turned.
 
     The numbers only decide what is held out together, so joining too much costs little.
     """
-    spaces = [(_sketch(features), _COPY_RATIO_IN_FEATURES)]
+    spaces = [] if features is None else [(_sketch(features), _COPY_RATIO_IN_FEATURES)]
     if thumbnails is not None:
         spaces.append((_without_orientation(thumbnails), _COPY_RATIO_IN_PIXELS))
-    links = [np.zeros((2, 0), dtype=np.int64)]
-    for points, ratio in spaces if len(features) > 2 * _REFERENCE_NEIGHBOUR else []:
-        distances, neighbours = _nearest(points - points.mean(axis=0), _REFERENCE_NEIGHBOUR)
-        reference = np.where(neighbours[:, -1] >= 0, distances[:, -1], 0)
-        close = distances < ratio * np.minimum(reference[:, None], reference[neighbours])
-        links.append(np.stack([np.nonzero(close)[0], neighbours[close]]))
-    return components(len(features), *np.hstack(links))
+    count = len(labels)
+    if count <= 2 * _REFERENCE_NEIGHBOUR:
+        return np.arange(count)
+    near_links, far_links = [], []
+    for points, ratio in spaces:
+        distances, nearest = _nearest(points - points.mean(axis=0), min(_FAR_NEIGHBOUR, count // 2))
+        first = slice(_REFERENCE_NEIGHBOUR)
+        near_links.append(_links(distances[:, first], nearest[:, first], ratio))
+        far_links.append(_links(distances, nearest, ratio / _FAR_STRICTNESS))
+    # A tight crowd that makes up much of a class is that class, not copies of one picture.
+    crowds = components(count, *np.hstack(far_links))
+    cells = crowds * (labels.max() + 1) + labels
+    _, cell, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    whole_classes = crowds[2 * sizes[cell] > np.bincount(labels)[labels]]
+    links = np.hstack(far_links)
+    links = links[:, ~np.isin(crowds[links[0]], whole_classes)]
+    return components(count, *np.hstack([*near_links, links]))
+
+
+def _links(distances: Floats, nearest: Ints, ratio: float) -> Ints:
+    """Return the (2, m) pairs that are much closer than either's last neighbour."""
+    reference = np.where(nearest[:, -1] >= 0, distances[:, -1], 0)
+    close = distances < ratio * np.minimum(reference[:, None], reference[nearest])
+    return np.stack([np.nonzero(close)[0], nearest[close]])
 
 
 def _sketch(features: Floats) -> Floats:
@@ -86,10 +105,14 @@ def _without_orientation(thumbnails: Floats) -> Floats:
 
 
 def _nearest(points: Floats, count: int) -> tuple[Floats, Ints]:
-    """Return squared distances to each point's nearest others, ascending, and their rows."""
+    """Return squared distances to each point's nearest others, and their rows.
+
+    Small sets need no faiss, which keeps its import out of the default run.
+    """
     points = np.ascontiguousarray(points, dtype=np.float32)
     if len(points) > _EXACT_UP_TO:
-        return _nearest_approximately(points, count)
+        distances, rows = nearest_among(points, points, count + 1, cells_searched=2)
+        return distances[:, 1:], rows[:, 1:]
     squares = np.einsum("ij,ij->i", points, points)
     found = []
     for start in range(0, len(points), _QUERIES_PER_STEP):
@@ -103,13 +126,32 @@ def _nearest(points: Floats, count: int) -> tuple[Floats, Ints]:
     return distances, np.take_along_axis(rows, order, axis=1)
 
 
-def _nearest_approximately(points: Floats, count: int) -> tuple[Floats, Ints]:
-    """Search only the nearest cells of a clustering, where a copy nearly always is."""
+def nearest_among(
+    points: Floats, queries: Floats, count: int, gpu: bool = False, cells_searched: int = 16
+) -> tuple[Floats, Ints]:
+    """Return squared distances to each query's nearest points, and their rows; -1 if too few.
+
+    The search is exact on a GPU, and on small sets. Otherwise it covers only the nearest cells
+    of a clustering.
+    """
     faiss = load_faiss()
-    width, cells = points.shape[1], int(len(points) ** 0.5)
-    index = faiss.IndexIVFFlat(faiss.IndexFlatL2(width), width, cells)
-    index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 64, 2
-    index.train(points)
+    points, queries = (np.ascontiguousarray(x, dtype=np.float32) for x in (points, queries))
+    width = points.shape[1]
+    index = flat = faiss.IndexFlatL2(width)
+    if gpu and faiss.get_num_gpus():
+        index = faiss.index_cpu_to_all_gpus(flat, ngpu=1)
+    elif len(points) > _EXACT_UP_TO:
+        index = faiss.IndexIVFFlat(flat, width, int(len(points) ** 0.5))
+        index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 64, cells_searched
+        index.train(points)
     index.add(points)
-    distances, rows = index.search(points, count + 1)
-    return distances[:, 1:], rows[:, 1:]
+    distances, rows = index.search(queries, count)
+    return distances, rows
+
+
+def neighbours(points: Floats, count: int, gpu: bool = False) -> Ints:
+    """Return the rows of each point's nearest others, nearest first; -1 if there are too few."""
+    rows = nearest_among(points, points, count + 1, gpu)[1]
+    # Among equal points, a point need not come first in its own list.
+    itself_last = np.argsort(rows == np.arange(len(points))[:, None], axis=1, kind="stable")
+    return np.take_along_axis(rows, itself_last[:, :count], axis=1)

@@ -9,12 +9,18 @@ from labelclean.errors import InputError
 AnyPath = str | PathLike[str]
 Action = Literal["drop", "relabel"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
+FilterName = Literal["topofilter", "aum", "cl"]
 InputFormat = Literal["auto", "folders", "manifest"]
-MethodName = Literal["posterior"]
+MethodName = Literal["posterior", "topofilter", "aum", "cl"]
 NoiseType = Literal["uniform", "asym", "instance"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+ProbeName = Literal["frozen", "finetune"]
+PruneRule = Literal[
+    "prune_by_noise_rate", "prune_by_class", "both", "confident_learning", "predicted_neq_given"
+]
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+FINETUNED_BACKBONE = "resnet18.tv_in1k"
 OUTPUT_ROOT = "labelclean-out"
 
 
@@ -39,6 +45,7 @@ class ReadOptions:
     path_column: str | None = None
     label_column: str | None = None
     group_regex: str | None = None
+    literal_labels: bool = False
 
     def __post_init__(self) -> None:
         require_choice("--input-format", self.input_format, InputFormat)
@@ -48,7 +55,7 @@ class ReadOptions:
 class EmbedOptions:
     """How images become features."""
 
-    backbone: str = DEFAULT_BACKBONE
+    backbone: str | None = None  # the probe's own default
     weights: AnyPath | None = None
     input_size: int | None = None
     bands: tuple[int, ...] | None = None  # counted from 1, as in GDAL
@@ -74,3 +81,75 @@ class EmbedOptions:
                 "--pixel-range takes the values shown as black and as white, the lower first. "
                 "For example: --pixel-range 0,3000"
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    """Which classifier the methods train, and how. None takes the probe's own default."""
+
+    probe: ProbeName = "frozen"
+    epochs: int | None = None
+    learning_rate: float | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("--probe", self.probe, ProbeName)
+        require_range("--epochs", self.epochs, 1)
+        require_range("--learning-rate", self.learning_rate, 1e-9, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodOptions:
+    """The published methods' parameters, at their published values."""
+
+    topo_k: int = 4
+    topo_zeta: float = 0.5
+    topo_votes: int = 32
+    topo_start: int = 10
+    topo_every: int = 5
+    aum_percentile: float = 99.0
+    folds: int = 5
+    cl_filter: PruneRule = "prune_by_noise_rate"
+    cl_fraction: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_range("--topo-k", self.topo_k, 1, 1000)
+        require_range("--topo-zeta", self.topo_zeta, 0)
+        require_range("--topo-votes", self.topo_votes, 1, 1000)
+        require_range("--topo-start", self.topo_start, 1)
+        require_range("--topo-every", self.topo_every, 1)
+        require_range("--aum-percentile", self.aum_percentile, 0, 100)
+        require_range("--folds", self.folds, 2, 100)
+        require_choice("--cl-filter", self.cl_filter, PruneRule)
+        require_range("--cl-fraction", self.cl_fraction, 0.001, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid:
+    """What a study runs: every combination of these. The defaults are the published grid."""
+
+    types: tuple[NoiseType, ...] = ("uniform", "asym")
+    sparsities: tuple[float, ...] = (0.25, 0.75)  # one `asym` noise for each
+    rates: tuple[float, ...] = (0.1, 0.3, 0.5, 0.7)
+    imbalances: tuple[float, ...] = (1,)
+    methods: tuple[MethodName, ...] = get_args(MethodName)
+    seeds: int = 3  # how many
+    seed: int = 0  # the first
+    split: tuple[float, ...] = (80, 10, 10)
+
+    def __post_init__(self) -> None:
+        for name in ("types", "sparsities", "rates", "imbalances", "methods"):
+            values = getattr(self, name)
+            if not values or len(set(values)) < len(values):
+                raise InputError(f"--{name} takes one or more values, each given once.")
+        for kind in self.types:
+            require_choice("--types", kind, NoiseType)
+        for method in self.methods:
+            require_choice("--methods", method, MethodName)
+        for share in self.sparsities:
+            require_range("--sparsities", share, 0, 1)
+        for share in self.rates:
+            require_range("--rates", share, 0, 1)
+        for ratio in self.imbalances:
+            require_range("--imbalances", ratio, 1, 1_000_000)
+        require_range("--seeds", self.seeds, 1, 1000)
+        require_range("--seed", self.seed, 0)

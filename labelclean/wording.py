@@ -1,5 +1,6 @@
 """Putting values into words, the same way in messages, the terminal and pages."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -11,4 +12,4 @@ def listing(items: Sequence[object], limit: int = 8, separator: str = ", ") -> s
 
 def percent(share: float | None, decimals: int = 1) -> str:
     """Show a fraction as a percentage, or a dash where there is none."""
-    return "-" if share is None else f"{share:.{decimals}%}"
+    return "-" if share is None or math.isnan(share) else f"{share:.{decimals}%}"

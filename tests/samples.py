@@ -7,8 +7,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from labelclean import Observer, noise
-from labelclean.methods.judging import Evidence
+from labelclean import MethodOptions, Observer, noise
+from labelclean.methods import METHODS
+from labelclean.methods.judging import judge
+from labelclean.methods.posing import Evidence, pose
+from labelclean.probe import frozen
+from labelclean.probe.contract import Trainer
 
 COLOURS = {"blue": (40, 60, 200), "green": (50, 190, 60), "red": (200, 50, 40)}
 MISFILED = ["stray0.png", "stray1.png"]
@@ -59,6 +63,16 @@ def evidence(features, labels, **fields):
         "readable": np.ones(count, dtype=bool),
     }
     return Evidence(features=features, labels=labels, **defaults | fields)
+
+
+def judged(name, features, labels, seed=0, **fields):
+    """Apply a method with the frozen probe."""
+    method, options = METHODS[name], MethodOptions()
+    posed = pose(evidence(features, labels, **fields), method.sees_small_classes)
+    problem = posed.problem
+    probe = frozen.FrozenProbe(problem.features, problem.train_count, frozen.LEARNING_RATE)
+    records = method.record(problem, Trainer(probe, frozen.EPOCHS, seed, Observer()), options)
+    return judge(method, posed, records, options, Observer())
 
 
 def write_supplied(features, labels, **columns):

@@ -128,3 +128,28 @@ def test_an_empty_folder_says_what_is_expected():
     Path("data").mkdir()
     with pytest.raises(InputError, match="no class folders"):
         read()
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("seg_train/{}", "seg_test/{}"), ("train/train/{}", "test/test/{}"), ("{}/train", "{}/test")],
+)
+def test_split_folders_as_archives_have_them(train, test):
+    make(*(f"{place.format(name)}/1.jpg" for place in (train, test) for name in ("cat", "dog")))
+    make("cat/preview.jpg")
+    dataset = read()
+    assert (dataset.classes, (dataset.splits == 2).sum()) == (["cat", "dog"], 2)
+
+
+def test_an_output_among_the_images_hides_none_of_them():
+    make("cat/a.jpg", "dog/b.jpg")
+    with OutputFolder("data/cat", "bench").publishing() as scratch:
+        (scratch / "plot.png").write_text("x")
+    assert rows() == [["cat/a.jpg", "cat"], ["dog/b.jpg", "dog"]]
+
+
+def test_a_broken_table_beside_an_image_folder_is_named():
+    make("images/a.jpg")
+    Path("data/labels.csv").write_bytes("path,label\nimages/a.jpg,forêt".encode("cp1252"))
+    with pytest.raises(InputError, match="UTF-8"):
+        read()

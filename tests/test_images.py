@@ -69,6 +69,8 @@ def test_the_first_frame_counts(kind):
 def test_grey_and_transparent_images():
     assert colour(saved(Image.new("L", (8, 8), 77), "PNG")) == [77] * 3
     assert colour(saved(Image.new("RGBA", (8, 8), (255, 0, 0, 0)), "PNG")) == [128] * 3
+    for kind in ("PNG", "TIFF", "JPEG2000"):
+        assert colour(saved(Image.new("LA", (8, 8), (77, 255)), kind)) == [77] * 3
 
 
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])

@@ -31,6 +31,7 @@ def read(content=None, name="m.csv", **options):
         "sep=;\nFile Name;Category;;\na.jpg;01;;\nb c.jpg;NA;;\nd.jpg;1;;\n",
         'image, class\na.jpg, 01\nb c.jpg, "NA"\nd.jpg, 1\n',
         '"path","label"\n"a.jpg","01"\n"b c.jpg","NA"\n"d.jpg","1"\n',
+        "path,label\na.jpg,01\npath,label\nb c.jpg,NA\nd.jpg,1",
         "path,label\na.jpg,01,\nb c.jpg,NA,\nd.jpg,1,\n",
     ],
 )
@@ -86,13 +87,17 @@ def test_split_names_are_understood_and_kept():
     [
         ("", "no rows"),
         ("path,label\n", "no rows"),
+        ('path,label,note\na,x,"big\nb,y,\nc,z,5" wide\n', "m.csv:2: a quotation mark"),
+        ('path,label,note\na,x,"two\nlines"\nb,1.jpg,y,\n', "m.csv:4: more values"),
+        ("path,label,label2\na,x,y\n", "label, label2 could each be"),
+        ("path,label\n../a\0,x\n", "m.csv:2: the path"),
         ("pic,grade\na,b\n", "header has: pic, grade.*--path-column"),
         ("path,class,category\na,b,c\n", "class, category could each be.*--label-column"),
         ("path,label,label\na,b,c\n", "several columns"),
         ("path,label\na,cat\nb,dog\n./a,dog\n", r"(?s)m.csv:2: a .*m.csv:4: .*Several labels"),
         ("path,label\na,cat\nb,cat;dog\n", r"(?s)m.csv:3: .*Several labels"),
         ("title\npath,label\na,cat\nb,cat,dog\n", r"(?s)m.csv:4: more values.*Several labels"),
-        ("path,label\n,cat\nb,dog\n,dog\n", r"(?s)m.csv:2: .*empty.*m.csv:4"),
+        ("path,label\n,cat\nb,dog\n,dog\n", r"(?s)m.csv:2: the path is ''.*m.csv:4"),
         ("path,label,split\na,cat,fold1\n", "m.csv:2: the split is 'fold1'"),
         ("id,path,label\n7,a,cat\n7,b,cat\n", "m.csv:2: the id is '7'"),
         ('path,label\na,"cat\nb,dog\n', "quotation mark"),
@@ -112,6 +117,9 @@ def test_faults_are_named(content, complaint):
         (["tench, Tinca tinca", "orange", "juice", "orange juice", "a/b"], []),
         (["cat", "dog", "cat, dog", "cat|bird"], ["cat, dog", "cat|bird"]),
         (["['a', 'b']"], ["['a', 'b']"]),
+        (["animal|cat", "animal|dog", "plant|fern"], []),
+        (["cat|dog", "dog|bird"], ["cat|dog", "dog|bird"]),
+        (["fig", "pear", "plum", "juice", "fig juice", "pear juice", "plum juice"], []),
         (["a", "b", "c", "a b", "b c", "a c"], ["a b", "b c", "a c"]),
     ],
 )
@@ -132,3 +140,12 @@ def test_formulas_are_escaped_for_spreadsheets_and_numbers_are_not():
     write_for_spreadsheet(pd.DataFrame({"=h": cells}), Path("f.csv"))
     expected = ["'=1+1", "'+a", "'-b", "'@c", "' =d", "-1.5", "plain"]
     assert [row["'=h"] for row in read_rows("f.csv")] == expected
+
+
+def test_names_that_look_like_lists_can_be_insisted_on():
+    assert read('path,label\na,"[0,10]"\n', literal_labels=True).classes == ["[0,10]"]
+
+
+def test_nested_json_passes_through():
+    row = read('{"path": "a", "label": 1, "box": [1, 2.5], "one": [3]}', "m.jsonl").rows.iloc[0]
+    assert row.tolist() == ["a", "1", "[1, 2.5]", "[3]"]

@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
-from samples import blobs, evidence, mislabel
+from samples import blobs, judged, mislabel
 
-from labelclean import Observer
 from labelclean.methods import METHODS
-from labelclean.methods.judging import judge
 from labelclean.metrics import evaluate
 
 FEATURES, TRUTH = blobs([100] * 4)
@@ -16,9 +14,10 @@ LABELS = mislabel(TRUTH, 0.2)
 @pytest.fixture(params=sorted(METHODS))
 def run(request):
     def scores_and_flags(features, labels, **fields):
-        judged = judge(METHODS[request.param](), evidence(features, labels, **fields), Observer())
-        scores = np.where(judged.assessed, judged.verdict.score[judged.rows], np.nan)
-        return scores, judged.assessed & judged.verdict.flagged[judged.rows]
+        result = judged(request.param, features, labels, **fields)
+        return np.where(
+            result.assessed, result.verdict.score[result.posed.rows], np.nan
+        ), result.flagged
 
     return scores_and_flags
 
@@ -28,6 +27,7 @@ def test_planted_errors_are_found_and_ranked_first(run):
     wrong = LABELS != TRUTH
     assert evaluate(flags, wrong).f1 > 0.9
     assert wrong[np.argsort(-scores)[:80]].mean() > 0.9
+    assert np.array_equal(flags, scores > 0.5)
     assert 0 <= scores.min() < scores.max() <= 1
 
 
@@ -69,3 +69,20 @@ def test_held_out_rows_are_judged_and_steer_nothing(run):
 def test_features_without_signal_flag_nothing(run, seed):
     features, labels = blobs([100] * 4, separation=0, seed=seed)
     assert not run(features, labels)[1].any()
+
+
+def test_one_class_under_two_names_is_not_flagged_wholesale(run):
+    labels = np.where(np.arange(400) < 50, 4, TRUTH)
+    assert run(FEATURES, labels)[1].mean() <= 0.02
+
+
+def test_an_empty_label_is_not_judged(run):
+    labels = np.where(np.arange(400) == 3, -1, TRUTH)
+    assert np.flatnonzero(np.isnan(run(FEATURES, labels)[0])).tolist() == [3]
+
+
+@pytest.mark.parametrize("name", sorted(METHODS))
+def test_a_seed_moves_training_and_hardly_the_flags(name):
+    first, second = (judged(name, FEATURES, LABELS, seed=seed) for seed in (0, 1))
+    assert np.array_equal(first.verdict.score, second.verdict.score) == (name == "posterior")
+    assert (first.flagged != second.flagged).mean() < 0.05

@@ -1,20 +1,19 @@
 import numpy as np
 import pytest
-from samples import blobs, evidence, mislabel
+from samples import blobs, judged, mislabel
 from scipy.optimize import approx_fprime
 
-from labelclean import Observer, noise
+from labelclean import noise
 from labelclean.arrays import one_hot, softmax
-from labelclean.methods.judging import judge
-from labelclean.methods.posterior import Posterior, ridge
+from labelclean.methods import ridge
 from labelclean.methods.posterior.calibration import Calibration
 from labelclean.methods.posterior.transitions import NoiseShape
 from labelclean.metrics import evaluate
 
 
 def run(features, labels, **fields):
-    judged = judge(Posterior(), evidence(features, labels, **fields), Observer())
-    return judged.assessed & judged.verdict.flagged[judged.rows], judged.verdict
+    result = judged("posterior", features, labels, **fields)
+    return result.flagged, result.verdict
 
 
 @pytest.mark.parametrize("landmarks", [None, 20])
@@ -106,8 +105,9 @@ def test_a_mislabelled_group_does_not_vouch_for_itself():
 def test_a_class_seen_in_one_group_is_not_flagged_for_it():
     features, labels = blobs([100, 100, 30])
     groups = np.where(labels == 2, -1, np.arange(230))
-    judged = judge(Posterior(), evidence(features, labels, groups=groups), Observer())
-    assert np.array_equal(judged.assessed, labels != 2)
+    assert np.array_equal(
+        judged("posterior", features, labels, groups=groups).assessed, labels != 2
+    )
 
 
 @pytest.mark.parametrize("renamed", [75, 20])
@@ -147,3 +147,24 @@ def test_large_sets_use_landmarks_and_approximate_search():
     flags, _ = run(features, labels)
     assert evaluate(flags, labels != truth).f1 > 0.99
     assert flags[10400:].sum() <= 1
+
+
+def test_a_crowd_of_near_copies_does_not_vouch_for_itself():
+    features, labels = blobs([100] * 3)
+    crowd = features[0] + np.random.default_rng(1).normal(0, 0.03, (25, 32))
+    flags, _ = run(np.vstack([features[1:], crowd]), np.r_[labels[1:], [1] * 25])
+    assert np.flatnonzero(flags).tolist() == list(range(299, 324))
+
+
+def test_small_tight_classes_are_not_taken_for_copies():
+    features, labels = blobs([12] * 6, separation=500)
+    assert judged("posterior", features, labels).assessed.all()
+
+
+def test_a_swap_between_two_large_classes_beside_rare_ones():
+    features, truth = blobs([700, 1500, 100, 300], separation=2.5)
+    transition = 0.7 * np.eye(4) + 0.3 * np.eye(4)[[1, 0, 1, 0]]
+    labels = noise.corrupt(truth, transition, 0.3, np.random.default_rng(0))
+    flags, verdict = run(features, labels)
+    assert verdict.alike == ()
+    assert evaluate(flags, labels != truth).f1 > 0.8

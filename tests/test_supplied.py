@@ -85,3 +85,13 @@ def test_faulty_tables_are_named(rows, spoil, complaint):
     spoil(keyed(FEATURES, "path")).to_csv("bad.csv", index=False)
     with pytest.raises(InputError, match=complaint):
         labelclean.detect(rows, features="bad.csv")
+
+
+@pytest.mark.parametrize("as_vectors", [False, True])
+def test_one_table_may_hold_labels_and_features_and_the_label_is_no_feature(rows, as_vectors):
+    table = keyed(FEATURES, "path").sort_index()
+    if as_vectors:
+        table = table[["path"]].assign(vector=[str(row.tolist()) for row in FEATURES], note="x")
+    table.assign(grade=1000 * np.unique(NAMES, return_inverse=True)[1]).to_csv("t.csv", index=False)
+    reading = labelclean.ReadOptions(label_column="grade")
+    assert flagged_names(labelclean.detect("t.csv", features="t.csv", reading=reading)) == ["5.jpg"]

@@ -1,12 +1,14 @@
 """The `labelclean` command."""
 
 import gc
+import io
+import sys
 from typing import Annotated
 
 import typer
 
 from labelclean import __version__
-from labelclean.cli import demo, detect, inject
+from labelclean.cli import bench, demo, detect, inject, train
 from labelclean.cli.config import load_defaults
 from labelclean.cli.terminal import reporting_errors
 
@@ -19,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Start with [bold]labelclean demo[/], then [bold]labelclean detect YOUR_FOLDER[/].",
 )
-for module in (demo, detect, inject):
+for module in (demo, detect, inject, train, bench):
     app.command(module.__name__.rpartition(".")[2], epilog=module.EXAMPLES)(module.run)
 
 
@@ -44,6 +46,8 @@ def start(
 
 def main() -> None:
     """Run the command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may not fit the output's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Importing torch makes a million lasting objects. Sweeping them costs most of a second.
     gc.set_threshold(100_000)
     try:

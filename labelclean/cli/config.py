@@ -17,13 +17,16 @@ def load_defaults(context: typer.Context) -> dict[str, dict[str, Any]]:
     options = {name: _options_of(command) for name, command in commands.items()}
     shared = {key: value for key, value in settings.items() if not isinstance(value, dict)}
     _require_known(file, shared, {key for known in options.values() for key in known})
-    _require_known(file, settings.keys() - shared.keys(), set(options))
+    sections = {_spelt(key): value for key, value in settings.items() if key not in shared}
+    _require_known(file, sections, set(options))
     defaults = {}
     for name, known in options.items():
-        own = settings.get(name, {})
+        own = sections.get(name, {})
         _require_known(f"{file}, for {name}", own, set(known))
         given = [(_spelt(key), value) for key, value in (*shared.items(), *own.items())]
-        defaults[name] = {known[key]: _as_typed(value) for key, value in given if key in known}
+        defaults[name] = {
+            known[key].name: _as_typed(value, known[key]) for key, value in given if key in known
+        }
     return defaults
 
 
@@ -36,22 +39,24 @@ def _read() -> tuple[Path, dict[str, Any]]:
         settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"{file}: {error}. Mend it; it must be UTF-8 TOML.") from error
-    nested = settings.get("tool", {}).get("labelclean")
-    return file, nested or (settings if file == own else {})
+    tools = settings.get("tool")
+    nested = tools.get("labelclean") if isinstance(tools, dict) else None
+    return file, (isinstance(nested, dict) and nested) or (settings if file == own else {})
 
 
-def _options_of(command: Any) -> dict[str, str]:
+def _options_of(command: Any) -> dict[str, Any]:
     """Map each option, spelt as on the command line, to its parameter."""
-    return {_spelt(parameter.opts[0]): parameter.name for parameter in command.params}
+    return {_spelt(parameter.opts[0]): parameter for parameter in command.params}
 
 
 def _spelt(key: str) -> str:
     return key.lstrip("-").replace("_", "-").lower()
 
 
-def _as_typed(value: Any) -> str:
+def _as_typed(value: Any, parameter: Any) -> str | list[str]:
     """Values go through the same parsing and checks as on the command line."""
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    values = [str(part) for part in (value if isinstance(value, list) else [value])]
+    return values if parameter.nargs == -1 else ",".join(values)
 
 
 def _require_known(place: object, keys: Any, known: set[str]) -> None:

@@ -1,7 +1,6 @@
 """`labelclean detect`."""
 
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,8 +8,15 @@ import typer
 
 import labelclean
 from labelclean.cli import options
-from labelclean.cli.terminal import Terminal
-from labelclean.settings import Action, EmbedOptions, MethodName, ReadOptions
+from labelclean.cli.terminal import Terminal, opener
+from labelclean.settings import (
+    Action,
+    EmbedOptions,
+    MethodName,
+    MethodOptions,
+    ReadOptions,
+    TrainOptions,
+)
 from labelclean.wording import percent
 
 if TYPE_CHECKING:
@@ -19,6 +25,7 @@ if TYPE_CHECKING:
 EXAMPLES = options.examples(
     "labelclean detect photos/",
     "labelclean detect labels.csv --action relabel",
+    "labelclean detect photos/ --method topofilter --probe finetune --epochs 20",
     "labelclean detect sentinel/ --bands 4,3,2",
     "labelclean detect labels.csv --features embeddings.npy",
 )
@@ -26,14 +33,18 @@ EXAMPLES = options.examples(
 _ROWS_SHOWN = 5
 
 
-@options.command(
-    reading=options.read_options, embedding=options.embed_options, terminal=options.terminal_options
-)
+@options.command(**options.ALL_GROUPS)
 def run(
-    data: options.Data = Path(),
+    data: Annotated[
+        Path | None,
+        typer.Argument(metavar="DATA", help="Class folders, or a manifest.", show_default="."),
+    ] = None,
     *,
     out: options.Out = None,
-    method: Annotated[MethodName, typer.Option(help="How labels are judged.")] = "posterior",
+    method: Annotated[
+        MethodName,
+        typer.Option(help="posterior, or a published filter: TopoFilter, AuM, Confident Learning."),
+    ] = "posterior",
     action: Annotated[
         Action,
         typer.Option(
@@ -50,9 +61,17 @@ def run(
             "or a .npy with the classes sorted by name.",
         ),
     ] = None,
+    from_train: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Use what `labelclean train` wrote, without training again."
+        ),
+    ] = None,
     seed: options.Seed = 0,
     reading: ReadOptions,
     embedding: EmbedOptions,
+    training: TrainOptions,
+    parameters: MethodOptions,
     terminal: Terminal,
 ) -> None:
     """Find wrong labels. Writes findings, a cleaned manifest and a report."""
@@ -63,18 +82,16 @@ def run(
         action=action,
         features=features,
         pred_probs=pred_probs,
+        from_train=from_train,
         seed=seed,
         reading=reading,
         embedding=embedding,
+        training=training,
+        parameters=parameters,
         observer=terminal,
     )
     show(result, terminal)
     terminal.finish(result.summary, *opener(result.out / "report.html"))
-
-
-def opener(file: Path) -> tuple[str, str]:
-    """Return the command that opens a file on this system."""
-    return {"darwin": "open", "win32": "explorer"}.get(sys.platform, "xdg-open"), str(file)
 
 
 def show(result: "Detection", terminal: Terminal) -> None:

@@ -12,12 +12,15 @@ import typer
 from labelclean.cli.terminal import Terminal, reporting_errors
 from labelclean.errors import InputError
 from labelclean.settings import (
-    DEFAULT_BACKBONE,
     Device,
     EmbedOptions,
     InputFormat,
+    MethodOptions,
     Precision,
+    ProbeName,
+    PruneRule,
     ReadOptions,
+    TrainOptions,
 )
 
 Number = TypeVar("Number", int, float)
@@ -27,7 +30,7 @@ Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where to write.", show_default="labelclean-out/<command>"),
 ]
-Seed = Annotated[int, typer.Option(metavar="N", help="Seeds everything that is random.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="Seeds noise, splits and training.")]
 Rate = Annotated[
     float, typer.Option(metavar="SHARE", help="The share of training labels to change, 0 to 1.")
 ]
@@ -56,6 +59,11 @@ def numbers(option: str, text: str | None, kind: type[Number]) -> tuple[Number, 
         raise InputError(f"{option} is {text!r}. Give {noun}, separated by commas.") from error
 
 
+def words(text: str) -> tuple[str, ...]:
+    """Parse a list such as cl,aum."""
+    return tuple(dict.fromkeys(text.replace(",", " ").split()))
+
+
 def in_panel(panel: str) -> Callable[..., Any]:
     """Return a maker of options that `--help` shows under one heading."""
 
@@ -66,6 +74,8 @@ def in_panel(panel: str) -> Callable[..., Any]:
 
 
 _reading, _images, _output = in_panel("Reading"), in_panel("Images"), in_panel("Terminal")
+_training, _methods = in_panel("Training"), in_panel("Published methods")
+_PUBLISHED = MethodOptions()
 
 
 def read_options(
@@ -76,19 +86,25 @@ def read_options(
         str | None,
         _reading("Hold out together the samples whose paths give the same match.", "PATTERN"),
     ] = None,
+    literal_labels: Annotated[
+        bool,
+        _reading(
+            "Take each label as one name, even if it looks like a list.", None, "--literal-labels"
+        ),
+    ] = False,
 ) -> ReadOptions:
-    return ReadOptions(
-        input_format=input_format,
-        path_column=path_column,
-        label_column=label_column,
-        group_regex=group_regex,
-    )
+    return ReadOptions(**locals())
 
 
 def embed_options(
     backbone: Annotated[
-        str, _images("A timm model, by name or as a local .safetensors file.", "NAME")
-    ] = DEFAULT_BACKBONE,
+        str | None,
+        _images(
+            "A timm model, by name or as a local .safetensors file.",
+            "NAME",
+            show_default="DINOv2-small; ResNet-18 to fine-tune",
+        ),
+    ] = None,
     weights: Annotated[
         Path | None, _images("Local .safetensors weights for the named backbone.", "FILE")
     ] = None,
@@ -108,7 +124,7 @@ def embed_options(
     device: Annotated[Device, _images("Where the network runs.")] = "auto",
     precision: Annotated[Precision, _images("auto uses 16 bits where they are native.")] = "auto",
     batch_size: Annotated[
-        int | None, _images("Images embedded at once.", "N", show_default="by device")
+        int | None, _images("Images in a batch.", "N", show_default="by device")
     ] = None,
     cache_dir: Annotated[
         Path | None,
@@ -134,6 +150,54 @@ def embed_options(
     )
 
 
+def train_options(
+    probe: Annotated[
+        ProbeName,
+        _training("frozen: a small head on cached embeddings. finetune: the whole network."),
+    ] = "frozen",
+    epochs: Annotated[
+        int | None, _training("Of each training run.", "N", show_default="30; 50 to fine-tune")
+    ] = None,
+    learning_rate: Annotated[
+        float | None,
+        _training(
+            "Adam's.", "RATE", "--learning-rate", "--lr", show_default="1e-3; 1e-5 to fine-tune"
+        ),
+    ] = None,
+) -> TrainOptions:
+    return TrainOptions(probe=probe, epochs=epochs, learning_rate=learning_rate)
+
+
+def method_options(
+    topo_k: Annotated[
+        int, _methods("TopoFilter: neighbours in the graph.", "N")
+    ] = _PUBLISHED.topo_k,
+    topo_zeta: Annotated[
+        float, _methods("TopoFilter: the share of votes that a label needs.", "SHARE")
+    ] = _PUBLISHED.topo_zeta,
+    topo_votes: Annotated[
+        int, _methods("TopoFilter: neighbours that vote.", "N")
+    ] = _PUBLISHED.topo_votes,
+    topo_start: Annotated[
+        int, _methods("TopoFilter: the epoch after which it first filters.", "N")
+    ] = _PUBLISHED.topo_start,
+    topo_every: Annotated[
+        int, _methods("TopoFilter: epochs between filters.", "N")
+    ] = _PUBLISHED.topo_every,
+    aum_percentile: Annotated[
+        float, _methods("AuM: the threshold samples' percentile.", "0-100")
+    ] = _PUBLISHED.aum_percentile,
+    folds: Annotated[int, _methods("For out-of-fold probabilities.", "N")] = _PUBLISHED.folds,
+    cl_filter: Annotated[
+        PruneRule, _methods("CL: cleanlab's filter_by, such as prune_by_class or both.", "RULE")
+    ] = _PUBLISHED.cl_filter,
+    cl_fraction: Annotated[
+        float, _methods("CL: the share of the estimated errors to flag.", "SHARE")
+    ] = _PUBLISHED.cl_fraction,
+) -> MethodOptions:
+    return MethodOptions(**locals())
+
+
 def terminal_options(
     json: Annotated[bool, _output("Print the summary as JSON.", None, "--json")] = False,
     quiet: Annotated[
@@ -141,6 +205,15 @@ def terminal_options(
     ] = False,
 ) -> Terminal:
     return Terminal(json=json, quiet=quiet)
+
+
+ALL_GROUPS: dict[str, Callable[..., Any]] = {
+    "reading": read_options,
+    "embedding": embed_options,
+    "training": train_options,
+    "parameters": method_options,
+    "terminal": terminal_options,
+}
 
 
 def command(**groups: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -5,9 +5,11 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -43,6 +45,11 @@ def reporting_errors() -> Iterator[None]:
         raise typer.Exit(130) from interruption
 
 
+def opener(file: Path) -> tuple[str, str]:
+    """Return the command that opens a file on this system."""
+    return {"darwin": "open", "win32": "explorer"}.get(sys.platform, "xdg-open"), str(file)
+
+
 class Terminal(Observer):
     """Shows a run to the person, or the log, that started it."""
 
@@ -74,6 +81,7 @@ class Terminal(Observer):
             console=self._err,
             transient=True,
             refresh_per_second=4,
+            speed_estimate_period=3600,  # an epoch can take minutes
         ) as bars:
             task = bars.add_task(description, total=total)
             yield lambda steps: bars.advance(task, steps)

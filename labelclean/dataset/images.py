@@ -166,7 +166,9 @@ def _load(image: Image.Image, content: bytes, smallest_side: int | None) -> Imag
         import imagecodecs  # Pillow would keep only the high byte of 16-bit colour
 
         decode = imagecodecs.png_decode if image.format == "PNG" else imagecodecs.jpeg2k_decode
-        return Raster(np.atleast_3d(decode(content)))
+        values = np.atleast_3d(decode(content))
+        if values.dtype != np.uint8:
+            return Raster(values[..., :1] if values.shape[2] == 2 else values)
     if smallest_side:
         image.draft(None, (smallest_side, smallest_side))  # JPEG decodes faster at a reduced size
     image.load()

@@ -72,6 +72,10 @@ class TiffRaster:
         plain = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
         # Palettes, CMYK and the like are colour pictures, which Pillow knows how to show.
         self.holds_bands = self._page.photometric in plain and self._page.bitspersample >= 8
+        alpha = (tifffile.EXTRASAMPLE.ASSOCALPHA, tifffile.EXTRASAMPLE.UNASSALPHA)
+        # A fourth band called alpha is often infrared. Beside grey, it does mean transparency.
+        if self._page.samplesperpixel == 2 and self._page.bitspersample == 8:
+            self.holds_bands &= not any(extra in alpha for extra in self._page.extrasamples)
         self.is_8_bit = self._page.dtype == np.uint8
         self.value_count = math.prod(self._series.shape)
         self.pixel_count = self._page.imagelength * self._page.imagewidth

@@ -42,6 +42,7 @@ class Dataset:
     files: list[str]  # where each row's image is, as an absolute path
     source: Path
     format: str
+    role_columns: tuple[str, ...] = ()  # the source's own names for path, label and the like
     group_regex: str | None = None
 
     def __len__(self) -> int:
@@ -56,6 +57,12 @@ class Dataset:
     def labels(self) -> Ints:
         """Each row's position in `classes`, or -1 where it has no label."""
         return pd.Index(self.classes, dtype=str).get_indexer(pd.Index(self.rows["label"]))
+
+    @cached_property
+    def truth(self) -> "pd.Series[str]":
+        """Each row's `true_label`, or its label where it has none. For measuring, never judging."""
+        truth = self.rows.get("true_label", self.rows["label"])
+        return truth.where(truth.str.strip() != "", self.rows["label"])
 
     @cached_property
     def splits(self) -> Ints:

@@ -3,11 +3,10 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from labelclean.errors import InputError
@@ -19,6 +18,7 @@ HeaderTest = Callable[[Sequence[str]], bool]
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 30
+_ROWS_PER_STEP = 10_000
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"[+-]?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?"
 
@@ -76,11 +76,14 @@ def _read_json_lines(path: Path, rows: int | None) -> pd.DataFrame:
             if not line.strip():
                 continue
             try:
-                records[number] = json.loads(line, parse_int=str, parse_float=str)
+                records[number] = json.loads(line)
+                json.dumps(records[number], ensure_ascii=False).encode()  # refuses half characters
             except (ValueError, RecursionError):
                 records[number] = None
             if not isinstance(records[number], dict):
-                raise InputError(f"{path}:{number}: not a JSON object. Write one on each line.")
+                raise InputError(
+                    f"{path}:{number}: not a valid JSON object. Write one on each line."
+                )
     return pd.DataFrame(list(records.values()), index=list(records), dtype=object)
 
 
@@ -89,40 +92,58 @@ def _read_delimited(path: Path, is_header: HeaderTest, rows: int | None) -> pd.D
         head = list(islice(lines, _HEADER_SEARCH_LINES))
         if not "".join(head).strip():
             return pd.DataFrame()
-        above, delimiter, header = _find_header(head, is_header)
-        lines.seek(0)
-        for _ in range(above):
-            lines.readline()
-        try:
-            cells = pd.read_csv(
-                lines,
-                sep=delimiter,
-                header=None,
-                names=range(len(header) + 1),  # some programs end every row with a delimiter
-                nrows=rows,
-                dtype=str,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=f"{delimiter} " in head[above],
+        above, delimiter = _find_header(head, is_header)
+        records = _records(
+            path, chain(head[above:], lines), above, delimiter, f"{delimiter} " in head[above]
+        )
+        header = next(records)[1]
+        fitted = _fitted(path, islice(records, rows), header)
+        parts = []
+        while part := dict(islice(fitted, _ROWS_PER_STEP)):
+            parts.append(pd.DataFrame(list(part.values()), index=list(part), dtype=str))
+    if not parts:
+        return pd.DataFrame()
+    cells = pd.concat(parts)
+    wanted = [n for n, name in enumerate(header) if name.strip() or cells[n].str.strip().any()]
+    return cells[wanted].set_axis([header[n].strip() or f"unnamed_{n + 1}" for n in wanted], axis=1)
+
+
+def _records(
+    path: Path, lines: Iterable[str], above: int, delimiter: str, spaced: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield the rows that are not blank, each with the line that it starts on."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+    line = above + 1
+    try:
+        for cells in reader:
+            if "".join(cells).strip() or line == above + 1:
+                yield line, cells
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}:{line}: a quotation mark is not closed at the end of its value ({error}). "
+            "Close it, and double any that belongs to the text."
+        ) from error
+
+
+def _fitted(
+    path: Path, records: Iterable[tuple[int, list[str]]], header: list[str]
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield rows as wide as the header. Files joined end to end repeat it; that is skipped."""
+    width, allowed = len(header), None
+    for line, cells in records:
+        allowed = allowed or max(width, len(cells))  # some programs end every row with a delimiter
+        if len(cells) > allowed or "".join(cells[width:]).strip():
+            raise InputError(
+                f"{path}:{line}: more values than the header's {width} columns. Quote a value "
+                "that holds the delimiter. Several labels for one image are not supported."
             )
-        except pd.errors.ParserError as error:
-            line = re.search(r"fields in line (\d+)", str(error))
-            if line:
-                raise _ragged(path, int(line[1]) + above, len(header)) from error
-            raise InputError(f"{path}: a quotation mark is never closed. Close it.") from error
-    cells.index += above + 1
-    names = cells.iloc[0].str.strip().tolist()
-    cells = cells.iloc[1:]
-    filled = cells.apply(lambda column: column.str.strip() != "")
-    if filled[len(header)].any():
-        raise _ragged(path, filled[len(header)].idxmax(), len(header))
-    wanted = [bool(name) or used for name, used in zip(names, filled.any(), strict=True)]
-    cells.columns = pd.Index([name or f"unnamed_{n}" for n, name in enumerate(names, 1)])
-    return cells.iloc[np.flatnonzero(filled.any(axis=1)), np.flatnonzero(wanted)]
+        if cells != header:
+            yield line, cells[:width] + [""] * (width - len(cells))
 
 
-def _find_header(head: list[str], is_header: HeaderTest) -> tuple[int, str, list[str]]:
-    """Return the number of lines above the header, the delimiter, and the header."""
+def _find_header(head: list[str], is_header: HeaderTest) -> tuple[int, str]:
+    """Return the number of lines above the header, and the delimiter."""
     candidates = [
         (above, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
         for above, line in enumerate(head)
@@ -131,14 +152,7 @@ def _find_header(head: list[str], is_header: HeaderTest) -> tuple[int, str, list
     headers = [candidate for candidate in candidates if is_header(candidate[2])]
     # With no header in sight, take the widest line, so that the caller can name its columns.
     widest = max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
-    return headers[0] if headers else widest
-
-
-def _ragged(path: Path, line: object, width: int) -> InputError:
-    return InputError(
-        f"{path}:{line}: more values than the header's {width} columns. Quote a value that holds "
-        "the delimiter. Several labels for one image are not supported."
-    )
+    return (headers[0] if headers else widest)[:2]
 
 
 def write_exact(rows: pd.DataFrame, path: Path) -> None:

@@ -1,10 +1,15 @@
 """What every method is given, and what it returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from labelclean.arrays import Floats, Ints, Mask
+from labelclean.probe.contract import Trainer
 from labelclean.runtime.observer import Observer
+from labelclean.settings import MethodOptions
+
+# What training recorded, by name. Every array has one row for each row of the problem.
+Records = dict[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Problem:
     train_count: int
     splits: Ints  # (n,) each split has its own noise level
     groups: Ints  # (train_count,) rows that must be held out together
-    assessable: Mask  # (n,) rows whose class is known from outside their own group
+    assessable: Mask  # (n,) rows whose class is large enough, also outside their own group
     features: Floats | None  # (n, d)
     probabilities: Floats | None  # (n, classes) out of fold, from the user's model
 
@@ -36,13 +41,20 @@ class Verdict:
     score: Floats  # (n,) from 0 to 1, higher being more suspect
     flagged: Mask  # (n,)
     belief: Floats  # (n, classes) the chance of each true class; summed, the noise estimate
+    suggestions: Floats  # (n, classes) how sure each class would be as the label
     held_out_accuracy: float  # how often the label is predicted without seeing it
     weak: bool = False  # the evidence hardly tells the classes apart
     blind: bool = False  # it does not at all, so nothing was judged
     alike: tuple[tuple[int, ...], ...] = ()  # sets of classes that cannot be told apart
 
 
-class Method(Protocol):
-    """An options record that can be applied. It leaves the problem untouched, and repeats."""
+@dataclass(frozen=True)
+class Method:
+    """Two steps, so that `train` can save what the first records, and `detect` do the second.
 
-    def __call__(self, problem: Problem, observer: Observer) -> Verdict: ...
+    Both leave the problem untouched, and repeat under one seed.
+    """
+
+    record: Callable[[Problem, Trainer, MethodOptions], Records]  # does any training
+    decide: Callable[[Problem, Records, MethodOptions, Observer], Verdict]
+    sees_small_classes: bool = True  # they are never judged either way

@@ -1,8 +1,11 @@
 """Whether held-out scores tell the classes apart: at all, and pair by pair."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from labelclean.arrays import Floats, Ints, components, rows_by
+from labelclean.arrays import Floats, Ints, components, one_hot, rows_by
+from labelclean.methods.contract import Problem, Verdict
 from labelclean.noise import count_transitions
 
 _SIGNAL_DEVIATIONS = 3.0
@@ -12,11 +15,47 @@ _LOWEST_USEFUL_AUC = 0.55
 _SUSPICIOUS_CONFUSION = 0.2
 
 
-def has_signal(scores: Floats, labels: Ints) -> bool:
+@dataclass(frozen=True)
+class Screening:
+    """What can be known before any label is judged."""
+
+    merged: Ints  # (classes,) one number for the classes that cannot be told apart
+    blind: bool
+    accuracy: float
+
+    @property
+    def alike(self) -> tuple[tuple[int, ...], ...]:
+        sets = rows_by(self.merged, int(self.merged.max()) + 1)
+        return tuple(tuple(classes.tolist()) for classes in sets if len(classes) > 1)
+
+    def no_verdict(self, problem: Problem) -> Verdict:
+        """Return the verdict that judges nothing."""
+        as_given = one_hot(problem.labels, problem.class_count)
+        return Verdict(
+            score=np.zeros(len(as_given)),
+            flagged=np.zeros(len(as_given), dtype=bool),
+            belief=as_given,
+            suggestions=as_given,
+            held_out_accuracy=self.accuracy,
+            weak=True,
+            blind=True,
+            alike=self.alike if problem.class_count == 2 else (),
+        )
+
+
+def screen(problem: Problem, scores: Floats) -> Screening:
+    """Test (kinds, train_count, classes) held-out scores, of which the smoothest come last."""
+    judged = problem.assessable[: problem.train_count]
+    scores, labels = scores[:, judged], problem.train_labels[judged]
+    merged = _merge_alike(scores, labels)
+    agreeing = (scores[-1].argmax(axis=1) == labels).sum()
+    blind = len(np.unique(merged[labels])) < 2 or not _has_signal(scores[-1], labels)
+    return Screening(merged, blind, float(agreeing / max(len(labels), 1)))
+
+
+def _has_signal(scores: Floats, labels: Ints) -> bool:
     """Test whether (n, classes) scores agree with the labels more often than chance would."""
     count, class_count = scores.shape
-    if not count:
-        return False
     # Standardised, a rare class can be predicted too, and so can show a signal.
     predicted = ((scores - scores.mean(axis=0)) / (scores.std(axis=0) + 1e-6)).argmax(axis=1)
     given, guessed = (np.bincount(x, minlength=class_count) / count for x in (labels, predicted))
@@ -26,24 +65,22 @@ def has_signal(scores: Floats, labels: Ints) -> bool:
     return bool(excess > _SIGNAL_DEVIATIONS * np.sqrt(max(variance, 0)) + 1e-9)
 
 
-def merge_alike(scores: Floats, labels: Ints) -> Ints:
+def _merge_alike(scores: Floats, labels: Ints) -> Ints:
     """Give one number to the classes that none of the (kinds, n, classes) scores tell apart."""
     class_count = scores.shape[2]
     counts = count_transitions(labels, scores.mean(axis=0).argmax(axis=1), class_count)
     floor = np.maximum(_SUSPICIOUS_CONFUSION * counts.sum(axis=1), np.diag(counts) / 2)
     confused = (counts >= floor[:, None]) & (counts > 0)
     members = rows_by(labels, class_count)
-    pairs = [
-        (first, second)
-        for first, second in np.argwhere(np.triu(confused | confused.T, 1))
-        if not any(
-            _separable(
-                kind[members[first], first] - kind[members[first], second],
-                kind[members[second], first] - kind[members[second], second],
-            )
-            for kind in scores
-        )
-    ]
+    # For one class under two names, scores are in proportion to the names' sizes everywhere.
+    relative = scores / np.bincount(labels, minlength=class_count).clip(min=1).astype(np.float32)
+    pairs = []
+    for first, second in np.argwhere(np.triu(confused | confused.T, 1)):
+        # Noise can blur the two, and still fill one name with more strangers than the other.
+        either = scores[-1, :, first] + scores[-1, :, second]
+        leanings = (*(relative[..., first] - relative[..., second]), either, -either)
+        if not any(_separable(lean[members[first]], lean[members[second]]) for lean in leanings):
+            pairs.append((first, second))
     return components(class_count, *np.array(pairs, dtype=np.int64).reshape(-1, 2).T)
 
 

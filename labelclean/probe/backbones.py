@@ -53,18 +53,19 @@ class Backbone:
     native: NativeBackbone | None
 
 
-def resolve_backbone(options: EmbedOptions, default_side_px: int = _TIMM_SIDE_PX) -> Backbone:
+def resolve_backbone(options: EmbedOptions, default: str = DEFAULT_BACKBONE) -> Backbone:
     """Interpret --backbone, --weights and --input-size."""
-    name, weights = options.backbone.removeprefix("hf-hub:").removeprefix("timm/"), options.weights
-    if Path(name).exists() or Path(name).suffix in (".safetensors", ".pt", ".pth", ".bin"):
+    name, weights = options.backbone or default, options.weights
+    if Path(name).suffix in (".safetensors", ".pt", ".pth", ".bin") or Path(name).is_dir():
         name, weights = "", name
+    name = name.removeprefix("hf-hub:").removeprefix("timm/")
     file, sha256 = local_weights(Path(weights)) if weights is not None else (None, None)
     if file is not None and not name:
         name = _architecture_of(file, sha256)
     name = next((known for known in NATIVE_BACKBONES if known.split(".")[0] == name), name)
     native = NATIVE_BACKBONES.get(name)
     if native is None:
-        return Backbone(name, options.input_size or default_side_px, file, sha256, None)
+        return Backbone(name, options.input_size or _TIMM_SIDE_PX, file, sha256, None)
     side_px = options.input_size or native.side_px
     if side_px % native.patch_px:
         below = side_px - side_px % native.patch_px

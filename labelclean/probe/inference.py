@@ -14,7 +14,7 @@ from labelclean.dataset.images import Rendering, UnreadableImageError, render
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
 from labelclean.probe.networks import build_encoder
-from labelclean.runtime.device import choose_device, choose_dtype
+from labelclean.runtime.device import choose_device, choose_dtype, fitting_memory, reuse_memory
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import core_count, stream
 from labelclean.search import thumbnail
@@ -25,7 +25,6 @@ _CPU_BATCH_PIXELS = 16 * 112**2
 _GPU_BATCH_PIXELS = 256 * 112**2
 # Past this many Python threads, the interpreter lock costs more than another lane gains.
 _MOST_LANES = 12
-_LARGE_BLOCK_BYTES = 31 << 20
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,7 @@ class Inference:
         starts = range(0, len(contents), self._batch_size)
         batches = (contents[start : start + self._batch_size] for start in starts)
         threads = torch.get_num_threads()
-        # Freeing one large block makes glibc reuse smaller ones, rather than fault each in anew.
-        torch.empty(_LARGE_BLOCK_BYTES, dtype=torch.uint8)
+        reuse_memory()
         try:
             yield from stream(
                 self._embed, batches, lanes, lambda: torch.set_num_threads(self._cores // lanes)
@@ -85,15 +83,9 @@ class Inference:
         if not images:
             return Batch([], np.empty((0, 0), dtype=np.float16), faults)
         pixels = torch.from_numpy(np.stack(images))
-        try:
-            with self._turn, torch.inference_mode():
-                inputs = self._encoder.normalise(pixels).to(self._dtype)
-                features = self._encoder.network(inputs).half().cpu().numpy()
-        except torch.OutOfMemoryError as error:
-            raise InputError(
-                f"{self._device.type} ran out of memory on {len(images)} images at once. "
-                "Pass a smaller --batch-size."
-            ) from error
+        with self._turn, fitting_memory(), torch.inference_mode():
+            inputs = self._encoder.normalise(pixels).to(self._dtype)
+            features = self._encoder.network(inputs).half().cpu().numpy()
         if not np.isfinite(features).all():
             raise InputError(
                 f"The backbone's features are not finite ({self}). "

@@ -2,37 +2,46 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Floats, Ints
-from labelclean.dataset.formats.manifest import PATH_NAMES, find_columns, locate
+from labelclean.dataset.formats.manifest import LABEL_NAMES, PATH_NAMES, find_columns, locate
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError
+from labelclean.runtime.observer import Observer
 from labelclean.wording import listing
 
 # A table may repeat the manifest. These columns are never evidence.
-_NOT_FEATURES = {"label", "truelabel", "split", "group", "id", *PATH_NAMES[0], *PATH_NAMES[1]}
+_NOT_FEATURES = {"truelabel", "split", "group", "id", *chain(*PATH_NAMES, *LABEL_NAMES)}
 _ROW_NUMBERS = re.compile(r"unnamed:?\d+|index")
 # Two decimals in each cell put a row's sum off by up to half a hundredth for each class.
 _ROUNDING_PER_CLASS = 0.005
 _LARGEST_ROUNDING = 0.1
 
 
-def read_features(file: Path, dataset: Dataset) -> Floats:
+def read_features(file: Path, dataset: Dataset, observer: Observer) -> Floats:
     """Return (n, d) features in the dataset's row order."""
     if file.suffix.lower() == ".npy":
         return _read_array(file, dataset)
     table = _read_keyed(file, dataset)
-    described = _NOT_FEATURES | {column_key(name) for name in dataset.rows.columns}
-    keys = {name: column_key(name) for name in table.columns}
-    kept = [
-        n for n, key in keys.items() if key not in described and not _ROW_NUMBERS.fullmatch(key)
+    described = list(dataset.role_columns)
+    if not file.samefile(dataset.source):
+        described += list(dataset.rows.columns)
+    excluded = _NOT_FEATURES | set(map(column_key, described))
+    names = [
+        name
+        for name in table.columns
+        if column_key(name) not in excluded and not _ROW_NUMBERS.fullmatch(column_key(name))
     ]
-    return _numbers(table[kept], file)
+    names = [name for name in names if _vector(table[name].iloc[0])] or names
+    observer.info(f"Features are the columns {listing(names, 4)} of {file}")
+    return _numbers(table[names], file)
 
 
 def read_probabilities(file: Path, dataset: Dataset) -> Floats:
@@ -62,7 +71,8 @@ def read_probabilities(file: Path, dataset: Dataset) -> Floats:
         raise InputError(
             f"{places[row]}: the probabilities sum to {sums[row]:.4g}, and the least is "
             f"{values[row].min():.4g}. Each row must be non-negative and sum to one "
-            f"({faulty.size:,} are not). If these are logits, apply a softmax."
+            f"({faulty.size:,} are not). If these are logits, apply a softmax. If the model "
+            "knows more classes than the dataset has, leave those out and renormalise."
         )
     return np.asarray(values.clip(min=0) / sums[:, None])
 
@@ -111,6 +121,12 @@ def _read_keyed(file: Path, dataset: Dataset) -> pd.DataFrame:
         root = dataset.source if dataset.source.is_dir() else dataset.source.parent
         attempts += [_match(locate(keys, base), dataset.files) for base in (root, file.parent)]
     found, repeated = max(attempts, key=lambda attempt: int((attempt[0] >= 0).sum()))
+    for other, _ in attempts:
+        if (other >= 0).all() and (other != found).any():
+            raise InputError(
+                f"{file}: its `id` and `path` columns disagree about "
+                f"{dataset.rows['path'][other != found].iloc[0]}. Keep only the right one."
+            )
     if absent := dataset.rows["path"][found < 0].tolist():
         raise InputError(
             f"{file}: no row for {listing(absent)}. Give one for each sample, keyed by the "
@@ -133,13 +149,20 @@ def _match(keys: list[str], wanted: list[str]) -> tuple[Ints, list[tuple[int, in
     return np.array([first.get(key, -1) for key in wanted]), [(a, b) for a, b in pairs if a != b]
 
 
+def _vector(cell: object) -> list[Any]:
+    """Return the values of a cell that holds a whole vector, or nothing."""
+    if isinstance(cell, str) and cell.startswith("["):
+        return cell.strip("[]").replace(",", " ").split()
+    return cell if isinstance(cell, list) else []
+
+
 def _numbers(table: pd.DataFrame, file: Path) -> Floats:
     if table.columns.empty:
         raise InputError(f"{file}: no columns of numbers. Add one for each feature.")
     blocks = []
     for name, column in table.items():
-        if isinstance(column.iloc[0], list | np.ndarray):  # a whole vector in each cell
-            block = pd.DataFrame([cell if np.ndim(cell) else [] for cell in column.tolist()])
+        if _vector(column.iloc[0]):
+            block = pd.DataFrame([_vector(cell) or [None] for cell in column.tolist()])
         else:
             block = column.to_frame()
         numbers = np.column_stack([_parse(part) for _, part in block.items()])

@@ -41,6 +41,11 @@ class _Matrix:
     left_out: int
 
 
+def data_url(picture: bytes, kind: str) -> str:
+    """Return a URL that holds the picture itself."""
+    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+
+
 def render_page(file: Path, template: str, **context: Any) -> None:
     """Fill a template. All text is escaped."""
     pages = Environment(
@@ -95,7 +100,7 @@ def _picture(file: str, rendering: Rendering) -> str:
         return ""
     encoded = io.BytesIO()
     Image.fromarray(pixels).save(encoded, "JPEG", quality=88, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return data_url(encoded.getvalue(), "jpeg")
 
 
 def _matrix(classes: list[str], counts: Floats) -> _Matrix:

@@ -1,5 +1,8 @@
 """The choice of device and precision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from labelclean.errors import InputError
@@ -33,3 +36,17 @@ def choose_dtype(requested: Precision, device: torch.device) -> torch.dtype:
     capabilities = torch.cpu.get_capabilities()
     native = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def reuse_memory() -> None:
+    """Freeing one large block makes glibc reuse smaller ones, rather than fault each in anew."""
+    torch.empty(31 << 20, dtype=torch.uint8)
+
+
+@contextmanager
+def fitting_memory() -> Iterator[None]:
+    """Name the fix when a batch is too large for the device."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError("The device ran out of memory. Pass a smaller --batch-size.") from error

@@ -6,13 +6,12 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from labelclean.errors import InputError
 from labelclean.settings import OUTPUT_ROOT, AnyPath
 from labelclean.wording import listing
 
-# Lists the files that each command wrote here, and tells readers that this folder is no class.
+# Lists the files that each command wrote here, so that none is ever read as data.
 MARKER = ".labelclean-output"
 
 
@@ -22,12 +21,20 @@ def write_json(path: Path, content: object) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
+def owners_in(folder: Path) -> dict[str, str]:
+    """Return the command that wrote each of labelclean's own files in a folder."""
+    try:
+        return dict(json.loads((folder / MARKER).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
 class OutputFolder:
     """The folder that one command writes into."""
 
     def __init__(self, out: AnyPath | None, command: str) -> None:
         self.path = Path(OUTPUT_ROOT, command) if out is None else Path(out)
-        self._command = command
+        self.command = command
 
     def reserve(self, names: Iterable[str], inputs: Iterable[AnyPath | None] = ()) -> None:
         """Check, before any long work, that these files can be written without harm."""
@@ -61,32 +68,27 @@ class OutputFolder:
         files = sorted(file for file in scratch.rglob("*") if file.is_file())
         names = [file.relative_to(scratch).as_posix() for file in files]
         self._refuse_foreign([self.path / name for name in names])
-        owners = self._owners()
-        outdated = {name for name, owner in owners.items() if owner == self._command} - set(names)
+        owners = owners_in(self.path)
+        outdated = {name for name, owner in owners.items() if owner == self.command} - set(names)
         for name in outdated:
             # The marker is only a file, so it is not trusted to point outside the folder.
             if (self.path / name).resolve().is_relative_to(self.path.resolve()):
                 (self.path / name).unlink(missing_ok=True)
             del owners[name]
-        owners.update(dict.fromkeys(names, self._command))
+        owners.update(dict.fromkeys(names, self.command))
         write_json(scratch / MARKER, {"format_version": 1, "files": owners})
         for name in (MARKER, *names):
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             os.replace(scratch / name, self.path / name)
 
-    def _owners(self) -> dict[str, Any]:
-        try:
-            return dict(json.loads((self.path / MARKER).read_bytes())["files"])
-        except (OSError, ValueError, KeyError, TypeError):
-            return {}
-
     def _refuse_foreign(self, targets: list[Path]) -> None:
-        owned = {self.path / name for name in self._owners()}
+        owners = owners_in(self.path)
+        owned = {self.path / name for name in owners if owners[name] == self.command}
         foreign = [target for target in targets if os.path.lexists(target) and target not in owned]
         if foreign:
             raise InputError(
-                f"labelclean did not write {listing(foreign)}, and will not replace it. "
-                "Move it, or pass --out with another folder."
+                f"labelclean {self.command} did not write {listing(foreign)}, and will not "
+                "replace it. Move it, or pass --out with another folder."
             )
 
     def _unwritable(self, error: OSError) -> InputError:

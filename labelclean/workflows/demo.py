@@ -1,5 +1,7 @@
 """A first run that needs no data: scikit-learn's digits, with planted errors."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -9,7 +11,7 @@ from labelclean.dataset.formats import MANIFEST_NAME
 from labelclean.dataset.tabular import write_exact
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import OutputFolder
-from labelclean.settings import AnyPath, EmbedOptions, require_range
+from labelclean.settings import OUTPUT_ROOT, AnyPath, EmbedOptions, require_range
 from labelclean.workflows.detect import OUTPUT_FILES, Detection, detect
 
 _DARKEST = 16
@@ -29,7 +31,7 @@ def demo(
     """
     require_range("--rate", rate, 0, 1)
     require_range("--seed", seed, 0)
-    folder = OutputFolder(out, "demo")
+    folder = OutputFolder(Path(OUTPUT_ROOT, "demo") if out is None else out, "detect")
     folder.reserve(OUTPUT_FILES)
 
     from sklearn.datasets import load_digits

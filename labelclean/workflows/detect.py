@@ -1,6 +1,6 @@
 """Finding wrong labels."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,10 @@ import pandas as pd
 from labelclean.dataset.formats import read_dataset
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
+from labelclean.errors import InputError
 from labelclean.methods import METHODS
 from labelclean.methods.judging import judge
+from labelclean.methods.posing import among, pose
 from labelclean.report.page import write_report
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, write_json
@@ -19,12 +21,17 @@ from labelclean.settings import (
     AnyPath,
     EmbedOptions,
     MethodName,
+    MethodOptions,
     ReadOptions,
+    TrainOptions,
     require_choice,
+    require_range,
 )
 from labelclean.workflows import findings, summary
 from labelclean.workflows.evidence import gather
 from labelclean.workflows.guards import require_apart, require_judgeable
+from labelclean.workflows.runs import open_run
+from labelclean.workflows.training import Workshop
 
 OUTPUT_FILES = ("findings.csv", "cleaned.csv", "changes.csv", "summary.json", "report.html")
 
@@ -41,30 +48,37 @@ class Detection:
 
 
 def detect(
-    data: AnyPath = ".",
+    data: AnyPath | None = None,
     *,
     out: AnyPath | None = None,
     method: MethodName = "posterior",
     action: Action = "drop",
     features: AnyPath | None = None,
     pred_probs: AnyPath | None = None,
+    from_train: AnyPath | None = None,
     seed: int = 0,
     reading: ReadOptions | None = None,
     embedding: EmbedOptions | None = None,
+    training: TrainOptions | None = None,
+    parameters: MethodOptions | None = None,
     observer: Observer | None = None,
 ) -> Detection:
     """Find wrong labels, and write findings, a cleaned manifest, a summary and a report.
 
     Args:
-        data: Class folders, or a manifest.
+        data: Class folders, or a manifest. By default what `from_train` was trained on, or else
+            the current folder.
         out: The folder to write into; by default `labelclean-out/detect`.
         method: The method that judges the labels.
         action: What `cleaned.csv` does with a wrong training label.
         features: The user's own features, as a table or a `.npy` file.
         pred_probs: The user's own out-of-fold probabilities, likewise.
-        seed: Seeds whatever is random in the method.
+        from_train: The output folder of `train`, whose evidence is used without training again.
+        seed: Seeds any training.
         reading: How the dataset is read.
         embedding: How images become features.
+        training: The probe that the published methods train.
+        parameters: Those methods' own parameters.
         observer: Hears progress and warnings. Nothing is printed.
 
     Raises:
@@ -72,16 +86,46 @@ def detect(
     """
     require_choice("--method", method, MethodName)
     require_choice("--action", action, Action)
+    require_range("--seed", seed, 0)
     reading, embedding = reading or ReadOptions(), embedding or EmbedOptions()
+    parameters, chosen = parameters or MethodOptions(), METHODS[method]
+    if from_train is not None and (features is not None or pred_probs is not None):
+        raise InputError(
+            "--from-train brings its own evidence. Leave out --features and --pred-probs."
+        )
+    if pred_probs is not None and method not in ("posterior", "cl"):
+        raise InputError(
+            f"--method {method} watches a model train, so it cannot use --pred-probs. "
+            "Pass --features instead, or choose posterior or cl."
+        )
+    run = None if from_train is None else open_run(Path(from_train))
+    if run is not None:
+        run.require(method)
+        parameters = run.options(parameters)
+        if data is None:
+            data, reading = (
+                run.manifest,
+                ReadOptions(group_regex=run.summary["settings"]["group_regex"]),
+            )
     recorder = Recorder(observer)
-    dataset = read_dataset(data, reading, recorder)
+    dataset = read_dataset("." if data is None else data, reading, recorder)
     require_judgeable(dataset)
     folder = OutputFolder(out, "detect")
     require_apart(folder, dataset)
     folder.reserve(OUTPUT_FILES, inputs=(dataset.source, features, pred_probs))
 
-    gathered = gather(dataset, embedding, recorder, features, pred_probs)
-    judgement = judge(METHODS[method](), gathered.evidence, recorder)
+    workshop = Workshop(training or TrainOptions(), embedding, folder, recorder)
+    if run is None:
+        gathered = gather(dataset, embedding, recorder, features, pred_probs, workshop.pixels_in)
+        posed = pose(gathered.evidence, chosen.sees_small_classes)
+        records = chosen.record(posed.problem, workshop.trainer(gathered, posed, seed), parameters)
+    else:
+        gathered, saved = run.evidence(dataset, recorder)
+        posed = pose(gathered.evidence, chosen.sees_small_classes)
+        records = {name: values[posed.samples] for name, values in saved.items()}
+        if "pred_probs" in records:
+            records["pred_probs"] = among(records["pred_probs"], posed.classes)
+    judgement = judge(chosen, posed, records, parameters, recorder)
     for caution in summary.cautions(dataset, judgement):
         recorder.warn(caution)
 
@@ -103,7 +147,9 @@ def detect(
             "action": action,
             "seed": seed,
             "group_regex": reading.group_regex,
+            **(workshop.settings if records and run is None else {}),
             **gathered.settings,
+            **(asdict(parameters) if method != "posterior" else {}),
         },
         "versions": summary.versions(),
     }
@@ -114,5 +160,6 @@ def detect(
         write_for_spreadsheet(changes, scratch / "changes.csv")
         write_json(scratch / "summary.json", content)
         write_report(scratch / "report.html", dataset, ranked, content, counts, rendering)
+    workshop.discard_checkpoints()
     ranked, cleaned, changes = (t.reset_index(drop=True) for t in (ranked, cleaned, changes))
     return Detection(folder.path, ranked, cleaned, changes, content)

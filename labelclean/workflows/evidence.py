@@ -1,22 +1,25 @@
 """Gathering what the methods work from: a dataset's embeddings, or the user's own numbers."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from labelclean.arrays import Ints
 from labelclean.dataset.contents import Content, identify
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
-from labelclean.methods.judging import Evidence
-from labelclean.probe.backbones import resolve_backbone
+from labelclean.methods.posing import Evidence
+from labelclean.probe.backbones import Backbone, resolve_backbone
 from labelclean.probe.embedding import embed
+from labelclean.probe.pixels import decode_all
 from labelclean.probe.supplied import read_features, read_probabilities
 from labelclean.runtime.observer import Observer
-from labelclean.settings import AnyPath, EmbedOptions
+from labelclean.settings import DEFAULT_BACKBONE, FINETUNED_BACKBONE, AnyPath, EmbedOptions
 from labelclean.wording import listing
 
 
@@ -27,7 +30,37 @@ class Gathered:
     evidence: Evidence
     faults: list[str]  # for each row, why it cannot be read, or ""
     rendering: Rendering | None  # None where no image was decoded
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any]
+    backbone: Backbone | None = None
+    pixels: NDArray[np.uint8] | None = None  # for fine-tuning
+    places: Ints | None = None  # each sample's row in `pixels`, once some have been selected
+
+    def select(self, rows: Ints, dataset: Dataset) -> "Gathered":
+        """Keep some samples, under the labels and splits that `dataset` gives them."""
+        old = self.evidence
+        evidence = replace(
+            bare_evidence(dataset),
+            readable=old.readable[rows],
+            features=None if old.features is None else old.features[rows],
+            thumbnails=None if old.thumbnails is None else old.thumbnails[rows],
+            digests=None if old.digests is None else [old.digests[row] for row in rows],
+            standardise=old.standardise,
+        )
+        places = rows if self.places is None else self.places[rows]
+        return replace(
+            self, evidence=evidence, faults=[self.faults[row] for row in rows], places=places
+        )
+
+
+def bare_evidence(dataset: Dataset) -> Evidence:
+    """Return what the table alone tells a method."""
+    return Evidence(
+        labels=dataset.labels,
+        class_count=len(dataset.classes),
+        splits=dataset.splits,
+        groups=dataset.groups,
+        readable=np.ones(len(dataset), dtype=bool),
+    )
 
 
 def gather(
@@ -36,20 +69,22 @@ def gather(
     observer: Observer,
     features: AnyPath | None = None,
     pred_probs: AnyPath | None = None,
+    pixels_in: Path | None = None,
 ) -> Gathered:
-    """Read the numbers that the user supplied or, without any, embed the images."""
-    bare = Evidence(
-        labels=dataset.labels,
-        class_count=len(dataset.classes),
-        splits=dataset.splits,
-        groups=dataset.groups,
-        readable=np.ones(len(dataset), dtype=bool),
-    )
+    """Read the numbers that the user supplied or, without any, embed the images.
+
+    With `pixels_in`, a folder to work in, the images are decoded for fine-tuning instead.
+    """
     if features is None and pred_probs is None:
-        return _embedded(dataset, bare, embedding, observer)
+        return _from_images(dataset, embedding, pixels_in, observer)
+    if pixels_in is not None:
+        raise InputError(
+            "--probe finetune trains on the images, and has no use for --features or "
+            "--pred-probs. Leave out one or the other."
+        )
     evidence = replace(
-        bare,
-        features=None if features is None else read_features(Path(features), dataset),
+        bare_evidence(dataset),
+        features=None if features is None else read_features(Path(features), dataset, observer),
         probabilities=None if pred_probs is None else read_probabilities(Path(pred_probs), dataset),
     )
     named = {"features": features, "pred_probs": pred_probs}
@@ -64,21 +99,27 @@ def read_contents(dataset: Dataset, observer: Observer) -> list[Content]:
     return contents
 
 
-def _embedded(
-    dataset: Dataset, bare: Evidence, options: EmbedOptions, observer: Observer
+def _from_images(
+    dataset: Dataset, options: EmbedOptions, pixels_in: Path | None, observer: Observer
 ) -> Gathered:
-    backbone = resolve_backbone(options)
+    backbone = resolve_backbone(options, FINETUNED_BACKBONE if pixels_in else DEFAULT_BACKBONE)
     contents = read_contents(dataset, observer)
     rendering = choose_rendering(contents, dataset.training, options, observer)
-    embeddings = embed(contents, backbone, rendering, options, observer)
-    _require_most(dataset, embeddings.faults)
-    if unreadable := _describe_faults(dataset, embeddings.faults):
+    features = pixels = None
+    if pixels_in is None:
+        embedded = embed(contents, backbone, rendering, options, observer)
+        features, thumbnails, faults = embedded.features, embedded.thumbnails, embedded.faults
+    else:
+        decoded = decode_all(contents, backbone.side_px, rendering, pixels_in, observer)
+        pixels, thumbnails, faults = decoded.pixels, decoded.thumbnails, decoded.faults
+    _require_most(dataset, faults)
+    if unreadable := _describe_faults(dataset, faults):
         observer.warn(f"{len(unreadable):,} unreadable: {listing(unreadable, 3, '; ')}")
     evidence = replace(
-        bare,
-        readable=np.array([not fault for fault in embeddings.faults]),
-        features=embeddings.features,
-        thumbnails=embeddings.thumbnails,
+        bare_evidence(dataset),
+        readable=np.array([not fault for fault in faults]),
+        features=features,
+        thumbnails=thumbnails,
         digests=[content.digest for content in contents],
         standardise=True,
     )
@@ -90,7 +131,7 @@ def _embedded(
         "bands": rendering.bands and list(rendering.bands),
         "pixel_range": rendering.pixel_range and list(rendering.pixel_range),
     }
-    return Gathered(evidence, embeddings.faults, rendering, settings)
+    return Gathered(evidence, faults, rendering, settings, backbone, pixels)
 
 
 def _describe_faults(dataset: Dataset, faults: list[str]) -> list[str]:

@@ -6,7 +6,8 @@ import pandas as pd
 from labelclean.arrays import Floats, Ints
 from labelclean.dataset.formats.manifest import spare_name
 from labelclean.dataset.table import Dataset
-from labelclean.methods.judging import MIN_CLASS_SIZE, Judgement
+from labelclean.methods.judging import Judgement
+from labelclean.methods.posing import MIN_CLASS_SIZE
 from labelclean.settings import Action
 
 # A label is replaced only by a suggestion at least this sure.
@@ -17,15 +18,16 @@ _DECIMALS = 6
 
 def assess(dataset: Dataset, judgement: Judgement, faults: list[str]) -> pd.DataFrame:
     """Return `score`, `status`, `reason` and the suggestion, in the dataset's row order."""
-    verdict, rows, assessed = judgement.verdict, judgement.rows, judgement.assessed
+    verdict, rows, assessed = judgement.verdict, judgement.posed.rows, judgement.assessed
     unreadable = np.array([bool(fault) for fault in faults])
     unlabelled = dataset.labels < 0
-    wrong = assessed & verdict.flagged[rows]
+    small = judgement.posed.class_sizes[dataset.labels] < MIN_CLASS_SIZE
+    wrong = judgement.flagged
     suggested, sureness = _suggestions(dataset, judgement)
     suggests = assessed | (unlabelled & (rows >= 0) & (not verdict.blind))
     names = np.where(suggests, np.array(dataset.classes, dtype=object)[suggested], "")
     reasons = np.select(
-        [unreadable, wrong, assessed, unlabelled, rows < 0, np.full(len(rows), verdict.blind)],
+        [unreadable, wrong, assessed, unlabelled, small, np.full(len(rows), verdict.blind)],
         [
             np.array(faults, dtype=object),
             "looks like " + names,
@@ -50,11 +52,13 @@ def assess(dataset: Dataset, judgement: Judgement, faults: list[str]) -> pd.Data
 
 def _suggestions(dataset: Dataset, judgement: Judgement) -> tuple[Ints, Floats]:
     """Return each sample's most likely class, never its own label if that was flagged."""
-    verdict, rows = judgement.verdict, judgement.rows
-    belief = verdict.belief.copy()
-    flagged = np.flatnonzero(judgement.assessed & verdict.flagged[rows])
-    belief[rows[flagged], np.searchsorted(judgement.classes, dataset.labels[flagged])] = -1
-    return judgement.classes[belief.argmax(axis=1)[rows]], belief.max(axis=1)[rows].astype(float)
+    verdict, rows = judgement.verdict, judgement.posed.rows
+    belief = verdict.suggestions.copy()
+    flagged = np.flatnonzero(judgement.flagged)
+    belief[rows[flagged], np.searchsorted(judgement.posed.classes, dataset.labels[flagged])] = -1
+    return judgement.posed.classes[belief.argmax(axis=1)[rows]], belief.max(axis=1)[rows].astype(
+        float
+    )
 
 
 def rank(manifest: pd.DataFrame, assessment: pd.DataFrame) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
-from labelclean.methods.judging import require_classes
+from labelclean.methods.posing import require_classes
 from labelclean.runtime.output import OutputFolder
 
 
@@ -21,14 +21,16 @@ def require_judgeable(dataset: Dataset) -> None:
         raise InputError(f"{dataset.source}: {error}{hint}") from error
 
 
-def require_apart(folder: OutputFolder, dataset: Dataset) -> None:
-    """Stop if the output would change how the dataset's folder is read the next time."""
-    if dataset.format != "class folders":
-        return
+def require_apart(folder: OutputFolder, dataset: Dataset, writes_manifest: bool = False) -> None:
+    """Stop if the output would land among the classes, or become the dataset's own manifest."""
+    has_folders = dataset.format == "class folders"
+    root = dataset.source if has_folders else dataset.source.parent
     out = folder.path.resolve()
     inside = os.path.join(out, "")
-    if out.is_relative_to(dataset.source.resolve()) and any(
-        file.startswith(inside) for file in dataset.files
+    if (
+        (has_folders or writes_manifest)
+        and out.is_relative_to(root.resolve())
+        and any(file.startswith(inside) for file in dataset.files)
     ):
         raise InputError(
             f"--out {folder.path} holds the dataset's own images. Name a folder of its own."

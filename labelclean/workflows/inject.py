@@ -31,6 +31,8 @@ from labelclean.workflows.guards import require_apart
 
 FORMAT_VERSION = 1
 
+_SPLIT_TOLERANCE = 0.05
+
 
 @dataclass(frozen=True)
 class Injection:
@@ -81,12 +83,10 @@ def inject(
     require_range("--sparsity", sparsity, 0, 1)
     require_range("--imbalance", imbalance, 1, 1_000_000)
     require_range("--seed", seed, 0)
-    if features is not None and type != "instance":
-        raise InputError("--features only shapes --type instance. Add that, or leave it out.")
     recorder = Recorder(observer)
     dataset = with_truth(read_dataset(data, reading or ReadOptions(), recorder), recorder)
     folder = OutputFolder(out, "inject")
-    require_apart(folder, dataset)
+    require_apart(folder, dataset, writes_manifest=True)
     folder.reserve((MANIFEST_NAME, "noise.json"), inputs=(dataset.source, features))
 
     if split is not None:
@@ -121,9 +121,7 @@ def inject(
 
 def with_truth(dataset: Dataset, observer: Observer) -> Dataset:
     """Add `true_label`. Where it exists, training rows start from it, so noise never stacks."""
-    labels = dataset.rows["label"]
-    truth = dataset.rows.get("true_label", labels)
-    truth = truth.where(truth.str.strip() != "", labels)
+    labels, truth = dataset.rows["label"], dataset.truth
     restored = (truth != labels) & dataset.training & (dataset.labels >= 0)
     if restored.any():
         observer.warn(f"{restored.sum():,} labels that were already wrong start from true_label.")
@@ -148,9 +146,19 @@ def with_split(
         raise InputError(
             f"{dataset.source} already has validation or test rows. Leave out --split to keep them."
         )
-    keys = [content.digest or content.file for content in identify(dataset.files, observer)]
+    contents = identify(dataset.files, observer)
+    if unread := [content.file for content in contents if content.fault]:
+        observer.warn(
+            f"{len(unread):,} files cannot be read, so copies among them may fall in different "
+            f"splits: {listing(unread, 2)}"
+        )
+    keys = [content.digest or content.file for content in contents]
     groups = join_groupings(dataset.groups, pd.factorize(np.array(keys, dtype=object))[0])
     parts = stratified_parts(dataset.labels, groups, shares, np.random.default_rng([seed, 0]))
+    realised = np.bincount(parts, minlength=len(shares)) / len(parts)
+    if np.abs(realised - np.array(shares) / sum(shares)).max() > _SPLIT_TOLERANCE:
+        made = "/".join(f"{100 * share:.0f}" for share in realised)
+        observer.warn(f"Groups are kept whole, so the nearest split is {made}.")
     return replace(dataset, rows=dataset.rows.assign(split=np.array(SPLITS)[parts]))
 
 

@@ -11,7 +11,8 @@ import pandas as pd
 from labelclean import __version__
 from labelclean.arrays import Floats, Mask, sum_by
 from labelclean.dataset.table import SPLITS, Dataset
-from labelclean.methods.judging import MIN_CLASS_SIZE, Judgement
+from labelclean.methods.judging import Judgement
+from labelclean.methods.posing import MIN_CLASS_SIZE
 from labelclean.metrics import evaluate, share
 from labelclean.wording import listing
 
@@ -29,9 +30,9 @@ def versions() -> dict[str, str]:
 def estimated_counts(dataset: Dataset, judgement: Judgement) -> Floats:
     """Return the expected number of assessed samples by true class (rows) and label (columns)."""
     class_count, assessed = len(dataset.classes), judgement.assessed
-    belief = judgement.verdict.belief[judgement.rows[assessed]]
+    belief = judgement.verdict.belief[judgement.posed.rows[assessed]]
     counts = np.zeros((class_count, class_count))
-    counts[judgement.classes] = sum_by(dataset.labels[assessed], belief, class_count).T
+    counts[judgement.posed.classes] = sum_by(dataset.labels[assessed], belief, class_count).T
     return counts
 
 
@@ -40,10 +41,10 @@ def figures(
 ) -> dict[str, Any]:
     """Count the findings overall, by split and by class."""
     verdict, assessed = judgement.verdict, judgement.assessed
-    flagged = (assessment["status"] == "wrong").to_numpy()
+    flagged = judgement.flagged
     doubt = np.zeros(len(dataset))
-    columns = np.searchsorted(judgement.classes, dataset.labels[assessed])
-    doubt[assessed] = (1 - verdict.belief[judgement.rows[assessed], columns]).clip(0, 1)
+    columns = np.searchsorted(judgement.posed.classes, dataset.labels[assessed])
+    doubt[assessed] = (1 - verdict.belief[judgement.posed.rows[assessed], columns]).clip(0, 1)
 
     def tally(samples: float, assessed: float, flagged: float, doubt: float) -> dict[str, Any]:
         return {
@@ -78,13 +79,14 @@ def figures(
 def cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
     """Say what could not be judged, and how far the rest can be trusted."""
     verdict, notes = judgement.verdict, []
-    sizes = zip(dataset.classes, judgement.class_sizes, strict=True)
+    sizes = zip(dataset.classes, judgement.posed.class_sizes, strict=True)
     if small := [f"{name} ({size})" for name, size in sizes if size < MIN_CLASS_SIZE]:
         notes.append(
             f"Not assessed, having under {MIN_CLASS_SIZE} different training samples: "
             f"{listing(small, 20)}"
         )
-    grouped = (judgement.rows >= 0) & (dataset.labels >= 0) & ~judgement.assessed
+    large = (dataset.labels >= 0) & (judgement.posed.class_sizes[dataset.labels] >= MIN_CLASS_SIZE)
+    grouped = large & (judgement.posed.rows >= 0) & ~judgement.assessed
     if grouped.any() and not verdict.blind:
         names = [dataset.classes[label] for label in np.unique(dataset.labels[grouped])]
         notes.append(
@@ -109,7 +111,7 @@ def cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
 
 def _alike_names(dataset: Dataset, judgement: Judgement) -> list[list[str]]:
     return [
-        [dataset.classes[judgement.classes[column]] for column in columns]
+        [dataset.classes[judgement.posed.classes[column]] for column in columns]
         for columns in judgement.verdict.alike
     ]
 

@@ -23,7 +23,7 @@ def read_dataset(data: AnyPath, options: ReadOptions, observer: Observer) -> Dat
         raise InputError(f"{source}: no such file or folder. Name class folders or a manifest.")
     dataset, notes = _read(source, options)
     observer.info(f"Read {dataset.describe()}")
-    for note in (*notes, *_look_alike_names(dataset.classes)):
+    for note in (*notes, *_look_alike_names(dataset.classes), *_foreign_truth(dataset)):
         observer.warn(note)
     return replace(dataset, group_regex=options.group_regex)
 
@@ -39,7 +39,8 @@ def _read(source: Path, options: ReadOptions) -> tuple[Dataset, list[str]]:
     dataset, notes = read_folders(source)
     names_columns = options.path_column or options.label_column
     wants_manifest = options.input_format == "manifest" or bool(names_columns)
-    manifests = [file for file in sorted(source.iterdir()) if is_manifest(file, options)]
+    needs_one = len(dataset.classes) < 2 and options.input_format != "folders"
+    manifests = [file for file in sorted(source.iterdir()) if is_manifest(file, options, needs_one)]
     if options.input_format == "folders" or (len(dataset.classes) > 1 and not wants_manifest):
         if manifests and options.input_format == "auto":
             notes.append(f"Labels come from the folder names. To use {manifests[0]}, name it.")
@@ -65,4 +66,13 @@ def _look_alike_names(classes: list[str]) -> list[str]:
         f"{' and '.join(names)} differ only by case or spacing, and are likely the same class."
         for names in spellings.values()
         if len(names) > 1
+    ]
+
+
+def _foreign_truth(dataset: Dataset) -> list[str]:
+    if not dataset.classes or dataset.truth.isin(dataset.classes).any():
+        return []
+    return [
+        f"No true_label is one of the labels: {dataset.truth.iloc[0]!r} is not "
+        f"{dataset.rows['label'].iloc[0]!r}. Write both columns the same way."
     ]

@@ -4,12 +4,12 @@ import json
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, split_named
@@ -24,7 +24,7 @@ PATH_NAMES = (
     ("filepath", "imagepath", "imgpath", "filename", "file", "imagefile", "imagename", "fname"),
     ("image", "img", "images", "imageid"),
 )
-_LABEL_NAMES = (
+LABEL_NAMES = (
     ("label",),
     ("labels", "class", "classname", "labelname", "category", "categoryname"),
     ("target", "classid", "categoryid"),
@@ -33,13 +33,15 @@ _OPTIONAL_COLUMNS = ("id", "split", "group", "true_label", *CORNER_COLUMNS)
 _ONE_LABEL = "Several labels for one image are not supported. Give each image one label."
 
 
-def is_manifest(file: Path, options: ReadOptions) -> bool:
-    """Say whether a file is a table with a path column and a label column."""
+def is_manifest(file: Path, options: ReadOptions, strict: bool) -> bool:
+    """Say whether a file is a table of paths and labels. If `strict`, a broken one raises."""
     if file.name.startswith(".") or file.suffix.lower() not in TABLE_SUFFIXES:
         return False
     try:
         table = read_table(file, lambda names: _is_header(names, options), rows=50)
     except InputError:
+        if strict and file.suffix.lower() != ".txt":
+            raise
         return False
     return _is_header(list(table.columns), options)
 
@@ -47,16 +49,21 @@ def is_manifest(file: Path, options: ReadOptions) -> bool:
 def read_manifest(file: Path, options: ReadOptions) -> Dataset:
     """Read a manifest, keeping every value as the text that it was."""
     table = read_table(file, lambda names: _is_header(names, options))
-    rows = _as_text(_name_columns(table, file, options))
+    roles = _roles(list(table.columns), file, options)
+    rows = _as_text(table.rename(columns=roles))
     if all(name in rows for name in CORNER_COLUMNS):
         raise InputError(
             f"{file}: the columns x1 to y4 describe objects, and this version judges whole "
             "images. List a crop of each object instead."
         )
     _check_cells(rows, file)
+    if not options.literal_labels:
+        lists = compound_labels(rows["label"].unique().tolist())
+        advice = f"{_ONE_LABEL} If these are names of classes, pass --literal-labels."
+        _refuse_values(rows["label"], lists, file, advice)
     files = locate(rows["path"].tolist(), file.parent)
     _check_one_label_each(rows, files, file)
-    return Dataset(rows.reset_index(drop=True), files, file, "manifest")
+    return Dataset(rows.reset_index(drop=True), files, file, "manifest", tuple(roles))
 
 
 def locate(paths: list[str], folder: Path) -> list[str]:
@@ -102,18 +109,21 @@ def find_columns(
 def _is_header(names: Sequence[str], options: ReadOptions) -> bool:
     return bool(
         find_columns(names, PATH_NAMES, options.path_column)
-        and find_columns(names, _LABEL_NAMES, options.label_column)
+        and find_columns(names, LABEL_NAMES, options.label_column)
     )
 
 
-def _name_columns(table: pd.DataFrame, file: Path, options: ReadOptions) -> pd.DataFrame:
-    names = list(table.columns)
+def _roles(names: list[str], file: Path, options: ReadOptions) -> dict[str, str]:
+    """Map the columns that have a meaning to labelclean's names for them."""
     renames = {}
     for role, tiers, chosen in (
         ("path", PATH_NAMES, options.path_column),
-        ("label", _LABEL_NAMES, options.label_column),
+        ("label", LABEL_NAMES, options.label_column),
     ):
         found = find_columns(names, tiers, chosen)
+        if role == "label" and len(found) == 1 and not chosen:
+            numbered = re.compile(re.escape(column_key(found[0])) + r"\d+")
+            found += [name for name in names if numbered.fullmatch(column_key(name))]
         if len(found) != 1:
             fault = f"{listing(found)} could each be the" if found else "found no"
             raise InputError(
@@ -130,7 +140,7 @@ def _name_columns(table: pd.DataFrame, file: Path, options: ReadOptions) -> pd.D
         found = find_columns(names, [], role)
         if found and found[0] not in renames:
             renames[found[0]] = role
-    return table.rename(columns=renames)
+    return renames
 
 
 def spare_name(name: str, taken: Sequence[str]) -> str:
@@ -142,27 +152,26 @@ def spare_name(name: str, taken: Sequence[str]) -> str:
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     columns = {
-        name: column if column.dtype == "str" else [_cell_text(cell) for cell in column.tolist()]
+        name: column
+        if column.dtype == "str"
+        else [_cell_text(cell, name) for cell in column.tolist()]
         for name, column in table.items()
     }
     return pd.DataFrame(columns, index=table.index, dtype=str).fillna("")
 
 
-def _cell_text(cell: Any) -> str:
-    if isinstance(cell, list | np.ndarray) and len(cell) <= 1:
-        return _cell_text(cell[0]) if len(cell) else ""
-    if isinstance(cell, list | np.ndarray | dict):
-        content = cell if isinstance(cell, dict) else list(cell)
-        return json.dumps(content, ensure_ascii=False, default=str)
+def _cell_text(cell: Any, column: object) -> str:
+    if isinstance(cell, list) and len(cell) <= 1 and column in ("label", "true_label"):
+        return _cell_text(cell[0], column) if cell else ""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
     return "" if pd.isna(cell) else str(cell)
 
 
 def _check_cells(rows: pd.DataFrame, file: Path) -> None:
     paths = rows["path"]
-    refuse_faults(
-        [f"{file}:{line}: the path is empty." for line in rows.index[paths.str.strip() == ""]],
-        "Give the image's path, or remove the row.",
-    )
+    unusable = paths[(paths.str.strip() == "") | paths.str.contains("\0", regex=False)].tolist()
+    _refuse_values(paths, unusable, file, "Give the image's path, or remove the row.")
     if "split" in rows:
         odd = [name for name in rows["split"].unique() if name.strip() and not split_named(name)]
         _refuse_values(
@@ -172,9 +181,6 @@ def _check_cells(rows: pd.DataFrame, file: Path) -> None:
         given = rows.loc[rows["id"] != "", ["id", "path"]].drop_duplicates()["id"]
         repeated = given[given.duplicated()].tolist()
         _refuse_values(rows["id"], repeated, file, "Give each sample its own id.")
-    _refuse_values(
-        rows["label"], compound_labels(rows["label"].unique().tolist()), file, _ONE_LABEL
-    )
 
 
 def _refuse_values(column: "pd.Series[str]", values: list[str], file: Path, advice: str) -> None:
@@ -187,22 +193,23 @@ def _refuse_values(column: "pd.Series[str]", values: list[str], file: Path, advi
 
 def compound_labels(labels: list[str]) -> list[str]:
     """Return the labels that are lists of classes, rather than names with punctuation."""
-    alone = {label.strip() for label in labels} - {""}
-
-    def known_parts(label: str, separator: str) -> list[bool]:
-        parts = [part.strip() for part in re.split(separator, label) if part.strip()]
-        return [part in alone for part in parts] if len(parts) > 1 else [False]
-
+    parts = {label: [p.strip() for p in re.split("[;|,]", label) if p.strip()] for label in labels}
+    places = defaultdict(set)
+    for items in parts.values():
+        for position, item in enumerate(items):
+            places[item].add(position if len(items) > 1 else -1)
+    # An item of a list turns up alone, or elsewhere in another. A level of a hierarchy does not.
     listed = [
         label
-        for label in labels
+        for label, items in parts.items()
         if re.fullmatch(r"\[.+,.+\]", label)
-        or any(known_parts(label, "[;|]"))
-        or all(known_parts(label, ","))
+        or (len(items) > 1 and (all if "," in label else any)(len(places[i]) > 1 for i in items))
     ]
-    # One `orange juice` beside `orange` and `juice` is a name. Several such labels are tags.
-    spaced = [label for label in labels if all(known_parts(label, " "))]
-    return listed + (spaced if len(spaced) >= 3 else [])
+    # Words are tags when most labels are another label and one word more.
+    word_sets = {label: frozenset(label.split()) for label in labels if label.strip()}
+    known = set(word_sets.values())
+    tags = [label for label, words in word_sets.items() if any(words - {w} in known for w in words)]
+    return listed or (tags if len(tags) >= max(3, len(word_sets) / 2) else [])
 
 
 def _check_one_label_each(rows: pd.DataFrame, files: list[str], file: Path) -> None:

@@ -1,5 +1,5 @@
 """The default method. docs/method.md explains it."""
 
-from labelclean.methods.posterior.estimation import Posterior
+from labelclean.methods.posterior.estimation import decide, record
 
-__all__ = ["Posterior"]
+__all__ = ["decide", "record"]

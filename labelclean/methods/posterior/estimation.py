@@ -1,20 +1,24 @@
 """Estimating each sample's true class and the noise process together."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import logit
 
 from labelclean.arrays import Floats, Ints, one_hot, rows_by, softmax, sum_by
-from labelclean.methods.contract import Problem, Verdict
+from labelclean.methods.contract import Problem, Records, Verdict
+from labelclean.methods.folds import out_of_fold
 from labelclean.methods.posterior.calibration import Calibration, fit_level
-from labelclean.methods.posterior.ridge import STRENGTHS, HeldOutRidge
 from labelclean.methods.posterior.transitions import NoiseShape
-from labelclean.methods.separability import has_signal, merge_alike
+from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
+from labelclean.methods.separability import Screening, screen
+from labelclean.probe.contract import Trainer
 from labelclean.runtime.observer import Observer
+from labelclean.settings import MethodOptions
 
 _ROUNDS = 6
+_OPENING_STEPS = 2
 _HELD_OUT_ROUNDS = 3
 _SMOOTHEST = len(STRENGTHS) - 1
 # The preference for sharp classes grows with the evidence, so weak features cannot run away.
@@ -22,28 +26,38 @@ _MOST_SHARPNESS, _SHARPNESS_PER_NAT = 0.015, 0.1
 _SMALLEST_PROBABILITY = 1e-4
 # Weak: not half way from always guessing the largest class to always being right.
 _WEAK_BELOW = 0.5
+_COLLAPSED_ABOVE = 0.99
+# Given labels say little about which other class is right, so that choice is held less firmly.
+_SUGGESTION_TEMPER = 0.5
 
 
-@dataclass(frozen=True)
-class Posterior:
-    """Flags a label that is more likely wrong than right. It has no settings, and no randomness."""
+def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
+    """Train only where there is nothing else to go on: fine-tuned features know the labels."""
+    if problem.features is not None or problem.probabilities is not None:
+        return {}
+    return {"pred_probs": out_of_fold(problem, trainer, options.folds)}
 
-    def __call__(self, problem: Problem, observer: Observer) -> Verdict:
-        points = problem.features
-        if points is None:
-            assert problem.probabilities is not None
-            points = np.sqrt(problem.probabilities, dtype=np.float32)
-            points -= points[: problem.train_count].mean(axis=0)
-        with observer.progress("Judging labels", len(STRENGTHS) + _ROUNDS) as advance:
-            labels = problem.train_labels
-            ridge = HeldOutRidge(points[: problem.train_count], labels, problem.groups, advance)
-            fitted = problem.assessable[: problem.train_count]
-            scores = ridge.held_out(one_hot(labels, problem.class_count))[:, fitted]
-            merged = merge_alike(scores, labels[fitted])
-            if not merged.any() or not has_signal(scores[_SMOOTHEST], labels[fitted]):
-                return _blind(problem, scores[_SMOOTHEST].argmax(axis=1) == labels[fitted], merged)
-            prior, belief = _Estimation(problem, merged, ridge, points).run(advance)
-        return _verdict(problem, merged, prior, belief)
+
+def decide(
+    problem: Problem, records: Records, options: MethodOptions, observer: Observer
+) -> Verdict:
+    """Flag the labels that are more likely wrong than right."""
+    if problem.features is None and problem.probabilities is None:
+        problem = replace(problem, probabilities=records["pred_probs"])
+    points = problem.features
+    if points is None:
+        assert problem.probabilities is not None
+        points = np.sqrt(problem.probabilities, dtype=np.float32)
+        points -= points[: problem.train_count].mean(axis=0)
+    with observer.progress("Judging labels", len(STRENGTHS) + _ROUNDS) as advance:
+        labels = problem.train_labels
+        ridge = HeldOutRidge(points[: problem.train_count], labels, problem.groups, advance)
+        screening = screen(problem, ridge.held_out(one_hot(labels, problem.class_count)))
+        if screening.blind:
+            return screening.no_verdict(problem)
+        prior, belief = _Estimation(problem, screening.merged, ridge, points).run(advance)
+    verdict = _verdict(problem, screening, prior, belief)
+    return screening.no_verdict(problem) if _collapsed(problem, verdict) else verdict
 
 
 class _Estimation:
@@ -64,21 +78,16 @@ class _Estimation:
         train_count, fitted = self._problem.train_count, self._fitted
         labels = self._labels[fitted]
         targets = one_hot(self._labels[:train_count], self._class_count)
-        shape = NoiseShape.uniform(labels, self._class_count)
-        sharpness = 0.0
         for round_number in range(_ROUNDS):
             scores = self._with_supplied(self._ridge.held_out(targets)[:, fitted], fitted)
             units = np.sqrt(np.einsum("knc,knc->k", scores, scores) / len(fitted)) / 2 + 1e-12
             scores /= units[:, None, None]
-            if first := round_number == 0:
-                level = _anchored_level(scores[_SMOOTHEST], labels)
-                calibration = Calibration.initial(len(scores), self._class_count, level)
-            calibration = calibration.refit(scores, shape, sharpness, hold_level=first)
+            if round_number == 0:
+                calibration, shape, sharpness = _opening(scores, labels)
+            else:
+                calibration = calibration.refit(scores, shape, sharpness, hold_level=False)
             logits = calibration.logits(scores)
             prior = softmax(logits)
-            if first:
-                gain = shape.log_likelihood(prior, level) / len(labels) + _entropy(labels)
-                sharpness = min(_MOST_SHARPNESS, _SHARPNESS_PER_NAT * max(gain, 0))
             belief = shape.update(prior, calibration.level)
             if round_number < _ROUNDS - 1:
                 shape = NoiseShape.learn(labels, prior, belief)
@@ -101,6 +110,24 @@ class _Estimation:
             scores = np.concatenate([scores, self._supplied[None, rows]])
         scores -= scores.mean(axis=2, keepdims=True)
         return scores
+
+
+def _opening(scores: Floats, labels: Ints) -> tuple[Calibration, NoiseShape, float]:
+    """Fit the first round with the level held, and return the sharpness that its evidence earns.
+
+    Scores from noisy labels are blurred, so a free level would fall to zero and stay there.
+    """
+    kinds, count, class_count = scores.shape
+    level = _anchored_level(scores[_SMOOTHEST], labels)
+    calibration = Calibration.initial(kinds, class_count, level)
+    shape = NoiseShape.uniform(labels, class_count)
+    for step in range(_OPENING_STEPS + 1):
+        calibration = calibration.refit(scores, shape, sharpness=0, hold_level=True)
+        prior = softmax(calibration.logits(scores))
+        if step < _OPENING_STEPS:
+            shape = NoiseShape.learn(labels, prior, shape.update(prior, level))
+    gain = shape.log_likelihood(prior, level) / count + _entropy(labels)
+    return calibration, shape, min(_MOST_SHARPNESS, _SHARPNESS_PER_NAT * max(gain, 0))
 
 
 def _anchored_level(scores: Floats, labels: Ints) -> float:
@@ -137,34 +164,26 @@ def _judge_held_out(prior: Floats, labels: Ints, splits: Ints) -> Floats:
     return belief
 
 
-def _alike(merged: Ints) -> tuple[tuple[int, ...], ...]:
-    sets = rows_by(merged, int(merged.max()) + 1)
-    return tuple(tuple(classes.tolist()) for classes in sets if len(classes) > 1)
+def _collapsed(problem: Problem, verdict: Verdict) -> bool:
+    """One class with random labels explains any data. Ending there shows only a lack of signal."""
+    labels, flagged = problem.train_labels, verdict.flagged[: problem.train_count]
+    others = labels != verdict.belief.sum(axis=0).argmax()
+    return bool(flagged[others].mean() > _COLLAPSED_ABOVE)
 
 
-def _blind(problem: Problem, agrees: np.ndarray, merged: Ints) -> Verdict:
-    count = len(problem.labels)
-    return Verdict(
-        score=np.zeros(count),
-        flagged=np.zeros(count, dtype=bool),
-        belief=one_hot(problem.labels, problem.class_count),
-        held_out_accuracy=float(agrees.sum() / max(len(agrees), 1)),
-        weak=True,
-        blind=True,
-        alike=_alike(merged) if problem.class_count == 2 else (),
-    )
-
-
-def _verdict(problem: Problem, merged: Ints, prior: Floats, belief: Floats) -> Verdict:
+def _verdict(problem: Problem, screening: Screening, prior: Floats, belief: Floats) -> Verdict:
     """Spread merged classes out again. Within one, the given label stands."""
+    merged = screening.merged
     sizes = np.bincount(problem.train_labels, minlength=problem.class_count)
     shares = (sizes / np.bincount(merged, sizes)[merged]).astype(np.float32)
     rows = np.flatnonzero(problem.labels >= 0)
     labels = problem.labels[rows]
     kept = belief[rows, merged[labels]]
     belief[rows, merged[labels]] = 0
-    spread = belief[:, merged] * shares
-    spread[rows, labels] = kept
+    tempered = belief**_SUGGESTION_TEMPER
+    tempered *= (belief.sum(axis=1) / (tempered.sum(axis=1) + 1e-30))[:, None]
+    spread, suggestions = belief[:, merged] * shares, tempered[:, merged] * shares
+    spread[rows, labels] = suggestions[rows, labels] = kept
     # As a ratio in double precision, near-certain scores still rank.
     against = belief.sum(axis=1, dtype=np.float64)
     score = np.zeros(len(belief))
@@ -177,7 +196,8 @@ def _verdict(problem: Problem, merged: Ints, prior: Floats, belief: Floats) -> V
         score=score,
         flagged=score > 0.5,
         belief=spread,
+        suggestions=suggestions,
         held_out_accuracy=float(np.mean(prior.argmax(axis=1) == merged[problem.labels[fitted]])),
         weak=bool(prior.max(axis=1).mean() - guessing < _WEAK_BELOW * (1 - guessing)),
-        alike=_alike(merged),
+        alike=screening.alike,
     )

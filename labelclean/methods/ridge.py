@@ -41,7 +41,12 @@ class HeldOutRidge:
     """Fits every strength on the same points."""
 
     def __init__(
-        self, points: Floats, labels: Ints, groups: Ints, advance: Callable[[int], None]
+        self,
+        points: Floats,
+        labels: Ints,
+        groups: Ints,
+        advance: Callable[[int], None] = lambda steps: None,
+        strengths: tuple[float, ...] = STRENGTHS,
     ) -> None:
         self._variance = max(float(np.einsum("ij,ij->i", points, points).mean()), 1e-30)
         exact = len(points) <= _EXACT_UP_TO
@@ -52,7 +57,7 @@ class HeldOutRidge:
         numbers, members = np.unique(groups[shared], return_inverse=True)
         self._groups = [np.flatnonzero(shared)[rows] for rows in rows_by(members, len(numbers))]
         self._fits: list[_Fit] = []
-        for strength in STRENGTHS:
+        for strength in strengths:
             self._fits.append(
                 _Exact(kernel, strength) if basis is None else _Sparse(basis, strength)
             )
@@ -62,7 +67,7 @@ class HeldOutRidge:
     def held_out(self, targets: Floats) -> Floats:
         """Return (strengths, n, classes) predictions that never saw their own group's targets."""
         centred = targets - targets.mean(axis=0)
-        scores = np.empty((len(STRENGTHS), *targets.shape), dtype=np.float32)
+        scores = np.empty((len(self._fits), *targets.shape), dtype=np.float32)
         for score, fit, releases in zip(scores, self._fits, self._releases, strict=True):
             residuals = fit.residuals(centred)
             score[:] = targets - residuals / fit.slack[:, None]

@@ -1,0 +1,82 @@
+"""`labelclean train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import labelclean
+from labelclean.cli import options
+from labelclean.cli.terminal import Terminal
+from labelclean.settings import EmbedOptions, MethodOptions, ReadOptions, TrainOptions
+from labelclean.wording import percent
+
+EXAMPLES = options.examples(
+    "labelclean train labelclean-out/inject",
+    "labelclean train photos/ --probe finetune --epochs 20 --record cl,aum,topofilter",
+    "labelclean train labelclean-out/detect/cleaned.csv --record none --overwrite",
+)
+
+_ACCURACIES = {
+    "val_accuracy": "Validation accuracy",
+    "test_accuracy": "Test accuracy",
+    "out_of_fold_accuracy": "Out-of-fold accuracy on the training rows",
+}
+
+
+@options.command(**options.ALL_GROUPS)
+def run(
+    data: options.Data = Path(),
+    *,
+    out: options.Out = None,
+    record: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="Evidence to save, or none. cl: out-of-fold probabilities (one more training "
+            "run for each fold). aum: margins (two more). topofilter: its kept set (one more).",
+            show_default="all three; cl,aum to fine-tune",
+        ),
+    ] = None,
+    features: options.Features = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the run in --out.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that run.")] = False,
+    seed: options.Seed = 0,
+    reading: ReadOptions,
+    embedding: EmbedOptions,
+    training: TrainOptions,
+    parameters: MethodOptions,
+    terminal: Terminal,
+) -> None:
+    """Train a probe. Saves its weights, features, out-of-fold probabilities and margins."""
+    names: Any = None if record is None else [n for n in options.words(record) if n != "none"]
+    result = labelclean.train(
+        data,
+        out=out,
+        record=names,
+        features=features,
+        resume=resume,
+        overwrite=overwrite,
+        seed=seed,
+        reading=reading,
+        embedding=embedding,
+        training=training,
+        parameters=parameters,
+        observer=terminal,
+    )
+    summary = result.summary
+    terminal.say(
+        f"Trained the {training.probe} probe on {summary['training_samples']:,} samples "
+        f"for {summary['settings']['epochs']} epochs"
+    )
+    for key, name in _ACCURACIES.items():
+        if summary[key] is not None:
+            terminal.say(f"{name}: {percent(summary[key])}", "bold")
+    if summary["val_accuracy"] is None and summary["test_accuracy"] is None:
+        terminal.say("There are no validation or test rows. inject --rate 0 --split makes some.")
+    terminal.say(f"Wrote the weights, history and evidence in {result.out}")
+    if summary["recorded"]:
+        next_words = ("--from-train", result.out, "--method", summary["recorded"][0])
+        terminal.finish(summary, "labelclean", "detect", *next_words)
+    else:
+        terminal.finish(summary, "labelclean", "detect", data)

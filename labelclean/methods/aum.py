@@ -1,0 +1,53 @@
+"""Area under the Margin (Pleiss et al. 2020): wrong labels are learnt late, if at all."""
+
+import numpy as np
+from scipy.special import expit
+
+from labelclean.arrays import Floats, Mask, softmax
+from labelclean.methods.contract import Problem, Records, Verdict
+from labelclean.methods.filters import margins, record_screening, verdict_of
+from labelclean.probe.contract import Trainer
+from labelclean.runtime.observer import Observer
+from labelclean.settings import MethodOptions
+
+_PASSES = 2
+
+
+def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
+    """Train twice, each time with other threshold samples moved to a class that does not exist."""
+    count, class_count = len(problem.labels), problem.class_count
+    train, others = np.split(np.arange(count), [problem.train_count])
+    order = np.random.default_rng([trainer.seed, 2]).permutation(train)
+    share = max(1, len(train) // class_count)
+    areas, is_threshold = np.zeros((2, count, _PASSES), dtype=np.float32)
+    probabilities = np.zeros((count, class_count), dtype=np.float32)
+    with trainer.observer.progress("Recording margins", _PASSES * trainer.epochs) as advance:
+        for number in range(_PASSES):
+            is_threshold[order[number * share : (number + 1) * share], number] = 1
+            labels = np.where(is_threshold[:, number], class_count, problem.labels)
+            with trainer.start(labels, class_count + 1, f"aum {number}") as learner:
+                for _ in range(trainer.epochs):
+                    logits = np.vstack([learner.train_epoch(train), learner.evaluate(others)[0]])
+                    areas[:, number] += margins(logits, labels) / trainer.epochs
+                    probabilities += softmax(logits[:, :class_count]) / (_PASSES * trainer.epochs)
+                    advance(1)
+    return {
+        "margins": areas,
+        "threshold_samples": is_threshold,
+        "aum_probs": probabilities,
+        **record_screening(problem, trainer),
+    }
+
+
+def decide(
+    problem: Problem, records: Records, options: MethodOptions, observer: Observer
+) -> Verdict:
+    """Flag the samples that fall short in every pass that judged them."""
+    lead = best_lead(records["margins"], records["threshold_samples"] > 0, options.aum_percentile)
+    return verdict_of(problem, records, lead < 0, expit(-lead), records["aum_probs"])
+
+
+def best_lead(areas: Floats, is_threshold: Mask, percentile: float) -> Floats:
+    """Return each sample's greatest lead over a pass's threshold, for (n, passes) areas."""
+    thresholds = np.nanpercentile(np.where(is_threshold, areas, np.nan), percentile, axis=0)
+    return np.asarray(np.where(is_threshold, -np.inf, areas - thresholds).max(axis=1))

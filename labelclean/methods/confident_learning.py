@@ -1,0 +1,51 @@
+"""Confident Learning (Northcutt et al. 2021): out-of-fold probabilities, pruned by cleanlab."""
+
+import warnings
+
+import numpy as np
+
+from labelclean.arrays import rows_by
+from labelclean.methods.contract import Problem, Records, Verdict
+from labelclean.methods.filters import margins, record_screening, verdict_of
+from labelclean.methods.folds import out_of_fold
+from labelclean.probe.contract import Trainer
+from labelclean.runtime.observer import Observer
+from labelclean.settings import MethodOptions
+
+# In a split of one class, a label is flagged when the other classes together are this likely.
+_SURE_ALONE = 0.9
+
+
+def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
+    """Cross-validate the probe, unless the user has brought probabilities."""
+    if problem.probabilities is not None:
+        return {}
+    probabilities = out_of_fold(problem, trainer, options.folds)
+    return {"pred_probs": probabilities, **record_screening(problem, trainer)}
+
+
+def decide(
+    problem: Problem, records: Records, options: MethodOptions, observer: Observer
+) -> Verdict:
+    """Prune each split by itself, so that test labels move no threshold of the training rows."""
+    from cleanlab.filter import find_label_issues
+
+    probabilities = (
+        records["pred_probs"] if problem.probabilities is None else problem.probabilities
+    )
+    labels = problem.labels
+    flagged = np.zeros(len(labels), dtype=bool)
+    for rows in rows_by(np.where(labels >= 0, problem.splits, -1), int(problem.splits.max()) + 1):
+        if len(np.unique(labels[rows])) < 2:  # cleanlab needs two classes; nothing to count here
+            flagged[rows] = probabilities[rows, labels[rows]] < 1 - _SURE_ALONE
+            continue
+        with warnings.catch_warnings(action="ignore"):  # small classes are reported once, by us
+            flagged[rows] = find_label_issues(
+                labels[rows],
+                probabilities[rows],
+                filter_by=options.cl_filter,
+                frac_noise=options.cl_fraction,
+                n_jobs=1,
+            )
+    suspicion = (1 - margins(probabilities, labels)) / 2
+    return verdict_of(problem, records, flagged, suspicion, probabilities)

@@ -1,0 +1,64 @@
+"""What the three published filters share: a check for signal, and the shape of their verdict."""
+
+import numpy as np
+
+from labelclean.arrays import Floats, Ints, Mask, one_hot, unit_rows
+from labelclean.methods.contract import Problem, Records, Verdict
+from labelclean.methods.ridge import HeldOutRidge
+from labelclean.methods.separability import Screening, screen
+from labelclean.probe.contract import Trainer
+
+_SCREENING_STRENGTH = 1.0
+# Weak: under this part of the way from always guessing the commonest label to always agreeing.
+_WEAK_BELOW = 0.15
+
+
+def record_screening(problem: Problem, trainer: Trainer) -> Records:
+    """Record held-out scores on features that have seen no label."""
+    features = trainer.probe.untrained_features()[: problem.train_count]
+    points = features - features.mean(axis=0)
+    points = points if problem.features is not None else unit_rows(points)
+    labels = problem.train_labels
+    ridge = HeldOutRidge(points, labels, problem.groups, strengths=(_SCREENING_STRENGTH,))
+    scores = np.zeros((len(problem.labels), problem.class_count), dtype=np.float32)
+    scores[: problem.train_count] = ridge.held_out(one_hot(labels, problem.class_count))[0]
+    return {"screening": scores}
+
+
+def verdict_of(
+    problem: Problem, records: Records, flagged: Mask, suspicion: Floats, probabilities: Floats
+) -> Verdict:
+    """Build a filter's verdict. Its noise estimate is the share that it flags.
+
+    `suspicion`, from 0 to 1, ranks the flagged rows in the upper half of the score, and the
+    others in the lower. Without a screening record, the flags stand exactly as they are.
+    """
+    as_given = one_hot(problem.labels, problem.class_count)
+    rival = np.where(as_given > 0, -1, probabilities).argmax(axis=1)
+    labels = problem.train_labels
+    if "screening" in records:
+        screening = screen(problem, records["screening"][None, : problem.train_count])
+    else:
+        agreement = np.mean(probabilities[: problem.train_count].argmax(axis=1) == labels)
+        screening = Screening(np.arange(problem.class_count), False, float(agreement))
+    if screening.blind:
+        return screening.no_verdict(problem)
+    flagged = flagged & (screening.merged[rival] != screening.merged[problem.labels])
+    guessing = np.bincount(labels).max() / len(labels)
+    return Verdict(
+        score=(flagged + suspicion.astype(np.float64).clip(1e-5, 1 - 1e-5)) / 2,
+        flagged=flagged,
+        belief=np.where(flagged[:, None], one_hot(rival, problem.class_count), as_given),
+        suggestions=probabilities,
+        held_out_accuracy=screening.accuracy,
+        weak=bool(screening.accuracy - guessing < _WEAK_BELOW * (1 - guessing)),
+        alike=screening.alike,
+    )
+
+
+def margins(values: Floats, labels: Ints) -> Floats:
+    """Return the label's value minus the largest other, for (n, classes) values."""
+    own = (np.arange(len(labels)), labels)
+    others = values.copy()
+    others[own] = -np.inf
+    return np.asarray(values[own] - others.max(axis=1))

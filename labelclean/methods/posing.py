@@ -1,0 +1,176 @@
+"""From evidence to a problem: row order, copies, and classes too small to judge."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from labelclean.arrays import Floats, Ints, Mask, join_groupings, unit_rows
+from labelclean.errors import InputError
+from labelclean.methods.contract import Problem
+from labelclean.search import find_copies
+
+MIN_CLASS_SIZE = 10
+
+_MIN_OUTSIDE_GROUP = 5
+# In few dimensions a point's length is too much of what is known about it to discard.
+_UNIT_LENGTH_FROM_WIDTH = 16
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a method may know about n samples. It holds no names, and no true labels."""
+
+    labels: Ints  # -1 where there is none
+    class_count: int
+    splits: Ints  # 0 for training
+    groups: Ints
+    readable: Mask
+    features: Floats | None = None
+    probabilities: Floats | None = None
+    thumbnails: Floats | None = None
+    digests: list[bytes] | None = None  # of the images
+    copies: Ints | None = None  # near copies, where an earlier run has found them
+    standardise: bool = False  # whether the features' columns are in unrelated units
+
+
+@dataclass(frozen=True)
+class Posed:
+    """A problem, and how its rows stand for the samples."""
+
+    problem: Problem
+    rows: Ints  # (n,) each sample's row in the problem, or -1
+    samples: Ints  # a sample for each row of the problem
+    classes: Ints  # the class that each of the problem's classes stands for
+    class_sizes: Ints  # (class_count,) distinct training samples
+    copies: Ints  # (n,) one number for the training samples that show one picture
+
+    def spread(self, values: Floats) -> Floats:
+        """Lay the problem's rows over the samples. Those without a row get zeros."""
+        spread = values[self.rows]
+        spread[self.rows < 0] = 0
+        return spread
+
+
+def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
+    """Prepare the samples for a method. Their order has no effect on the problem."""
+    labelled = evidence.readable & (evidence.labels >= 0)
+    # Where no row is for training, there is no training set to keep the other rows away from.
+    learnable = labelled & (evidence.splits == evidence.splits[labelled].min(initial=2))
+    identities = _identities(evidence)
+    traits = np.column_stack([~learnable, identities, evidence.labels, evidence.splits])
+    readable = np.flatnonzero(evidence.readable)
+    _, first, twin = np.unique(traits[readable], axis=0, return_index=True, return_inverse=True)
+    distinct = readable[first]
+    train = distinct[learnable[distinct]]
+
+    if len(readable) > 1 and np.ptp(identities[readable]) == 0:
+        raise InputError("Every sample is identical to the others. Check the images or features.")
+    require_classes(np.bincount(evidence.labels[train], minlength=evidence.class_count))
+    features = _prepared(evidence, distinct, len(train))
+    copies = _copies(evidence, features, train, identities)
+    pictures = np.unique(np.column_stack([evidence.labels[train], copies]), axis=0)
+    class_sizes = np.bincount(pictures[:, 0], minlength=evidence.class_count)
+    large = require_classes(class_sizes)
+    classes = np.arange(evidence.class_count) if with_small_classes else large
+
+    groups, sample_copies = np.full((2, len(learnable)), -1)
+    groups[learnable] = join_groupings(identities[learnable], evidence.groups[learnable])
+    sample_copies[learnable] = copies[twin[learnable[readable]]]
+    column_of = np.full(evidence.class_count + 1, -1)
+    column_of[classes] = np.arange(len(classes))
+    kept = (column_of[evidence.labels[distinct]] >= 0) | (evidence.labels[distinct] < 0)
+    samples = distinct[kept]
+    labels = column_of[evidence.labels[samples]]
+    train_groups = join_groupings(groups[train], copies)[kept[: len(train)]]
+    supplied = evidence.probabilities
+    problem = Problem(
+        labels=labels,
+        class_count=len(classes),
+        train_count=len(train_groups),
+        splits=evidence.splits[samples],
+        groups=train_groups,
+        assessable=np.isin(evidence.labels[samples], large) & _supported(labels, train_groups),
+        features=features if features is None or kept.all() else features[kept],
+        probabilities=None if supplied is None else among(supplied[samples], classes),
+    )
+    if not problem.assessable[: problem.train_count].any():
+        raise InputError(
+            "No class is seen in more than one group, so no sample can be judged by others. "
+            "Use finer groups, or none."
+        )
+    rows = np.full(len(learnable), -1)
+    rows[readable] = np.where(kept, np.cumsum(kept) - 1, -1)[twin]
+    return Posed(problem, rows, samples, classes, class_sizes, sample_copies)
+
+
+def _copies(evidence: Evidence, features: Floats | None, train: Ints, identities: Ints) -> Ints:
+    if evidence.copies is not None:
+        return evidence.copies[train]
+    thumbnails = None if evidence.thumbnails is None else evidence.thumbnails[train]
+    if features is None and thumbnails is None:
+        return identities[train]
+    near = find_copies(
+        None if features is None else features[: len(train)], thumbnails, evidence.labels[train]
+    )
+    return join_groupings(identities[train], near)
+
+
+def require_classes(sizes: Ints) -> Ints:
+    """Return the classes large enough to judge. There must be two."""
+    classes = np.flatnonzero(sizes >= MIN_CLASS_SIZE)
+    if len(classes) < 2:
+        largest = " and ".join(str(size) for size in np.sort(sizes)[::-1][:2])
+        found = {0: "No sample has a label", 1: "There is one class"}
+        raise InputError(
+            f"{found.get(len(sizes), f'The largest classes have {largest}')}. Judging labels "
+            f"takes at least 2 classes of {MIN_CLASS_SIZE} different, readable training samples."
+        )
+    return classes
+
+
+def _identities(evidence: Evidence) -> Ints:
+    """Number the samples by content, in hash order. Adding samples leaves that order as it was."""
+    digests = evidence.digests
+    if digests is None:
+        known = evidence.features if evidence.features is not None else evidence.probabilities
+        assert known is not None
+        digests = [hashlib.sha256(row.tobytes()).digest() for row in known]
+    keys = np.array(digests, dtype="S32")
+    if evidence.features is None and evidence.digests is None:
+        # Different images can have the same probabilities, so none counts as a copy.
+        return np.argsort(np.lexsort((evidence.splits, evidence.labels, keys)))
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _prepared(evidence: Evidence, rows: Ints, train_count: int) -> Floats | None:
+    """Centre and scale the features, by the training rows alone."""
+    if evidence.features is None:
+        return None
+    features = evidence.features[rows].astype(np.float32, copy=False)
+    train = features[:train_count]
+    features -= train.mean(axis=0, dtype=np.float64).astype(np.float32)
+    features /= max(train.max(), -train.min(), np.float32(1e-30))  # squares must not overflow
+    if evidence.standardise:
+        spread = np.sqrt(np.einsum("ij,ij->j", train, train) / train_count)
+        features /= np.maximum(spread, 1e-2 * spread.mean() + 1e-30)
+    return unit_rows(features) if features.shape[1] >= _UNIT_LENGTH_FROM_WIDTH else features
+
+
+def _supported(labels: Ints, train_groups: Ints) -> Mask:
+    """Mark the rows whose class is also known from outside their own group."""
+    train_labels = labels[: len(train_groups)]
+    cells = train_groups * (train_labels.max() + 1) + train_labels
+    _, cell, cell_sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    supported = labels >= 0
+    outside = np.bincount(train_labels)[train_labels] - cell_sizes[cell]
+    supported[: len(train_groups)] = outside >= _MIN_OUTSIDE_GROUP
+    return supported
+
+
+def among(probabilities: Floats, classes: Ints) -> Floats:
+    """Condition probabilities on the class being one of these."""
+    if len(classes) == probabilities.shape[1]:
+        return probabilities
+    kept = probabilities[:, classes] + 1e-12
+    return np.asarray(kept / kept.sum(axis=1, keepdims=True))

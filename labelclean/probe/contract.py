@@ -1,0 +1,61 @@
+"""The classifier that the methods train. Each is written once against this, for either probe."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelclean.arrays import Floats, Ints
+from labelclean.runtime.observer import Observer
+
+Weights = dict[str, NDArray[Any]]
+
+
+class Learner(Protocol):
+    """One training run. Rows are those of the problem that the probe was made for."""
+
+    def train_epoch(self, rows: Ints) -> Floats:
+        """Train once over these rows, and return the logits that each had in its own step."""
+
+    def evaluate(self, rows: Ints) -> tuple[Floats, Floats]:
+        """Return logits, and the features beneath them, without training."""
+
+    def weights(self) -> Weights:
+        """Return the trained parameters."""
+
+
+class Probe(Protocol):
+    """A kind of classifier, bound to the samples."""
+
+    def start(self, labels: Ints, class_count: int, seed: int) -> AbstractContextManager[Learner]:
+        """Begin a run from fresh weights."""
+
+    def untrained_features(self) -> Floats:
+        """Return every row's features, which no label has shaped."""
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """A probe and its schedule."""
+
+    probe: Probe
+    epochs: int
+    seed: int
+    observer: Observer
+    gpu_search: bool = False  # whether faiss may use a GPU
+
+    @contextmanager
+    def start(self, labels: Ints, class_count: int, purpose: str) -> Iterator[Learner]:
+        """Begin a run, whose randomness depends on the seed and on what the run is for."""
+        seed = zlib.crc32(f"{self.seed} {purpose}".encode())
+        with self.probe.start(labels, class_count, seed) as learner:
+            yield learner
+
+
+def batches(count: int, size: int, rng: np.random.Generator) -> list[Ints]:
+    """Shuffle positions into batches of near-equal size: batch norm cannot train on one sample."""
+    return list(np.array_split(rng.permutation(count), max(1, min(-(-count // size), count // 2))))

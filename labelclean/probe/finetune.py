@@ -1,0 +1,176 @@
+"""The fine-tuned probe: the whole network is trained, as in the published protocol."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from labelclean.arrays import Floats, Ints
+from labelclean.errors import InputError
+from labelclean.probe.backbones import Backbone
+from labelclean.probe.contract import Learner, Weights, batches
+from labelclean.probe.journal import Journal
+from labelclean.probe.networks import Normaliser, timm_model
+from labelclean.runtime.device import choose_device, choose_dtype, fitting_memory, reuse_memory
+from labelclean.runtime.observer import Observer
+from labelclean.settings import EmbedOptions
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides what a training run does, apart from its labels and seed."""
+
+    backbone: Backbone
+    learning_rate: float
+    batch_size: int
+    images: str  # identifies the rows' pixels
+
+
+class FinetunedProbe:
+    """Trains copies of a pretrained network. Every epoch is kept in `checkpoints`."""
+
+    def __init__(
+        self,
+        pixels: NDArray[np.uint8],
+        samples: Ints,
+        recipe: Recipe,
+        options: EmbedOptions,
+        checkpoints: Path,
+        observer: Observer,
+    ) -> None:
+        self._pixels, self._samples, self._checkpoints = pixels, samples, checkpoints
+        self.recipe = recipe
+        self.device = choose_device(options.device)
+        self.dtype = choose_dtype(options.precision, self.device)
+        self.pretrained = timm_model(recipe.backbone, observer)
+        config = self.pretrained.pretrained_cfg
+        self._normalise = Normaliser(config["mean"], config["std"], self.device)
+        self._untrained: Floats | None = None
+        reuse_memory()
+
+    def inputs(self, rows: Ints) -> Tensor:
+        """Return a batch, which is already in channels-last order."""
+        return self._normalise(torch.from_numpy(np.array(self._pixels[self._samples[rows]])))
+
+    def untrained_features(self) -> Floats:
+        if self._untrained is None:
+            rows = np.arange(len(self._samples))
+            with self.start(np.zeros_like(rows), 1, seed=0) as learner:
+                self._untrained = learner.evaluate(rows)[1]
+        return self._untrained
+
+    @contextmanager
+    def start(self, labels: Ints, class_count: int, seed: int) -> Iterator[Learner]:
+        backbone = self.recipe.backbone
+        identity = (backbone.name, backbone.weights_sha256, backbone.side_px, self.recipe.images)
+        run = (self.recipe.learning_rate, self.recipe.batch_size, class_count, seed)
+        journal = Journal(
+            self._checkpoints,
+            repr((identity, run)).encode() + labels.astype("<i8").tobytes(),
+            lambda: _Network(self, labels, class_count, seed),
+        )
+        with fitting_memory():
+            yield journal
+        journal.finish()
+
+
+class _Network:
+    def __init__(self, probe: FinetunedProbe, labels: Ints, class_count: int, seed: int) -> None:
+        self._probe, self._seed, self._epoch = probe, seed, 0
+        self._labels = torch.tensor(labels, dtype=torch.int64, device=probe.device)
+        with self._seeded():
+            self._model: Any = copy.deepcopy(probe.pretrained)
+            self._model.reset_classifier(class_count)
+        self._model.to(probe.device, memory_format=torch.channels_last)
+        rate = probe.recipe.learning_rate
+        self._optimiser = torch.optim.Adam(self._model.parameters(), lr=rate, fused=True)
+        self._scaler = torch.GradScaler(probe.device.type, enabled=probe.dtype == torch.float16)
+        self._class_count = class_count
+
+    @contextmanager
+    def _seeded(self) -> Iterator[None]:
+        """Randomness depends on the epoch alone, so that a resumed run is the same run."""
+        device = self._probe.device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(self._seed + self._epoch)
+            yield
+
+    def _autocast(self) -> torch.autocast:
+        device, dtype = self._probe.device, self._probe.dtype
+        mixed = dtype != torch.float32
+        return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
+
+    def train_epoch(self, rows: Ints) -> Floats:
+        self._epoch += 1
+        self._model.train()
+        rng = np.random.default_rng([self._seed, self._epoch])
+        order, seen = batches(len(rows), self._probe.recipe.batch_size, rng), []
+        with self._seeded():
+            for batch in order:
+                with self._autocast():
+                    logits = self._model(self._probe.inputs(rows[batch])).float()
+                loss = nn.functional.cross_entropy(logits, self._labels[rows[batch]])
+                torch.autograd.backward(self._scaler.scale(loss))
+                self._scaler.step(self._optimiser)
+                self._scaler.update()
+                self._optimiser.zero_grad()
+                seen.append(logits.detach())  # read at the end, so that a GPU never waits
+        in_order: Floats = torch.cat(seen).cpu().numpy()[np.argsort(np.concatenate(order))]
+        if not np.isfinite(in_order).all():
+            raise InputError("Training diverged. Lower --learning-rate, or try --precision fp32.")
+        return in_order
+
+    def evaluate(self, rows: Ints) -> tuple[Floats, Floats]:
+        if not len(rows):
+            return np.zeros((0, self._class_count), np.float32), np.zeros((0, 0), np.float32)
+        self._model.eval()
+        logits, features = [], []
+        with torch.no_grad(), self._autocast():
+            for batch in np.array_split(rows, -(-len(rows) // self._probe.recipe.batch_size)):
+                maps = self._model.forward_features(self._probe.inputs(batch))
+                features.append(self._model.forward_head(maps, pre_logits=True).float())
+                logits.append(self._model.forward_head(maps).float())
+        return torch.cat(logits).cpu().numpy(), torch.cat(features).cpu().numpy()
+
+    def weights(self) -> Weights:
+        return _arrays(self._model.state_dict())
+
+    def state(self) -> Weights:
+        """Return everything that the next epoch depends on."""
+        moments = {
+            f"adam/{parameter}/{name}": value
+            for parameter, values in self._optimiser.state_dict()["state"].items()
+            for name, value in values.items()
+        }
+        scaler = {f"scaler/{k}": np.array([v]) for k, v in self._scaler.state_dict().items()}
+        return self.weights() | _arrays(moments) | scaler | {"run/epoch": np.array([self._epoch])}
+
+    def restore(self, state: Weights) -> None:
+        """Take up a state that `state` returned."""
+        self._epoch = int(state["run/epoch"].item())
+        self._model.load_state_dict({k: torch.tensor(v) for k, v in state.items() if "/" not in k})
+        optimiser, parameters = self._optimiser.state_dict(), list(self._model.parameters())
+        for key, value in state.items():
+            if key.startswith("adam/"):
+                _, number, name = key.split("/")
+                moment = torch.tensor(value)
+                if name != "step":  # fused Adam needs a moment laid out like its parameter
+                    moment = torch.empty_like(parameters[int(number)]).copy_(moment)
+                optimiser["state"].setdefault(int(number), {})[name] = moment
+        self._optimiser.load_state_dict(optimiser)
+        scaler = {
+            k.partition("/")[2]: v.item() for k, v in state.items() if k.startswith("scaler/")
+        }
+        if scaler:
+            self._scaler.load_state_dict(scaler)
+
+
+def _arrays(tensors: dict[str, Tensor]) -> Weights:
+    return {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}

@@ -1,0 +1,188 @@
+"""Training a probe, and recording what the methods need from it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from safetensors.numpy import save
+
+from labelclean.arrays import Floats, softmax
+from labelclean.dataset.formats import MANIFEST_NAME, read_dataset
+from labelclean.dataset.table import SPLITS, Dataset
+from labelclean.dataset.tabular import write_exact
+from labelclean.errors import InputError
+from labelclean.methods import METHODS
+from labelclean.methods.contract import Records
+from labelclean.methods.posing import Posed, pose
+from labelclean.metrics import share
+from labelclean.probe.contract import Trainer, Weights
+from labelclean.runtime.observer import Observer, Recorder
+from labelclean.runtime.output import OutputFolder, write_json
+from labelclean.settings import (
+    AnyPath,
+    EmbedOptions,
+    FilterName,
+    MethodOptions,
+    ReadOptions,
+    TrainOptions,
+    require_choice,
+    require_range,
+)
+from labelclean.workflows import runs
+from labelclean.workflows.evidence import gather
+from labelclean.workflows.guards import require_apart, require_judgeable
+from labelclean.workflows.summary import versions
+from labelclean.workflows.training import Workshop, accuracy
+
+_WEIGHTS = "weights.safetensors"
+_OUTPUT_FILES = (
+    *(_WEIGHTS, MANIFEST_NAME, "history.csv", "summary.json", runs.OTHER_ARRAYS),
+    *(f"{name}.npy" for name in runs.PUBLIC_ARRAYS),
+)
+_RECORDED: dict[str, tuple[FilterName, ...]] = {
+    "frozen": ("cl", "aum", "topofilter"),
+    "finetune": ("cl", "aum"),
+}
+
+
+@dataclass(frozen=True)
+class Training:
+    """What `train` wrote."""
+
+    out: Path
+    history: pd.DataFrame
+    summary: dict[str, Any]
+
+
+def train(
+    data: AnyPath = ".",
+    *,
+    out: AnyPath | None = None,
+    record: Sequence[FilterName] | None = None,
+    features: AnyPath | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    seed: int = 0,
+    reading: ReadOptions | None = None,
+    embedding: EmbedOptions | None = None,
+    training: TrainOptions | None = None,
+    parameters: MethodOptions | None = None,
+    observer: Observer | None = None,
+) -> Training:
+    """Train a probe on the training rows, and measure it on the validation and test rows.
+
+    Args:
+        data: Class folders, or a manifest.
+        out: The folder to write into; by default `labelclean-out/train`.
+        record: The methods to record evidence for. Each takes training runs of its own. By
+            default all three for the frozen probe, and `cl` and `aum` when fine-tuning.
+        features: The user's own features, for the frozen probe.
+        resume: Go on from the run in `out`, reusing every epoch that still applies.
+        overwrite: Replace the run in `out`.
+
+    The other arguments are those of `detect`.
+    """
+    reading, embedding = reading or ReadOptions(), embedding or EmbedOptions()
+    training, parameters = training or TrainOptions(), parameters or MethodOptions()
+    record = _RECORDED[training.probe] if record is None else record
+    for name in record:
+        require_choice("--record", name, FilterName)
+    require_range("--seed", seed, 0)
+    recorder = Recorder(observer)
+    dataset = read_dataset(data, reading, recorder)
+    require_judgeable(dataset)
+    folder = OutputFolder(out, "train")
+    require_apart(folder, dataset, writes_manifest=True)
+    workshop = Workshop(training, embedding, folder, recorder)
+    _require_consent(workshop, resume, overwrite)
+    folder.reserve(_OUTPUT_FILES, inputs=(dataset.source, features))
+
+    gathered = gather(dataset, embedding, recorder, features, pixels_in=workshop.pixels_in)
+    posed = pose(gathered.evidence, with_small_classes=True)
+    trainer = workshop.trainer(gathered, posed, seed)
+    if overwrite:
+        workshop.discard_checkpoints()
+    history, weights, logits, learnt = _fit(dataset, posed, trainer)
+    records: Records = {}
+    for name in record:
+        records |= METHODS[name].record(posed.problem, trainer, parameters)
+
+    settings = {"seed": seed, "group_regex": reading.group_regex, **workshop.settings}
+    settings |= gathered.settings | asdict(parameters)
+    out_of_fold = records.get("pred_probs")
+    content = {
+        "format_version": runs.FORMAT_VERSION,
+        "source": str(dataset.source),
+        "samples": len(dataset),
+        "training_samples": posed.problem.train_count,
+        "classes": dataset.classes,
+        "val_accuracy": accuracy(dataset, posed, logits, "val"),
+        "test_accuracy": accuracy(dataset, posed, logits, "test"),
+        "out_of_fold_accuracy": None
+        if out_of_fold is None
+        else accuracy(dataset, posed, out_of_fold, "train"),
+        "recorded": list(record),
+        "arrays": [name for name in runs.PUBLIC_ARRAYS if name in {*records, "features"}],
+        "warnings": recorder.warnings,
+        "settings": settings,
+        "versions": versions(),
+    }
+    described = {
+        "format_version": runs.FORMAT_VERSION,
+        "classes": dataset.classes,
+        "settings": settings,
+    }
+    with folder.publishing() as scratch:
+        (scratch / _WEIGHTS).write_bytes(
+            save(weights, {k: json.dumps(v) for k, v in described.items()})
+        )
+        runs.save_evidence(scratch, dataset, gathered, posed, records, learnt)
+        write_exact(dataset.rows_from(folder.path), scratch / MANIFEST_NAME)
+        write_exact(history, scratch / "history.csv")
+        write_json(scratch / "summary.json", content)
+    return Training(folder.path, history, content)
+
+
+def _require_consent(workshop: Workshop, resume: bool, overwrite: bool) -> None:
+    if resume and overwrite:
+        raise InputError("--resume keeps earlier training, and --overwrite discards it. Pass one.")
+    folder = workshop.folder.path
+    if not (resume or overwrite) and (
+        (folder / _WEIGHTS).exists() or workshop.checkpoints.exists()
+    ):
+        raise InputError(
+            f"{folder} holds trained weights. Pass --resume to go on from them, --overwrite to "
+            "replace them, or --out with another folder."
+        )
+
+
+def _fit(
+    dataset: Dataset, posed: Posed, trainer: Trainer
+) -> tuple[pd.DataFrame, Weights, Floats, Floats]:
+    """Return the history, and the last epoch's weights, logits and features."""
+    problem, history = posed.problem, []
+    rows, labels = np.arange(len(problem.labels)), problem.train_labels
+    validation = np.flatnonzero(problem.splits == SPLITS.index("val"))
+    logits = np.zeros((len(rows), problem.class_count), dtype=np.float32)
+    with (
+        trainer.observer.progress("Training", trainer.epochs) as advance,
+        trainer.start(problem.labels, problem.class_count, "model") as learner,
+    ):
+        for epoch in range(1, trainer.epochs + 1):
+            seen = learner.train_epoch(rows[: problem.train_count])
+            logits[validation] = learner.evaluate(validation)[0]
+            chances = softmax(seen)[rows[: problem.train_count], labels]
+            history.append(
+                {
+                    "epoch": epoch,
+                    "loss": float(-np.log(chances + 1e-30).mean()),
+                    "acc": share((seen.argmax(axis=1) == labels).sum(), len(labels)),
+                    "val_acc": accuracy(dataset, posed, logits, "val"),
+                }
+            )
+            advance(1)
+        return pd.DataFrame(history).round(6), learner.weights(), *learner.evaluate(rows)

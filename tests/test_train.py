@@ -1,0 +1,157 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from samples import MISFILED, blobs, flagged_names, mislabel, write_supplied
+
+import labelclean
+from labelclean import EmbedOptions, InputError, MethodOptions, TrainOptions
+from labelclean.methods import METHODS
+from labelclean.probe import finetune, frozen
+
+QUICK = MethodOptions(folds=2, topo_start=2, topo_every=1)
+FINETUNE = TrainOptions(probe="finetune", epochs=3, learning_rate=3e-3)
+
+
+@pytest.fixture
+def network():
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet").state_dict(), "net.safetensors")
+    return EmbedOptions(
+        backbone="test_resnet", weights="net.safetensors", input_size=32, batch_size=8
+    )
+
+
+@pytest.fixture
+def epochs(monkeypatch):
+    """Count the epochs that are really fine-tuned, and interrupt the one numbered `stop_at`."""
+
+    class Counter:
+        count, stop_at = 0, None
+
+    def counted(self, rows, train=finetune._Network.train_epoch):
+        Counter.count += 1
+        if Counter.count == Counter.stop_at:
+            raise KeyboardInterrupt
+        return train(self, rows)
+
+    monkeypatch.setattr(finetune._Network, "train_epoch", counted)
+    return Counter
+
+
+def test_the_heads_gradient_is_torchs(monkeypatch):
+    monkeypatch.setattr(frozen, "_DROPOUT", 0)
+    features, labels = blobs([5] * 3)
+    head = frozen._Head(features, np.eye(32), labels, 3, 1e-3, seed=0)
+    layers = [torch.tensor(layer, requires_grad=True) for layer in head._layers]
+    optimiser = torch.optim.AdamW(layers, lr=1e-3, weight_decay=frozen._WEIGHT_DECAY)
+    for _ in range(3):
+        logits = (torch.tensor(features) @ layers[0] + layers[1]).relu() @ layers[2] + layers[3]
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(logits, torch.tensor(labels)).backward()
+        optimiser.step()
+        head._differentiate(features, labels, np.ones(15, dtype=np.float32))
+        head._step()
+    for ours, theirs in zip(head._layers, layers, strict=True):
+        assert ours == pytest.approx(theirs.detach().numpy(), abs=1e-4)
+
+
+def test_train_reports_accuracy_and_saves_its_evidence():
+    features, truth = blobs([60] * 3, separation=8)
+    split = np.resize(["train"] * 4 + ["val", "test"], 180)
+    rows, file = write_supplied(features, mislabel(truth, 0.1), true_label=truth, split=split)
+    result = labelclean.train(rows, features=file)
+    assert min(result.summary["val_accuracy"], result.summary["test_accuracy"]) > 0.95
+    assert result.history["loss"].iloc[-1] < result.history["loss"].iloc[0]
+    shapes = [
+        np.load(result.out / f"{name}.npy").shape for name in ("features", "pred_probs", "margins")
+    ]
+    assert shapes == [(180, 32), (180, 3), (180, 2)]
+    with safe_open(result.out / "weights.safetensors", "np") as weights:
+        assert json.loads(weights.metadata()["classes"]) == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("method", sorted(METHODS))
+def test_from_train_equals_detect_and_trains_nothing(photos, embedding, method, monkeypatch):
+    (photos / "red/broken.png").write_text("x")
+    shutil.copy(photos / "blue/00.png", photos / "blue/copy.png")
+    direct = labelclean.detect(photos, method=method, embedding=embedding)
+    run = labelclean.train(photos, embedding=embedding).out
+    monkeypatch.delattr(frozen._Head, "train_epoch")
+    for data in (photos, None):
+        assert labelclean.detect(data, method=method, from_train=run).findings.equals(
+            direct.findings
+        )
+    assert set(MISFILED) <= set(flagged_names(direct))
+
+
+def test_from_train_names_what_is_missing_or_has_changed(photos, embedding):
+    run = labelclean.train(photos, record=["cl"], embedding=embedding).out
+    with pytest.raises(InputError, match="--record cl,aum"):
+        labelclean.detect(method="aum", from_train=run)
+    with pytest.raises(InputError, match="trained with --folds 5"):
+        labelclean.detect(method="cl", from_train=run, parameters=MethodOptions(folds=3))
+    with pytest.raises(InputError, match="no finished run"):
+        labelclean.detect(from_train=photos)
+    shutil.move(photos / "red/stray0.png", photos / "blue")
+    with pytest.raises(InputError, match=r"blue/stray0\.png"):
+        labelclean.detect(photos, method="cl", from_train=run)
+
+
+def test_weights_are_replaced_only_when_asked(photos, embedding):
+    options = {"record": [], "embedding": embedding}
+    labelclean.train(photos, **options)
+    with pytest.raises(InputError, match=r"--resume.*--overwrite"):
+        labelclean.train(photos, **options)
+    assert (
+        labelclean.train(photos, overwrite=True, seed=1, **options).summary["settings"]["seed"] == 1
+    )
+
+
+@pytest.mark.parametrize("method", sorted(METHODS))
+def test_every_method_runs_on_the_finetuned_probe(photos, network, method):
+    training = replace(FINETUNE, epochs=6)
+    result = labelclean.detect(
+        photos, method=method, embedding=network, training=training, parameters=QUICK
+    )
+    assert sorted(Path(path).name for path in result.findings["path"][:2]) == MISFILED
+    assert not list(result.out.glob("*checkpoints"))
+
+
+@pytest.mark.parametrize("stop_at", [3, 6])  # inside the model's own run, and inside TopoFilter's
+def test_a_resumed_run_is_the_same_run(photos, network, epochs, stop_at):
+    options = {
+        "embedding": network,
+        "training": FINETUNE,
+        "parameters": QUICK,
+        "record": ["topofilter"],
+    }
+    epochs.stop_at = stop_at
+    with pytest.raises(KeyboardInterrupt):
+        labelclean.train(photos, **options)
+    resumed = labelclean.train(photos, resume=True, **options)
+    assert epochs.count == 6 + 1
+    whole = labelclean.train(photos, out="labelclean-out/whole", **options)
+    assert resumed.history.equals(whole.history)
+    for name in ("features.npy", "evidence.npz"):
+        first, second = (np.load(run.out / name) for run in (resumed, whole))
+        np.testing.assert_equal(
+            *((first, second) if name.endswith("y") else (dict(first), dict(second)))
+        )
+
+
+def test_resuming_adds_epochs_or_evidence_and_repeats_none(photos, network, epochs):
+    options = {"embedding": network, "parameters": QUICK, "resume": True}
+    run = labelclean.train(photos, training=replace(FINETUNE, epochs=2), record=[], **options).out
+    with pytest.raises(InputError, match="--record cl --resume"):
+        labelclean.detect(from_train=run)
+    labelclean.train(photos, training=FINETUNE, record=["cl"], **options)
+    assert epochs.count == 3 + 2 * 3
+    assert labelclean.detect(from_train=run).summary["assessed"] == 62
