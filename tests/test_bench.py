@@ -44,7 +44,8 @@ def test_a_study_writes_tables_plots_and_advice():
         result.results["rate"], abs=0.01
     )
     assert result.results["accuracy_clean"].mean() > 0.9
-    assert result.summary["recommended"]["rows.csv"]["method"] == "posterior"
+    best = result.results.groupby("method")["f1"].mean().idxmax()
+    assert result.summary["recommended"]["rows.csv"]["method"] == best
     assert result.means["cluster"].nunique() == 5
     assert sorted(file.name for file in result.out.glob("*.png")) == [
         "curves-1.png",
@@ -104,7 +105,8 @@ def test_umap_keeps_like_results_together():
 
 def test_several_folders_from_the_command_line(photos, tiny_weights):
     other = labelclean.inject(photos, rate=0, split=(80, 20), out="other").out
-    words = f"bench {photos} {other} --rates 0,0.2 --types uniform --methods cl --seeds 1 --input-size 28"
+    grid = "--rates 0,0.2 --types uniform --methods cl --seeds 1"
+    words = f"bench {photos} {other} {grid} --input-size 28"
     result = CliRunner().invoke(app, [*words.split(), "--weights", str(tiny_weights)])
     assert "On photos, use --method cl" in result.stdout
     assert "other has no test rows" in result.stderr

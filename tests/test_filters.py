@@ -21,6 +21,8 @@ from labelclean.search import neighbours
 class Spy:
     """A probe that knows the truth and learns nothing. It notes what it is asked to train on."""
 
+    sharpening = 1
+
     def __init__(self, problem):
         self.features, self.runs = problem.features, []
 
@@ -54,7 +56,7 @@ def test_aum_flags_only_what_every_pass_that_judged_it_flags():
     areas = np.array([[-1, 5], [1, -9], [-9, 0], [9, 2], [0.5, 0.5], [-1, 3], [-1, 0]])
     is_threshold = np.zeros((7, 2), dtype=bool)
     is_threshold[[0, 1], 0] = is_threshold[[2, 3], 1] = True
-    # The medians are 0 and 1. Rows 0 and 1 are judged by the second pass alone, 2 and 3 by the first.
+    # The medians are 0 and 1. Rows 0 to 3 are each judged by one pass.
     assert aum.best_lead(areas, is_threshold, 50).tolist() == [4, -10, -9, 9, 0.5, 2, -1]
 
 
@@ -62,7 +64,7 @@ def test_aum_trains_twice_with_disjoint_threshold_samples_in_an_extra_class():
     problem, trainer, runs = spied(epochs=2)
     records = aum.record(problem, trainer, MethodOptions())
     (first, outputs, _), (second, _, _) = runs
-    assert (outputs, (first == 3).sum(), (second == 3).sum()) == (4, 40, 40)
+    assert (outputs, (first == 3).sum(), (second == 3).sum()) == (4, 12, 12)
     assert not ((first == 3) & (second == 3)).any()
     assert records["margins"][:, 0] == pytest.approx(margins(problem.features[:, :4], first))
 

@@ -168,3 +168,11 @@ def test_a_swap_between_two_large_classes_beside_rare_ones():
     flags, verdict = run(features, labels)
     assert verdict.alike == ()
     assert evaluate(flags, labels != truth).f1 > 0.8
+
+
+@pytest.mark.parametrize(
+    ("sizes", "separation"), [([50] * 3, 0.75), ([50] * 3, 1), ([100] * 10, 0.5)]
+)
+def test_weak_features_are_not_read_as_heavy_noise(sizes, separation):
+    for seed in range(6):
+        assert run(*blobs(sizes, separation, seed=seed))[0].mean() <= 0.02

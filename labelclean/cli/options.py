@@ -156,12 +156,12 @@ def train_options(
         _training("frozen: a small head on cached embeddings. finetune: the whole network."),
     ] = "frozen",
     epochs: Annotated[
-        int | None, _training("Of each training run.", "N", show_default="30; 50 to fine-tune")
+        int | None, _training("Of each training run.", "N", show_default="20; 50 to fine-tune")
     ] = None,
     learning_rate: Annotated[
         float | None,
         _training(
-            "Adam's.", "RATE", "--learning-rate", "--lr", show_default="1e-3; 1e-5 to fine-tune"
+            "Adam's.", "RATE", "--learning-rate", "--lr", show_default="1.5e-3; 1e-5 to fine-tune"
         ),
     ] = None,
 ) -> TrainOptions:

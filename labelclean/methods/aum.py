@@ -11,6 +11,8 @@ from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
 
 _PASSES = 2
+# One class's share of the samples, with few classes, would rival the true labels themselves.
+_FEWEST_SHARES = 10
 
 
 def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
@@ -18,7 +20,7 @@ def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Record
     count, class_count = len(problem.labels), problem.class_count
     train, others = np.split(np.arange(count), [problem.train_count])
     order = np.random.default_rng([trainer.seed, 2]).permutation(train)
-    share = max(1, len(train) // class_count)
+    share = max(1, len(train) // max(class_count, _FEWEST_SHARES))
     areas, is_threshold = np.zeros((2, count, _PASSES), dtype=np.float32)
     probabilities = np.zeros((count, class_count), dtype=np.float32)
     with trainer.observer.progress("Recording margins", _PASSES * trainer.epochs) as advance:

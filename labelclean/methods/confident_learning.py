@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from labelclean.arrays import rows_by
+from labelclean.arrays import rows_by, softmax
 from labelclean.methods.contract import Problem, Records, Verdict
 from labelclean.methods.filters import margins, record_screening, verdict_of
 from labelclean.methods.folds import out_of_fold
@@ -14,6 +14,7 @@ from labelclean.settings import MethodOptions
 
 # In a split of one class, a label is flagged when the other classes together are this likely.
 _SURE_ALONE = 0.9
+_SUGGESTION_TEMPER = 0.5
 
 
 def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
@@ -48,4 +49,6 @@ def decide(
                 n_jobs=1,
             )
     suspicion = (1 - margins(probabilities, labels)) / 2
-    return verdict_of(problem, records, flagged, suspicion, probabilities)
+    # A model that was trained on these labels is too sure of itself to replace them unchecked.
+    suggestions = softmax(_SUGGESTION_TEMPER * np.log(probabilities + 1e-30))
+    return verdict_of(problem, records, flagged, suspicion, suggestions)

@@ -28,7 +28,8 @@ def out_of_fold(problem: Problem, trainer: Trainer, fold_count: int) -> Floats:
                 for _ in range(trainer.epochs):
                     learner.train_epoch(np.flatnonzero(folds != fold))
                     advance(1)
-                predicted = softmax(learner.evaluate(np.concatenate([held_out, others]))[0])
+                logits = learner.evaluate(np.concatenate([held_out, others]))[0]
+            predicted = softmax(trainer.probe.sharpening * logits)
             probabilities[held_out] = predicted[: len(held_out)]
             probabilities[others] += predicted[len(held_out) :] / len(used)
     return probabilities

@@ -31,6 +31,8 @@ class Learner(Protocol):
 class Probe(Protocol):
     """A kind of classifier, bound to the samples."""
 
+    sharpening: float  # what its logits are multiplied by, for out-of-fold probabilities
+
     def start(self, labels: Ints, class_count: int, seed: int) -> AbstractContextManager[Learner]:
         """Begin a run from fresh weights."""
 

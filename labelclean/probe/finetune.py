@@ -36,6 +36,8 @@ class Recipe:
 class FinetunedProbe:
     """Trains copies of a pretrained network. Every epoch is kept in `checkpoints`."""
 
+    sharpening = 1.0
+
     def __init__(
         self,
         pixels: NDArray[np.uint8],

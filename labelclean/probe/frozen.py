@@ -11,12 +11,12 @@ import numpy as np
 from labelclean.arrays import Floats, Ints, softmax
 from labelclean.probe.contract import Learner, Weights, batches
 
-EPOCHS, LEARNING_RATE = 30, 1e-3
+EPOCHS, LEARNING_RATE = 20, 1.5e-3
 
 _INPUT_WIDTH, _HIDDEN_WIDTH = 256, 256
 _INPUT_LENGTH = 4.0
 _DROPOUT = 0.3
-_WEIGHT_DECAY = 1.0
+_WEIGHT_DECAY = 2.0
 _BALANCE = 0.75
 _STEPS_PER_EPOCH, _BATCH_BOUNDS = 32, (4, 512)
 _ADAM_MOMENTUM, _ADAM_MEMORY = 0.9, 0.999
@@ -25,6 +25,10 @@ _ROWS_FOR_PROJECTION = 10_000
 
 class FrozenProbe:
     """Trains heads on the leading principal components of centred features."""
+
+    # Regularised against noise, a head is far less sure than a deep network, and Confident
+    # Learning's thresholds are made for those.
+    sharpening = 2.5
 
     def __init__(self, features: Floats, train_count: int, learning_rate: float) -> None:
         self._features, self._train_count = features, train_count

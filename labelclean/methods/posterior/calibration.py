@@ -10,6 +10,8 @@ from scipy.special import expit
 from labelclean.arrays import Floats, softmax
 from labelclean.methods.posterior.transitions import NoiseShape
 
+LOWEST_LEVEL = -8.0
+
 # Standard deviations of the priors. A class's gain and bias let a rare class compete.
 _WEIGHT_SPREAD, _GAIN_SPREAD, _BIAS_SPREAD = 8.0, 0.3, 0.4
 # Noise above about 1% costs this many nats for each factor of e. Only small sets feel it.
@@ -17,7 +19,6 @@ _RELUCTANCE, _ORDINARY_RATE = 0.75, 0.01
 # Where a gap separates the classes, a few strays fit as well by blur as by noise. These nats,
 # for each factor of e by which total entropy falls, call them noise. Only a gap can earn many.
 _GAP_REWARD, _NEGLIGIBLE_BLUR = 1.5, 0.5
-_LEVEL_BOUNDS = (-8.0, 2.0)
 _ROWS_FITTED = 20_000
 _FIT_OPTIONS = {"maxiter": 30, "ftol": 1e-5}
 
@@ -42,9 +43,9 @@ class Calibration:
         return np.asarray(np.tensordot(self.weights, scores, 1) * np.exp(self.gains) + self.biases)
 
     def refit(
-        self, scores: Floats, shape: NoiseShape, sharpness: float, hold_level: bool
+        self, scores: Floats, shape: NoiseShape, sharpness: float, levels: tuple[float, float]
     ) -> "Calibration":
-        """Maximise the posterior probability of the given labels.
+        """Maximise the posterior probability of the given labels, with the level within bounds.
 
         Noisy labels and blurred classes can explain them equally well. `sharpness`, the price of
         a nat of entropy in p(class | image), breaks that tie in favour of noise.
@@ -63,8 +64,7 @@ class Calibration:
             loss, gradient = unpack(point).loss(scores, shape, sharpness)
             return loss, gradient * steps
 
-        level_bounds = (self.level, self.level) if hold_level else _LEVEL_BOUNDS
-        bounds = np.repeat([(0, np.inf), (0, 2), (-8, 8), level_bounds], sizes, axis=0)
+        bounds = np.repeat([(0, np.inf), (0, 2), (-8, 8), levels], sizes, axis=0)
         start = np.concatenate([self.weights, self.gains, self.biases, [self.level]])
         best = minimize(
             objective,
@@ -122,13 +122,13 @@ class Calibration:
         return loss, np.concatenate([*parts, [level_part]], dtype=np.float64)
 
 
-def fit_level(prior: Floats, shape: NoiseShape) -> float:
+def fit_level(prior: Floats, shape: NoiseShape, levels: tuple[float, float]) -> float:
     """Return the most probable level of noise, with p(class | image) taken as known."""
 
     def loss(level: float) -> float:
         return _reluctance(level)[0] - shape.log_likelihood(prior, level)
 
-    return float(minimize_scalar(loss, bounds=_LEVEL_BOUNDS, options={"xatol": 1e-2}).x)
+    return float(minimize_scalar(loss, bounds=levels, options={"xatol": 1e-2}).x)
 
 
 def _reluctance(level: float) -> tuple[float, float]:

@@ -1,15 +1,16 @@
 """Estimating each sample's true class and the noise process together."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from labelclean.arrays import Floats, Ints, one_hot, rows_by, softmax, sum_by
 from labelclean.methods.contract import Problem, Records, Verdict
 from labelclean.methods.folds import out_of_fold
-from labelclean.methods.posterior.calibration import Calibration, fit_level
+from labelclean.methods.posterior.calibration import LOWEST_LEVEL, fit_level
+from labelclean.methods.posterior.opening import Opening, clustered
 from labelclean.methods.posterior.transitions import NoiseShape
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
 from labelclean.methods.separability import Screening, screen
@@ -18,15 +19,11 @@ from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
 
 _ROUNDS = 6
-_OPENING_STEPS = 2
 _HELD_OUT_ROUNDS = 3
-_SMOOTHEST = len(STRENGTHS) - 1
-# The preference for sharp classes grows with the evidence, so weak features cannot run away.
-_MOST_SHARPNESS, _SHARPNESS_PER_NAT = 0.015, 0.1
+_ANY_RATE, _HEAVY_RATE, _CAUTIOUS_RATE = 0.9, 0.04, 0.02
 _SMALLEST_PROBABILITY = 1e-4
 # Weak: not half way from always guessing the largest class to always being right.
 _WEAK_BELOW = 0.5
-_COLLAPSED_ABOVE = 0.99
 # Given labels say little about which other class is right, so that choice is held less firmly.
 _SUGGESTION_TEMPER = 0.5
 
@@ -55,9 +52,26 @@ def decide(
         screening = screen(problem, ridge.held_out(one_hot(labels, problem.class_count)))
         if screening.blind:
             return screening.no_verdict(problem)
-        prior, belief = _Estimation(problem, screening.merged, ridge, points).run(advance)
-    verdict = _verdict(problem, screening, prior, belief)
-    return screening.no_verdict(problem) if _collapsed(problem, verdict) else verdict
+        estimation = _Estimation(problem, screening.merged, ridge, points)
+        estimate = estimation.run(_ANY_RATE, advance)
+        # Weak features can be read as a few sharp classes under heavy noise. That takes proof.
+        unproven = estimate.rate > _HEAVY_RATE and not estimate.is_proven()
+        if unproven:
+            estimate = estimation.run(_CAUTIOUS_RATE, lambda steps: None)
+    verdict = _verdict(problem, screening, estimate.prior, estimate.belief)
+    return replace(verdict, weak=True) if unproven else verdict
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    prior: Floats  # p(class | image), for every row
+    belief: Floats  # p(class | image, label)
+    rate: float
+    opening: Opening
+    is_clustered: bool
+
+    def is_proven(self) -> bool:
+        return self.is_clustered or self.opening.proves_noise()
 
 
 class _Estimation:
@@ -73,8 +87,9 @@ class _Estimation:
             joined = sum_by(merged, problem.probabilities.T, self._class_count).T
             self._supplied = np.log(joined + _SMALLEST_PROBABILITY, dtype=np.float32)
 
-    def run(self, advance: Callable[[int], None]) -> tuple[Floats, Floats]:
-        """Return p(class | image) and p(class | image, label) for every row."""
+    def run(self, highest_rate: float, advance: Callable[[int], None]) -> _Estimate:
+        """Alternate between the beliefs and the models behind them."""
+        levels = (LOWEST_LEVEL, float(logit(highest_rate)))
         train_count, fitted = self._problem.train_count, self._fitted
         labels = self._labels[fitted]
         targets = one_hot(self._labels[:train_count], self._class_count)
@@ -83,9 +98,10 @@ class _Estimation:
             units = np.sqrt(np.einsum("knc,knc->k", scores, scores) / len(fitted)) / 2 + 1e-12
             scores /= units[:, None, None]
             if round_number == 0:
-                calibration, shape, sharpness = _opening(scores, labels)
-            else:
-                calibration = calibration.refit(scores, shape, sharpness, hold_level=False)
+                opening = Opening.fit(scores, scores[len(STRENGTHS) - 1], labels)
+                calibration, shape = opening.calibration, opening.shape
+            if round_number > 0 or calibration.level > levels[1]:
+                calibration = calibration.refit(scores, shape, opening.sharpness, levels)
             logits = calibration.logits(scores)
             prior = softmax(logits)
             belief = shape.update(prior, calibration.level)
@@ -94,6 +110,7 @@ class _Estimation:
                 targets[fitted] = _without_echo(belief, logits)
             advance(1)
 
+        is_clustered = clustered(scores[len(STRENGTHS) // 2])
         priors = one_hot(self._labels, self._class_count)
         beliefs = priors.copy()
         priors[fitted], beliefs[fitted] = prior, belief
@@ -102,45 +119,14 @@ class _Estimation:
             scores = self._with_supplied(scores, others) / units[:, None, None]
             priors[others] = softmax(calibration.logits(scores))
             splits = self._problem.splits[others]
-            beliefs[others] = _judge_held_out(priors[others], self._labels[others], splits)
-        return priors, beliefs
+            beliefs[others] = _judge_held_out(priors[others], self._labels[others], splits, levels)
+        return _Estimate(priors, beliefs, float(expit(calibration.level)), opening, is_clustered)
 
     def _with_supplied(self, scores: Floats, rows: Ints) -> Floats:
         if self._supplied is not None:
             scores = np.concatenate([scores, self._supplied[None, rows]])
         scores -= scores.mean(axis=2, keepdims=True)
         return scores
-
-
-def _opening(scores: Floats, labels: Ints) -> tuple[Calibration, NoiseShape, float]:
-    """Fit the first round with the level held, and return the sharpness that its evidence earns.
-
-    Scores from noisy labels are blurred, so a free level would fall to zero and stay there.
-    """
-    kinds, count, class_count = scores.shape
-    level = _anchored_level(scores[_SMOOTHEST], labels)
-    calibration = Calibration.initial(kinds, class_count, level)
-    shape = NoiseShape.uniform(labels, class_count)
-    for step in range(_OPENING_STEPS + 1):
-        calibration = calibration.refit(scores, shape, sharpness=0, hold_level=True)
-        prior = softmax(calibration.logits(scores))
-        if step < _OPENING_STEPS:
-            shape = NoiseShape.learn(labels, prior, shape.update(prior, level))
-    gain = shape.log_likelihood(prior, level) / count + _entropy(labels)
-    return calibration, shape, min(_MOST_SHARPNESS, _SHARPNESS_PER_NAT * max(gain, 0))
-
-
-def _anchored_level(scores: Floats, labels: Ints) -> float:
-    """Start from how often the label differs from the prediction in the clearer half of the set."""
-    class_count = scores.shape[1]
-    margins = np.diff(np.partition(scores, -2, axis=1)[:, -2:], axis=1)[:, 0]
-    disputed = (scores.argmax(axis=1) != labels)[margins >= np.median(margins)].mean()
-    return float(logit(np.clip(disputed, 0.01, 0.9 * (class_count - 1) / class_count)))
-
-
-def _entropy(labels: Ints) -> float:
-    shares = np.unique(labels, return_counts=True)[1] / len(labels)
-    return float(-shares @ np.log(shares))
 
 
 def _without_echo(belief: Floats, logits: Floats) -> Floats:
@@ -153,22 +139,17 @@ def _without_echo(belief: Floats, logits: Floats) -> Floats:
     return np.asarray(belief - (logits - logits.mean(axis=0)) @ response)
 
 
-def _judge_held_out(prior: Floats, labels: Ints, splits: Ints) -> Floats:
+def _judge_held_out(
+    prior: Floats, labels: Ints, splits: Ints, levels: tuple[float, float]
+) -> Floats:
     """Give each split a noise process of its own: a test set is often cleaner than the rest."""
     belief = prior.copy()
     for rows in filter(len, rows_by(np.where(labels >= 0, splits, -1), int(splits.max()) + 1)):
         shape = NoiseShape.uniform(labels[rows], prior.shape[1])
         for _ in range(_HELD_OUT_ROUNDS):
-            belief[rows] = shape.update(prior[rows], fit_level(prior[rows], shape))
+            belief[rows] = shape.update(prior[rows], fit_level(prior[rows], shape, levels))
             shape = NoiseShape.learn(labels[rows], prior[rows], belief[rows])
     return belief
-
-
-def _collapsed(problem: Problem, verdict: Verdict) -> bool:
-    """One class with random labels explains any data. Ending there shows only a lack of signal."""
-    labels, flagged = problem.train_labels, verdict.flagged[: problem.train_count]
-    others = labels != verdict.belief.sum(axis=0).argmax()
-    return bool(flagged[others].mean() > _COLLAPSED_ABOVE)
 
 
 def _verdict(problem: Problem, screening: Screening, prior: Floats, belief: Floats) -> Verdict:
