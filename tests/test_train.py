@@ -8,7 +8,7 @@ import pytest
 import timm
 import torch
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from samples import MISFILED, blobs, flagged_names, mislabel, write_supplied
 
 import labelclean
@@ -156,3 +156,15 @@ def test_resuming_adds_epochs_or_evidence_and_repeats_none(photos, network, epoc
     labelclean.train(photos, training=FINETUNE, record=["cl"], **options)
     assert epochs.count == 3 + 2 * 3
     assert labelclean.detect(from_train=run).summary["assessed"] == 62
+
+
+def test_a_finetuning_step_is_plain_adams(photos, network):
+    options = replace(network, precision="fp32", batch_size=64)
+    training = replace(FINETUNE, epochs=1)
+    out = labelclean.train(photos, record=[], embedding=options, training=training).out
+    before, after = load_file("net.safetensors"), load_file(out / "weights.safetensors")
+    # Adam's first step moves each weight by the learning rate, wherever it has a gradient.
+    moved = torch.cat(
+        [(after[k] - before[k]).abs().ravel() for k in before if before[k].dim() == 4]
+    )
+    assert moved[moved > 0].median().item() == pytest.approx(3e-3, rel=0.02)

@@ -92,7 +92,9 @@ class _Network:
             self._model.reset_classifier(class_count)
         self._model.to(probe.device, memory_format=torch.channels_last)
         rate = probe.recipe.learning_rate
-        self._optimiser = torch.optim.Adam(self._model.parameters(), lr=rate, fused=True)
+        # Fused Adam would copy every channels-last weight at each step, so it gets flat views.
+        self._flat = {weight: _flat(weight.detach()) for weight in self._model.parameters()}
+        self._optimiser = torch.optim.Adam(self._flat.values(), lr=rate, fused=True)
         self._scaler = torch.GradScaler(probe.device.type, enabled=probe.dtype == torch.float16)
         self._class_count = class_count
 
@@ -120,6 +122,9 @@ class _Network:
                     logits = self._model(self._probe.inputs(rows[batch])).float()
                 loss = nn.functional.cross_entropy(logits, self._labels[rows[batch]])
                 torch.autograd.backward(self._scaler.scale(loss))
+                for weight, flat in self._flat.items():
+                    flat.grad = None if weight.grad is None else _flat(weight.grad)
+                    weight.grad = None
                 self._scaler.step(self._optimiser)
                 self._scaler.update()
                 self._optimiser.zero_grad()
@@ -158,20 +163,22 @@ class _Network:
         """Take up a state that `state` returned."""
         self._epoch = int(state["run/epoch"].item())
         self._model.load_state_dict({k: torch.tensor(v) for k, v in state.items() if "/" not in k})
-        optimiser, parameters = self._optimiser.state_dict(), list(self._model.parameters())
+        optimiser = self._optimiser.state_dict()
         for key, value in state.items():
             if key.startswith("adam/"):
                 _, number, name = key.split("/")
-                moment = torch.tensor(value)
-                if name != "step":  # fused Adam needs a moment laid out like its parameter
-                    moment = torch.empty_like(parameters[int(number)]).copy_(moment)
-                optimiser["state"].setdefault(int(number), {})[name] = moment
+                optimiser["state"].setdefault(int(number), {})[name] = torch.tensor(value)
         self._optimiser.load_state_dict(optimiser)
         scaler = {
             k.partition("/")[2]: v.item() for k, v in state.items() if k.startswith("scaler/")
         }
         if scaler:
             self._scaler.load_state_dict(scaler)
+
+
+def _flat(tensor: Tensor) -> Tensor:
+    """View memory in its own order. Autograd lays a gradient out as its weight is."""
+    return tensor.as_strided((tensor.numel(),), (1,))
 
 
 def _arrays(tensors: dict[str, Tensor]) -> Weights:
