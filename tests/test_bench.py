@@ -83,7 +83,9 @@ def test_wins_and_losses_by_hand():
     means = pd.DataFrame(
         {"dataset": "d", "imbalance": 1, "noise": "u", "rate": [0.1] * 3 + [0.3] * 3}
     )
-    means = means.assign(method=list("abc") * 2, **dict.fromkeys(tables.METRICS, 0.5))
+    means = means.assign(
+        identifiable=True, method=list("abc") * 2, **dict.fromkeys(tables.METRICS, 0.5)
+    )
     means = means.assign(f1=[0.9, 0.897, 0.5, 0.7, 0.8, 0.8], noise_delta=[-0.2, 0.1, 0.15] * 2)
     counts = tables.wins_and_losses(means).set_index("metric")[
         ["wins", "within_half_a_point", "losses"]

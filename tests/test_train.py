@@ -14,7 +14,7 @@ from samples import MISFILED, blobs, flagged_names, mislabel, write_supplied
 import labelclean
 from labelclean import EmbedOptions, InputError, MethodOptions, TrainOptions
 from labelclean.methods import METHODS
-from labelclean.probe import finetune, frozen
+from labelclean.probe import convolution, finetune, frozen
 
 QUICK = MethodOptions(folds=2, topo_start=2, topo_every=1)
 FINETUNE = TrainOptions(probe="finetune", epochs=3, learning_rate=3e-3)
@@ -168,3 +168,14 @@ def test_a_finetuning_step_is_plain_adams(photos, network):
         [(after[k] - before[k]).abs().ravel() for k in before if before[k].dim() == 4]
     )
     assert moved[moved > 0].median().item() == pytest.approx(3e-3, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"), [(3, 1, 1), (3, 2, 1), (1, 2, 0), ((1, 3), 1, (0, 1))]
+)
+def test_convolution_as_a_matrix_product_is_the_same(kernel, stride, padding):
+    layer, maps = torch.nn.Conv2d(5, 256, kernel, stride, padding), torch.randn(2, 5, 2, 3)
+    expected = layer(maps)
+    convolution.multiply_small_maps(layer)
+    assert "Convolution" not in layer(maps).grad_fn.name()
+    torch.testing.assert_close(layer(maps), expected)

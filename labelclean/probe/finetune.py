@@ -16,6 +16,7 @@ from labelclean.arrays import Floats, Ints
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
 from labelclean.probe.contract import Learner, Weights, batches
+from labelclean.probe.convolution import multiply_small_maps
 from labelclean.probe.journal import Journal
 from labelclean.probe.networks import Normaliser, timm_model
 from labelclean.runtime.device import choose_device, choose_dtype, fitting_memory, reuse_memory
@@ -91,6 +92,8 @@ class _Network:
             self._model: Any = copy.deepcopy(probe.pretrained)
             self._model.reset_classifier(class_count)
         self._model.to(probe.device, memory_format=torch.channels_last)
+        if probe.device.type == "cpu":
+            multiply_small_maps(self._model)
         rate = probe.recipe.learning_rate
         # Fused Adam would copy every channels-last weight at each step, so it gets flat views.
         self._flat = {weight: _flat(weight.detach()) for weight in self._model.parameters()}

@@ -32,8 +32,9 @@ _NEARLY_BEST = 0.005
 
 def over_seeds(results: pd.DataFrame) -> pd.DataFrame:
     """Return each method's mean in each setting, with the standard deviation between seeds."""
-    cells = results.groupby([*SETTING, "method"], sort=False)[METRICS]
-    return cells.mean().join(cells.std(), rsuffix="_sd").reset_index()
+    cells = results.groupby([*SETTING, "method"], sort=False)
+    means = cells[METRICS].mean().join(cells[METRICS].std(), rsuffix="_sd")
+    return means.assign(identifiable=cells["identifiable"].all()).reset_index()
 
 
 def _merits(means: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -69,6 +70,9 @@ def wins_and_losses(means: pd.DataFrame) -> pd.DataFrame:
 def recommend(means: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """Choose, for each dataset, the method with the best mean F1: overall, and at each rate."""
     advice = {}
+    # Where the truth cannot be identified, whichever method wins does so by luck.
+    fair = means["identifiable"] | ~means.groupby("dataset")["identifiable"].transform("any")
+    means = means[fair]
     for dataset, rows in means.fillna({"f1": 0}).groupby("dataset", sort=False):
         overall = rows.groupby("method", sort=False)["f1"].mean()
         by_rate = rows.pivot_table(index="rate", columns="method", values="f1", sort=False)
