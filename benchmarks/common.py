@@ -41,10 +41,11 @@ def run_peer(command: list[str], *words: object) -> dict[str, float]:
 
 
 def clean_rows(dataset: Path, work: Path) -> pd.DataFrame:
-    """Return a dataset as a table of absolute paths and labels."""
+    """Return a dataset as a table of absolute paths, labels and any boxes, with no split."""
     result = labelclean.inject(dataset, out=work / "scratch", rate=0)
     paths = [str((result.out / path).resolve()) for path in result.manifest["path"]]
-    return result.manifest[["path", "label", "true_label"]].assign(path=paths)
+    kept = result.manifest.filter(regex=r"^(path|label|true_label|[xy][1-4]|gsd)$")
+    return kept.assign(path=paths)
 
 
 def plant(rows: pd.DataFrame, work: Path, **noise: Any) -> pd.DataFrame:

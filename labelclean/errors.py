@@ -12,4 +12,4 @@ class InputError(Exception):
 def refuse_faults(faults: Sequence[str], advice: str) -> None:
     """Raise one error for all the faulty lines, so that a single pass mends the file."""
     if faults:
-        raise InputError(listing(faults, 50, "\n") + f"\n{advice}")
+        raise InputError(listing(faults, 1000, "\n") + f"\n{advice}")

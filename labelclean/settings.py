@@ -10,7 +10,35 @@ AnyPath = str | PathLike[str]
 Action = Literal["drop", "relabel"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 FilterName = Literal["topofilter", "aum", "cl"]
-InputFormat = Literal["auto", "folders", "manifest"]
+InputFormat = Literal[
+    "auto",
+    "folders",
+    "manifest",
+    "dota",
+    "yolo",
+    "yolo-obb",
+    "coco",
+    "voc",
+    "rolabelimg",
+    "dior",
+    "hrsc",
+]
+ExportFormat = Literal[
+    "source",
+    "folders",
+    "csv",
+    "parquet",
+    "dota",
+    "yolo",
+    "yolo-obb",
+    "coco",
+    "voc",
+    "rolabelimg",
+    "dior",
+    "hrsc",
+    "patch",
+    "moves",
+]
 MethodName = Literal["posterior", "topofilter", "aum", "cl"]
 NoiseType = Literal["uniform", "asym", "instance"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -46,9 +74,11 @@ class ReadOptions:
     label_column: str | None = None
     group_regex: str | None = None
     literal_labels: bool = False
+    class_level: int = 3  # for HRSC2016: 1 is `ship`, 2 its four kinds, 3 as annotated
 
     def __post_init__(self) -> None:
         require_choice("--input-format", self.input_format, InputFormat)
+        require_range("--class-level", self.class_level, 1, 3)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -37,7 +37,7 @@ _ROWS_SHOWN = 5
 def run(
     data: Annotated[
         Path | None,
-        typer.Argument(metavar="DATA", help="Class folders, or a manifest.", show_default="."),
+        typer.Argument(metavar="DATA", help=options.DATA_HELP, show_default="."),
     ] = None,
     *,
     out: options.Out = None,
@@ -46,12 +46,13 @@ def run(
         typer.Option(help="posterior, or a published filter: TopoFilter, AuM, Confident Learning."),
     ] = "posterior",
     action: Annotated[
-        Action,
+        Action | None,
         typer.Option(
-            help="What cleaned.csv does with a wrong training label. "
-            "relabel still drops the sample unless the suggestion is nearly sure."
+            help="What cleaned.csv does with a wrong training label. relabel needs a nearly sure "
+            "suggestion; without one an image is dropped, and an object marked to be ignored.",
+            show_default="drop for images, relabel for objects",
         ),
-    ] = "drop",
+    ] = None,
     features: options.Features = None,
     pred_probs: Annotated[
         Path | None,
@@ -107,7 +108,9 @@ def show(result: "Detection", terminal: Terminal) -> None:
         )
     else:
         terminal.say("No label could be judged.", "bold")
-    if skipped := [f"{summary[k]:,} {k}" for k in ("unassessed", "unreadable") if summary[k]]:
+    if skipped := [
+        f"{summary[k]:,} {k}" for k in ("unassessed", "unreadable", "invalid") if summary[k]
+    ]:
         terminal.say(f"Not judged: {', '.join(skipped)}")
     if truth := summary.get("evaluation"):
         names = ("precision", "recall", "f1", "true_noise", "remaining_noise")
@@ -126,6 +129,8 @@ def show(result: "Detection", terminal: Terminal) -> None:
     terminal.say(
         f"cleaned.csv has {len(result.cleaned):,} rows: "
         f"{summary['dropped']:,} dropped, {summary['relabelled']:,} relabelled"
+        + f", {summary['ignored']:,} marked to be ignored"
+        * bool(summary["ignored"])
     )
 
 
@@ -154,7 +159,7 @@ def _show_mistakes(result: "Detection", terminal: Terminal) -> None:
         ("Top suspects", "Labelled", "Looks like", "Score"),
         (
             (
-                _from_here(result.out, row["path"]),
+                _place(result.out, row),
                 row["label"],
                 row["suggested_label"],
                 f"{row['score']:.3f}",
@@ -165,5 +170,11 @@ def _show_mistakes(result: "Detection", terminal: Terminal) -> None:
     )
 
 
-def _from_here(out: Path, path: str) -> str:
-    return path if os.path.isabs(path) else os.path.relpath(out.resolve() / path)
+def _place(out: Path, row: dict[Any, Any]) -> str:
+    """Name a finding as an editor would open it: its annotation and line, or else its image."""
+    path, ref = (
+        (row["source"], f":{row['source_ref']}")
+        if row.get("source_ref") and row.get("source")
+        else (row["path"], "")
+    )
+    return (path if os.path.isabs(path) else os.path.relpath(out.resolve() / path)) + ref

@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import typer
 
@@ -25,7 +25,8 @@ from labelclean.settings import (
 
 Number = TypeVar("Number", int, float)
 
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="Class folders, or a manifest.")]
+DATA_HELP = "Class folders, a manifest, or DOTA, YOLO, COCO or XML annotations."
+Data = Annotated[Path, typer.Argument(metavar="DATA", help=DATA_HELP)]
 Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where to write.", show_default="labelclean-out/<command>"),
@@ -79,7 +80,9 @@ _PUBLISHED = MethodOptions()
 
 
 def read_options(
-    input_format: Annotated[InputFormat, _reading("The layout of DATA.")] = "auto",
+    input_format: Annotated[
+        InputFormat, _reading(f"The layout of DATA: {', '.join(get_args(InputFormat))}.", "FORMAT")
+    ] = "auto",
     path_column: Annotated[str | None, _reading("The manifest's column of paths.", "NAME")] = None,
     label_column: Annotated[str | None, _reading("Its column of labels.", "NAME")] = None,
     group_regex: Annotated[
@@ -92,6 +95,9 @@ def read_options(
             "Take each label as one name, even if it looks like a list.", None, "--literal-labels"
         ),
     ] = False,
+    class_level: Annotated[
+        int, _reading("HRSC2016: 1 is ship, 2 its four kinds, 3 as annotated.", "N")
+    ] = 3,
 ) -> ReadOptions:
     return ReadOptions(**locals())
 

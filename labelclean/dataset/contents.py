@@ -2,11 +2,21 @@
 
 import hashlib
 import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
-from labelclean.dataset.images import UnreadableImageError, may_be_deep
+import numpy as np
+import pandas as pd
+
+from labelclean.arrays import Floats
+from labelclean.dataset import geometry
+from labelclean.dataset.images import UnreadableImageError, may_be_deep, shape_of
+from labelclean.dataset.table import Dataset
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import stream
+
+Fact = TypeVar("Fact")
 
 _FILES_PER_JOB = 256
 # Reading waits on the disk or the network, so it takes more threads than cores.
@@ -16,17 +26,24 @@ _BLOCK = 1 << 20
 
 @dataclass(frozen=True, slots=True)
 class Content:
-    """A file's identity, or the reason that it has none."""
+    """A sample's identity: its image's bytes and any corners. Or the reason that it has none."""
 
     file: str
-    digest: bytes = b""
+    file_digest: bytes = b""
     may_be_deep: bool = False
     fault: str = ""
+    corners: Floats | None = None  # (4, 2), in canonical order
+
+    @property
+    def digest(self) -> bytes:
+        if self.fault or self.corners is None:
+            return b"" if self.fault else self.file_digest
+        return hashlib.sha256(self.file_digest + self.corners.astype("<f8").tobytes()).digest()
 
     def read(self) -> bytes:
         """Return the bytes that were identified."""
         content = read_bytes(self.file)
-        if hashlib.sha256(content).digest() != self.digest:
+        if hashlib.sha256(content).digest() != self.file_digest:
             raise UnreadableImageError("the file changed while it was being read")
         return content
 
@@ -43,14 +60,55 @@ def read_bytes(file: str) -> bytes:
 
 
 def identify(files: list[str], observer: Observer) -> list[Content]:
-    """Hash every file."""
-    jobs = (files[start : start + _FILES_PER_JOB] for start in range(0, len(files), _FILES_PER_JOB))
-    contents: list[Content] = []
-    with observer.progress("Reading files", len(files)) as advance:
-        for finished in stream(lambda job: [_identify(file) for file in job], jobs, _READERS):
-            contents += finished
+    """Hash every file, once."""
+    found = for_each_file(_identify, files, observer)
+    return [found[file] for file in files]
+
+
+def identify_samples(dataset: Dataset, observer: Observer) -> list[Content]:
+    """Identify every row. An object that cannot be cut out has its reason as the fault."""
+    contents = identify(dataset.files, observer)
+    if not dataset.has_objects:
+        return contents
+    boxes = zip(
+        contents, geometry.canonical(dataset.corners), box_faults(dataset, observer), strict=True
+    )
+    return [
+        Content(c.file, c.file_digest, c.may_be_deep, c.fault or fault, corners)
+        for c, corners, fault in boxes
+    ]
+
+
+def image_sizes(files: list[str], observer: Observer) -> Floats:
+    """Return each upright image's width and height, or NaN where they cannot be read."""
+    shapes = for_each_file(shape_of, files, observer)
+    sizes = np.array([shape.upright if shape else (np.nan, np.nan) for shape in shapes.values()])
+    return sizes.reshape(-1, 2)[pd.factorize(np.array(files, dtype=object))[0]]
+
+
+def box_faults(dataset: Dataset, observer: Observer | None = None) -> list[str]:
+    """Say why each object is invalid, or give "". Without an observer, no image is opened."""
+    unknown = np.full((len(dataset), 2), np.nan)
+    sizes = unknown if observer is None else image_sizes(dataset.files, observer)
+    found = geometry.faults(dataset.corners, sizes)
+    notes = [
+        note if geometry.is_box_fault(note) else "" for note in dataset.column("invalid").tolist()
+    ]
+    return [noted or fault for noted, fault in zip(notes, found, strict=True)]
+
+
+def for_each_file(
+    inspect: Callable[[str], Fact], files: Iterable[str], observer: Observer
+) -> dict[str, Fact]:
+    """Inspect each distinct file, on several threads."""
+    names = list(dict.fromkeys(files))
+    jobs = (names[start : start + _FILES_PER_JOB] for start in range(0, len(names), _FILES_PER_JOB))
+    facts: list[Fact] = []
+    with observer.progress("Reading files", len(names)) as advance:
+        for finished in stream(lambda job: [inspect(file) for file in job], jobs, _READERS):
+            facts += finished
             advance(len(finished))
-    return contents
+    return dict(zip(names, facts, strict=True))
 
 
 def _identify(file: str) -> Content:

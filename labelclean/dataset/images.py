@@ -7,14 +7,16 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from labelclean.dataset.rasters import Raster, TiffRaster, is_tiff, shown_bands
+from labelclean.dataset.geometry import TRANSPOSING
+from labelclean.dataset.rasters import Raster, TiffRaster, is_tiff, shown_bands, tiff_shape
 from labelclean.errors import InputError
 
 MAX_PIXELS = 500_000_000
@@ -24,7 +26,7 @@ _large_image = threading.Lock()
 # Grey shows both dark and light drawings on a transparent ground.
 _BEHIND_TRANSPARENCY = (128, 128, 128, 255)
 _DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
-_IMAGE_SUFFIXES = frozenset(
+IMAGE_SUFFIXES = frozenset(
     [
         ".avif",
         ".bmp",
@@ -81,7 +83,7 @@ class Rendering:
 def is_image_file(path: str) -> bool:
     """Say whether a file is meant as an image: by its suffix or, failing that, its content."""
     suffix = os.path.splitext(path)[1].lower()
-    if suffix in _IMAGE_SUFFIXES:
+    if suffix in IMAGE_SUFFIXES:
         return True
     if suffix in _SIDECAR_SUFFIXES or not os.path.isfile(path):
         return False
@@ -103,11 +105,54 @@ def render(
     content: bytes, file: str, side: int, rendering: Rendering, square: bool = True
 ) -> NDArray[np.uint8]:
     """Return (height, width, 3) pixels: the whole image made square, or else fitted inside."""
-    with _decoded(content, smallest_side=2 * side) as image:
+    with decoded(content, smallest_side=2 * side) as image:
         if isinstance(image, Raster):
             return _render_raster(image, file, side, rendering, square)
         pixels = np.asarray(_resized(_as_rgb(image), side, square))
     return pixels if rendering.bands is None else pixels[..., shown_bands(3, rendering.bands, file)]
+
+
+@contextmanager
+def scene(content: bytes, file: str, rendering: Rendering) -> Iterator[Image.Image]:
+    """Yield the whole image in RGB. While a very large one is in use, no other is decoded."""
+    with decoded(content) as image:
+        if isinstance(image, Raster):
+            yield Image.fromarray(
+                _render_raster(image, file, max(image.values.shape), rendering, False)
+            )
+        elif rendering.bands is None:
+            yield _as_rgb(image)
+        else:
+            planes = _as_rgb(image).split()
+            yield Image.merge("RGB", [planes[b] for b in shown_bands(3, rendering.bands, file)])
+
+
+class Shape(NamedTuple):
+    """An image's size as stored, and the EXIF orientation that turns it upright."""
+
+    stored: tuple[int, int]
+    orientation: int
+
+    @property
+    def upright(self) -> tuple[int, int]:
+        return self.stored[::-1] if self.orientation in TRANSPOSING else self.stored
+
+
+def shape_of(file: str) -> Shape | None:
+    """Read a file's header, or return None if that cannot be done."""
+    with suppress(UnreadableImageError), _faults_as_unreadable():
+        if not os.path.isfile(file):
+            return None
+        with open(file, "rb") as stream:
+            head = stream.read(4)
+            stream.seek(0)
+            if is_tiff(head):
+                return Shape(*tiff_shape(stream))
+            image = Image.open(stream, formats=_FORMATS)
+            exif = Image.Exif()  # Image.getexif would decode a whole PNG to look for it
+            exif.load(image.info.get("exif", b""))
+            return Shape(image.size, exif.get(ExifTags.Base.Orientation, 1))
+    return None
 
 
 def value_range(content: bytes, file: str, bands: tuple[int, ...] | None) -> tuple[float, ...]:
@@ -115,7 +160,7 @@ def value_range(content: bytes, file: str, bands: tuple[int, ...] | None) -> tup
     with _faults_as_unreadable():
         if is_tiff(content) and TiffRaster(content).is_8_bit:
             return ()  # known from the header, without decoding
-    with _decoded(content) as image:
+    with decoded(content) as image:
         if not isinstance(image, Raster) or image.values.dtype == np.uint8:
             return ()
         shown = set(shown_bands(image.values.shape[2], bands, file))
@@ -126,7 +171,8 @@ def value_range(content: bytes, file: str, bands: tuple[int, ...] | None) -> tup
 
 
 @contextmanager
-def _decoded(content: bytes, smallest_side: int | None = None) -> Iterator[Image.Image | Raster]:
+def decoded(content: bytes, smallest_side: int | None = None) -> Iterator[Image.Image | Raster]:
+    """Yield the upright image as stored. A JPEG may be reduced, as far as `smallest_side`."""
     with _faults_as_unreadable():
         if is_tiff(content) and (tiff := TiffRaster(content)).holds_bands:
             with _admitted(max(tiff.pixel_count, tiff.value_count // 4)):

@@ -3,12 +3,13 @@
 import io
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labelclean.arrays import Floats
+from labelclean.dataset.geometry import MIRRORING_X, MIRRORING_Y, TRANSPOSING
 from labelclean.errors import InputError
 
 MAX_BANDS_UNASKED = 4
@@ -85,10 +86,8 @@ class TiffRaster:
         ends = zip(page.dataoffsets, page.databytecounts, strict=True)
         if any(start + length > self._size for start, length in ends):
             raise OSError("the file is truncated")
-        values, axes = self._series.asarray(), self._series.axes
-        if axes == "QYX" and values.shape[2] < min(values.shape[:2]):
-            axes = "YXS"  # an array saved bands-last, with no word on what its axes mean
-        elif axes.endswith("YXS") and len(axes) > 3:
+        values, axes = self._series.asarray(), _axes(self._series)
+        if axes.endswith("YXS") and len(axes) > 3:
             values, axes = values.reshape(-1, *values.shape[-3:])[0], "YXS"  # the first page
         values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (0, 1))
         values = values.reshape(*values.shape[:2], -1)
@@ -99,12 +98,27 @@ class TiffRaster:
         )
 
 
+def tiff_shape(stream: BinaryIO) -> tuple[tuple[int, int], int]:
+    """Return a TIFF's stored width and height, and its orientation."""
+    import tifffile
+
+    series = tifffile.TiffFile(stream).series[0]
+    sizes = dict(zip(_axes(series), series.shape, strict=True))
+    return (sizes["X"], sizes["Y"]), int(series.keyframe.tags.valueof("Orientation", 1))
+
+
+def _axes(series: Any) -> str:
+    # An array saved bands-last, with no word on what its axes mean, looks like many thin pages.
+    bands_last = series.axes == "QYX" and series.shape[2] < min(series.shape[:2])
+    return "YXS" if bands_last else str(series.axes)
+
+
 def _upright(values: NDArray[Any], orientation: int) -> NDArray[Any]:
     """Apply an EXIF orientation."""
-    if orientation in (5, 6, 7, 8):
+    if orientation in TRANSPOSING:
         values = values.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
+    if orientation in MIRRORING_X:
         values = values[:, ::-1]
-    if orientation in (3, 4, 7, 8):
+    if orientation in MIRRORING_Y:
         values = values[::-1]
     return values

@@ -29,7 +29,7 @@ def choose_rendering(
     with Cache(options.cache_dir, "ranges", options.bands, observer) as cache:
         for rows in (training, ~training):
             deep = {
-                c.digest: c
+                c.file_digest: c
                 for c, chosen in zip(contents, rows, strict=True)
                 if chosen and c.may_be_deep
             }
@@ -58,7 +58,7 @@ def _ranges(
     def measure(content: Content) -> tuple[bytes, bytes] | None:
         with suppress(UnreadableImageError):  # reported when the image is embedded
             extent = value_range(content.read(), content.file, bands)
-            return content.digest, json.dumps(extent).encode()
+            return content.file_digest, json.dumps(extent).encode()
         return None
 
     if not contents:
@@ -66,10 +66,10 @@ def _ranges(
     with observer.progress("Measuring pixel values", len(contents)) as advance:
         for start in range(0, len(contents), _IMAGES_PER_STEP):
             step = contents[start : start + _IMAGES_PER_STEP]
-            known = dict(cache.fetch([content.digest for content in step]))
-            missing = (content for content in step if content.digest not in known)
+            known = dict(cache.fetch([content.file_digest for content in step]))
+            missing = (content for content in step if content.file_digest not in known)
             fresh = dict(filter(None, stream(measure, missing, core_count())))
             cache.store(fresh.items())
             known |= fresh
             advance(len(step))
-            yield from (json.loads(known.get(content.digest, "[]")) for content in step)
+            yield from (json.loads(known.get(content.file_digest, "[]")) for content in step)

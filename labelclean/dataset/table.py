@@ -3,18 +3,23 @@
 import os
 import re
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Ints, Mask, join_groupings
+from labelclean.arrays import Floats, Ints, Mask, join_groupings
+from labelclean.dataset.geometry import canonical
 from labelclean.errors import InputError
 
 CORNER_COLUMNS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
+# With `source_ref`, these hold paths, which are kept right wherever a manifest is written.
+SOURCE_PATH_COLUMNS = ("source", "source_dataset")
 SPLITS = ("train", "val", "test")
+
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 _SPLIT_NAME = re.compile(
     r"(?:(?P<train>train(?:ing|val)?)|(?P<val>val(?:id|idation)?|dev|eval)"
@@ -31,6 +36,19 @@ def split_named(name: str) -> str | None:
     return match.lastgroup if match else None
 
 
+def numbers_in(column: "pd.Series[str]") -> Floats:
+    """Read a column of numbers, with NaN for anything else. A spreadsheet may write 1,5."""
+    texts = column.str.strip().str.replace(",", ".")
+    texts = texts.where(texts.str.fullmatch(NUMBER), "nan")
+    values = np.asarray(texts.astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.nan))
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def is_set(column: "pd.Series[str]") -> Mask:
+    """Read a column of flags."""
+    return ~column.str.strip().str.lower().isin(("", "0", "0.0", "false", "no")).to_numpy()
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Samples as rows of text, exactly as they were given.
@@ -44,9 +62,52 @@ class Dataset:
     format: str
     role_columns: tuple[str, ...] = ()  # the source's own names for path, label and the like
     group_regex: str | None = None
+    companions: tuple[str, ...] = ()  # files that belong to the dataset, and hold no annotation
+    class_order: tuple[str, ...] = ()  # where the source declares one
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def column(self, name: str) -> "pd.Series[str]":
+        """Return an optional column, or blanks."""
+        return self.rows[name] if name in self.rows else pd.Series("", self.rows.index, dtype=str)
+
+    @property
+    def has_objects(self) -> bool:
+        return all(name in self.rows for name in CORNER_COLUMNS)
+
+    @cached_property
+    def corners(self) -> Floats:
+        """(n, 4, 2) pixels; NaN in the row that keeps an image without objects."""
+        return np.stack([numbers_in(self.rows[name]) for name in CORNER_COLUMNS], axis=1).reshape(
+            -1, 4, 2
+        )
+
+    @cached_property
+    def is_sample(self) -> Mask:
+        """False in the rows that only keep an image without objects."""
+        return (
+            ~np.isnan(self.corners[:, 0, 0]) if self.has_objects else np.ones(len(self), dtype=bool)
+        )
+
+    @property
+    def sample_keys(self) -> list[str]:
+        """Equal for rows that name one file and, if they are objects, the same corners."""
+        if not self.has_objects:
+            return self.files
+        boxes = canonical(self.corners)
+        return [
+            f"{file} {box.tobytes().hex()}" for file, box in zip(self.files, boxes, strict=True)
+        ]
+
+    def samples(self) -> Self:
+        """Return the dataset without the rows that only keep an empty image."""
+        return self if self.is_sample.all() else self.select(self.is_sample)
+
+    @cached_property
+    def ignored(self) -> Mask:
+        """The objects whose labels are marked as not to be relied on."""
+        return is_set(self.column("ignore")) & self.has_objects
 
     @cached_property
     def classes(self) -> list[str]:
@@ -85,6 +146,8 @@ class Dataset:
         ]
         if "group" in self.rows:
             names.append(self.rows["group"])
+        if self.has_objects:
+            names.append(pd.Series(self.files, dtype=str))
         alone = -1 - np.arange(len(self))
         return join_groupings(
             *(np.where(name.str.strip() == "", alone, pd.factorize(name)[0]) for name in names)
@@ -95,14 +158,17 @@ class Dataset:
             expression = re.compile(pattern)
         except re.error as error:
             raise InputError(f"--group-regex {pattern}: {error}. Mend the pattern.") from error
-        matches = [expression.search(path) for path in self.rows["path"].tolist()]
+        codes, paths = pd.factorize(self.rows["path"])
+        matches = [expression.search(path) for path in paths.tolist()]
         if pattern == self.group_regex and not any(matches):
             raise InputError(
                 f"--group-regex {pattern} matches no path. "
                 f"The first path is {self.rows['path'].iloc[0]}"
             )
         part = min(expression.groups, 1)
-        return pd.Series([(match and match[part]) or "" for match in matches], dtype=str)
+        return pd.Series([(match and match[part]) or "" for match in matches], dtype=str).take(
+            codes
+        )
 
     def select(self, chosen: Mask) -> Self:
         """Return the dataset of the chosen rows."""
@@ -112,24 +178,50 @@ class Dataset:
     def rows_from(self, folder: Path) -> pd.DataFrame:
         """Return the rows with paths that hold for a manifest kept in `folder`."""
         start = folder.resolve()
-        prefixes: dict[str, str] = {}
-        paths = []
-        for written, file in zip(self.rows["path"].tolist(), self.files, strict=True):
+
+        @cache
+        def seen_from_there(file: str) -> str:
             parent, name = os.path.split(file)
-            if parent not in prefixes:
-                prefixes[parent] = _prefix(Path(parent), start)
-            paths.append(written if written == file else prefixes[parent] + name)
-        return self.rows.assign(path=paths)
+            return prefix(parent) + name if file else ""
+
+        prefix = cache(lambda parent: _prefix(Path(parent), start))
+        pairs = zip(self.rows["path"].tolist(), self.files, strict=True)
+        moved = {"path": [path if path == file else seen_from_there(file) for path, file in pairs]}
+        for name in SOURCE_PATH_COLUMNS:
+            if name in self.rows and "source_ref" in self.rows:
+                moved[name] = [seen_from_there(file) for file in self.rows[name].tolist()]
+        return self.rows.assign(**moved)
 
     def describe(self) -> str:
         """Say what was read."""
-        text = (
-            f"{self.source} ({self.format}): {len(self):,} samples, {len(self.classes):,} classes"
-        )
+        kind = f"objects in {len(set(self.files)):,} images" if self.has_objects else "samples"
+        text = f"{self.source} ({self.format}): {self.is_sample.sum():,} {kind}, "
+        text += f"{len(self.classes):,} classes"
         if self.splits.any():
-            counts = zip(SPLITS, np.bincount(self.splits), strict=False)
+            counts = zip(SPLITS, np.bincount(self.splits[self.is_sample]), strict=False)
             text += "; " + ", ".join(f"{count:,} {name}" for name, count in counts if count)
         return text
+
+
+def without(rows: pd.DataFrame, dropped: Mask, has_objects: bool) -> pd.DataFrame:
+    """Drop rows of a manifest. An image that loses its last object keeps a row."""
+    if not has_objects:
+        return rows[~dropped]
+    emptied = ~rows["path"].isin(rows["path"][~dropped]) & ~rows["path"].duplicated()
+    of_the_image = {
+        "path",
+        "split",
+        "group",
+        "gsd",
+        "source",
+        "source_hash",
+        "source_dataset",
+        "source_format",
+    }
+    blanked = {
+        name: rows[name].mask(emptied, "") for name in rows.columns if name not in of_the_image
+    }
+    return rows.assign(**blanked)[~dropped | emptied]
 
 
 def _prefix(parent: Path, start: Path) -> str:

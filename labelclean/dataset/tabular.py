@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from labelclean.dataset.table import NUMBER
 from labelclean.errors import InputError
 from labelclean.wording import listing
 
@@ -20,7 +21,6 @@ _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 30
 _ROWS_PER_STEP = 10_000
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_NUMBER = r"[+-]?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?"
 
 
 def column_key(name: str) -> str:
@@ -178,4 +178,4 @@ def write_for_spreadsheet(rows: pd.DataFrame, path: Path) -> None:
 
 
 def _escape(texts: "pd.Series[str]") -> "pd.Series[str]":
-    return texts.mask(texts.str.contains(_FORMULA) & ~texts.str.fullmatch(_NUMBER), "'" + texts)
+    return texts.mask(texts.str.contains(_FORMULA) & ~texts.str.fullmatch(NUMBER), "'" + texts)

@@ -24,8 +24,9 @@ class Problem:
     class_count: int
     train_count: int
     splits: Ints  # (n,) each split has its own noise level
-    groups: Ints  # (train_count,) rows that must be held out together
-    assessable: Mask  # (n,) rows whose class is large enough, also outside their own group
+    copies: Ints  # (train_count,) rows that show one picture
+    groups: Ints  # (train_count,) rows that may all be wrong together: copies, or one scene's
+    assessable: Mask  # (n,) rows whose class is large enough to judge
     features: Floats | None  # (n, d)
     probabilities: Floats | None  # (n, classes) out of fold, from the user's model
 

@@ -19,7 +19,7 @@ def record_screening(problem: Problem, trainer: Trainer) -> Records:
     points = features - features.mean(axis=0)
     points = points if problem.features is not None else unit_rows(points)
     labels = problem.train_labels
-    ridge = HeldOutRidge(points, labels, problem.groups, strengths=(_SCREENING_STRENGTH,))
+    ridge = HeldOutRidge(points, labels, problem.copies, strengths=(_SCREENING_STRENGTH,))
     scores = np.zeros((len(problem.labels), problem.class_count), dtype=np.float32)
     scores[: problem.train_count] = ridge.held_out(one_hot(labels, problem.class_count))[0]
     return {"screening": scores}

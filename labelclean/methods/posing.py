@@ -12,7 +12,9 @@ from labelclean.search import find_copies
 
 MIN_CLASS_SIZE = 10
 
-_MIN_OUTSIDE_GROUP = 5
+# How far a standard deviation of log size moves a unit feature vector.
+_SIZE_WEIGHT = 0.25
+_SMALLEST_SIZE_SPREAD = 0.3
 # In few dimensions a point's length is too much of what is known about it to discard.
 _UNIT_LENGTH_FROM_WIDTH = 16
 
@@ -31,6 +33,7 @@ class Evidence:
     thumbnails: Floats | None = None
     digests: list[bytes] | None = None  # of the images
     copies: Ints | None = None  # near copies, where an earlier run has found them
+    sizes: Floats | None = None  # (n, 2) the logarithms of objects' long and short sides
     standardise: bool = False  # whether the features' columns are in unrelated units
 
 
@@ -84,21 +87,19 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     labels = column_of[evidence.labels[samples]]
     train_groups = join_groupings(groups[train], copies)[kept[: len(train)]]
     supplied = evidence.probabilities
+    if features is not None and evidence.sizes is not None:
+        features = _with_sizes(features, evidence.sizes[distinct], len(train))
     problem = Problem(
         labels=labels,
         class_count=len(classes),
         train_count=len(train_groups),
         splits=evidence.splits[samples],
+        copies=join_groupings(copies[kept[: len(train)]]),
         groups=train_groups,
-        assessable=np.isin(evidence.labels[samples], large) & _supported(labels, train_groups),
+        assessable=np.isin(evidence.labels[samples], large),
         features=features if features is None or kept.all() else features[kept],
         probabilities=None if supplied is None else among(supplied[samples], classes),
     )
-    if not problem.assessable[: problem.train_count].any():
-        raise InputError(
-            "No class is seen in more than one group, so no sample can be judged by others. "
-            "Use finer groups, or none."
-        )
     rows = np.full(len(learnable), -1)
     rows[readable] = np.where(kept, np.cumsum(kept) - 1, -1)[twin]
     return Posed(problem, rows, samples, classes, class_sizes, sample_copies)
@@ -157,15 +158,14 @@ def _prepared(evidence: Evidence, rows: Ints, train_count: int) -> Floats | None
     return unit_rows(features) if features.shape[1] >= _UNIT_LENGTH_FROM_WIDTH else features
 
 
-def _supported(labels: Ints, train_groups: Ints) -> Mask:
-    """Mark the rows whose class is also known from outside their own group."""
-    train_labels = labels[: len(train_groups)]
-    cells = train_groups * (train_labels.max() + 1) + train_labels
-    _, cell, cell_sizes = np.unique(cells, return_inverse=True, return_counts=True)
-    supported = labels >= 0
-    outside = np.bincount(train_labels)[train_labels] - cell_sizes[cell]
-    supported[: len(train_groups)] = outside >= _MIN_OUTSIDE_GROUP
-    return supported
+def _with_sizes(features: Floats, sizes: Floats, train_count: int) -> Floats:
+    """Give back what resizing the crops took away."""
+    train = sizes[:train_count]
+    length = np.sqrt(
+        np.einsum("ij,ij->", features[:train_count], features[:train_count]) / train_count
+    )
+    scores = (sizes - train.mean(axis=0)) / np.maximum(train.std(axis=0), _SMALLEST_SIZE_SPREAD)
+    return np.hstack([features, (_SIZE_WEIGHT * length * scores).astype(np.float32)])
 
 
 def among(probabilities: Floats, classes: Ints) -> Floats:

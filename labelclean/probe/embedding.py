@@ -1,12 +1,15 @@
 """Features for a dataset's images: from the cache where possible, computed where not."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
-from labelclean.arrays import Floats
+from labelclean.arrays import Floats, Pixels
 from labelclean.dataset.contents import Content
-from labelclean.dataset.images import Rendering, UnreadableImageError, render
+from labelclean.dataset.images import Rendering
+from labelclean.dataset.pictures import pictures
 from labelclean.probe.backbones import Backbone
 from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer
@@ -16,7 +19,7 @@ from labelclean.settings import EmbedOptions
 
 @dataclass(frozen=True)
 class Embeddings:
-    """One row for each file. Where `faults` gives a reason, the row is zero."""
+    """One row for each sample. Where `faults` gives a reason, the row is zero."""
 
     features: Floats
     thumbnails: Floats
@@ -47,12 +50,16 @@ def embed(
     options: EmbedOptions,
     observer: Observer,
 ) -> Embeddings:
-    """Return every file's features. Identical files are embedded once."""
+    """Return every sample's features. Identical samples are embedded once."""
     # 8-bit images do not depend on the scaling, so they keep their entries when it changes.
     scaling = repr([float(bound) for bound in rendering.pixel_range or ()]).encode()
 
     def key_of(content: Content) -> bytes:
-        return content.digest + scaling if content.may_be_deep else content.digest
+        return (
+            content.digest + scaling
+            if content.may_be_deep and not content.fault
+            else content.digest
+        )
 
     rows = _Rows([key_of(content) for content in contents])
     settings = [
@@ -67,40 +74,36 @@ def embed(
         for key, value in cache.fetch(sorted(rows.waiting)):
             rows.fill(key, value)
         missing = [contents[rows.waiting[key][0]] for key in sorted(rows.waiting)]
-        missing = _from_first_readable(missing, backbone.side_px, rendering, faults)
-        if missing:
+
+        def decoded() -> Iterator[tuple[int, Pixels]]:
+            for position, picture in pictures(missing, backbone.side_px, rendering):
+                if isinstance(picture, str):
+                    faults[missing[position].digest] = picture
+                else:
+                    yield position, picture
+
+        # Files that do not decode must not, by themselves, cost a rerun the network.
+        remaining = decoded()
+        if first := next(remaining, None):
             from labelclean.probe.inference import Inference
 
-            inference = Inference(backbone, rendering, options, observer)
+            inference = Inference(backbone, options, observer)
             observer.info(
-                f"Embedding {len(missing):,} images with {backbone.name} "
+                f"Embedding {len(missing) - len(faults):,} samples with {backbone.name} "
                 f"at {backbone.side_px} px ({inference})"
             )
             with observer.progress("Embedding", len(missing)) as advance:
-                for batch in inference.run(missing):
-                    values = (row.astype("<f2").tobytes() for row in batch.features)
-                    entries = list(zip(map(key_of, batch.embedded), values, strict=True))
+                for positions, features in inference.run(chain([first], remaining)):
+                    keys = (key_of(missing[position]) for position in positions)
+                    entries = list(
+                        zip(keys, (row.astype("<f2").tobytes() for row in features), strict=True)
+                    )
                     cache.store(entries)
                     for key, value in entries:
                         rows.fill(key, value)
-                    faults |= batch.faults
-                    advance(len(batch.embedded) + len(batch.faults))
+                    advance(len(entries))
     return Embeddings(
         features=rows.features[:, THUMBNAIL_VALUES:],
         thumbnails=rows.features[:, :THUMBNAIL_VALUES],
         faults=[content.fault or faults.get(content.digest, "") for content in contents],
     )
-
-
-def _from_first_readable(
-    contents: list[Content], side_px: int, rendering: Rendering, faults: dict[bytes, str]
-) -> list[Content]:
-    """Skip leading files that do not decode: they alone must not cost a rerun the network."""
-    for position, content in enumerate(contents):
-        try:
-            render(content.read(), content.file, side_px, rendering)
-        except UnreadableImageError as error:
-            faults[content.digest] = str(error)
-        else:
-            return contents[position:]
-    return []

@@ -3,14 +3,12 @@
 import threading
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import torch
 
-from labelclean.arrays import Floats
-from labelclean.dataset.contents import Content
-from labelclean.dataset.images import Rendering, UnreadableImageError, render
+from labelclean.arrays import Floats, Pixels
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
 from labelclean.probe.networks import build_encoder
@@ -27,28 +25,16 @@ _GPU_BATCH_PIXELS = 256 * 112**2
 _MOST_LANES = 12
 
 
-@dataclass(frozen=True)
-class Batch:
-    """A thumbnail and then features for each image that decoded, and the reasons of the rest."""
-
-    embedded: list[Content]
-    features: Floats
-    faults: dict[bytes, str]
-
-
 class Inference:
-    """Embeds images in lanes. Each decodes its batch and then runs it, so the two overlap.
+    """Embeds pictures in lanes, while the next ones are being decoded.
 
     On a CPU every lane has its own cores, which beats sharing all cores for every small operator.
     """
 
-    def __init__(
-        self, backbone: Backbone, rendering: Rendering, options: EmbedOptions, observer: Observer
-    ) -> None:
+    def __init__(self, backbone: Backbone, options: EmbedOptions, observer: Observer) -> None:
         self._device = choose_device(options.device)
         self._dtype = choose_dtype(options.precision, self._device)
         self._encoder = build_encoder(backbone, self._device, self._dtype, observer)
-        self._side_px, self._rendering = backbone.side_px, rendering
         on_cpu = self._device.type == "cpu"
         pixels = _CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS
         self._batch_size = options.batch_size or max(2, pixels // backbone.side_px**2)
@@ -58,30 +44,24 @@ class Inference:
     def __str__(self) -> str:
         return f"{self._device.type}, {str(self._dtype).removeprefix('torch.')}"
 
-    def run(self, contents: list[Content]) -> Iterator[Batch]:
-        """Yield the batches in order."""
-        lanes = min(self._cores, _MOST_LANES)
-        starts = range(0, len(contents), self._batch_size)
-        batches = (contents[start : start + self._batch_size] for start in starts)
+    def run(self, pictures: Iterator[tuple[int, Pixels]]) -> Iterator[tuple[list[int], Floats]]:
+        """Yield batches of positions, each with a thumbnail and then its features."""
+        lanes = min(self._cores, _MOST_LANES) if self._device.type == "cpu" else 2
+        batches = iter(lambda: list(islice(pictures, self._batch_size)), [])
         threads = torch.get_num_threads()
         reuse_memory()
         try:
             yield from stream(
-                self._embed, batches, lanes, lambda: torch.set_num_threads(self._cores // lanes)
+                self._embed,
+                batches,
+                lanes,
+                lambda: torch.set_num_threads(max(1, self._cores // lanes)),
             )
         finally:
             torch.set_num_threads(threads)
 
-    def _embed(self, contents: list[Content]) -> Batch:
-        embedded, images, faults = [], [], {}
-        for content in contents:
-            try:
-                images.append(render(content.read(), content.file, self._side_px, self._rendering))
-                embedded.append(content)
-            except UnreadableImageError as error:
-                faults[content.digest] = str(error)
-        if not images:
-            return Batch([], np.empty((0, 0), dtype=np.float16), faults)
+    def _embed(self, batch: list[tuple[int, Pixels]]) -> tuple[list[int], Floats]:
+        images = [image for _, image in batch]
         pixels = torch.from_numpy(np.stack(images))
         with self._turn, fitting_memory(), torch.inference_mode():
             inputs = self._encoder.normalise(pixels).to(self._dtype)
@@ -92,4 +72,4 @@ class Inference:
                 "Try --precision fp32, and check the weights."
             )
         thumbnails = np.stack([thumbnail(image) for image in images]).astype(np.float16)
-        return Batch(embedded, np.hstack([thumbnails, features]), faults)
+        return [position for position, _ in batch], np.hstack([thumbnails, features])

@@ -119,7 +119,13 @@ def _read_keyed(file: Path, dataset: Dataset) -> pd.DataFrame:
         if column_key(column) == "id" and "id" in dataset.rows:
             attempts.append(_match(keys, dataset.rows["id"].tolist()))
         root = dataset.source if dataset.source.is_dir() else dataset.source.parent
-        attempts += [_match(locate(keys, base), dataset.files) for base in (root, file.parent)]
+        if not dataset.has_objects:  # a path names a whole scene
+            attempts += [_match(locate(keys, base), dataset.files) for base in (root, file.parent)]
+    if not attempts:
+        raise InputError(
+            f"{file}: objects are matched by an `id` column in both tables. Add one, or save a "
+            ".npy array with one row for each object, in the manifest's order."
+        )
     found, repeated = max(attempts, key=lambda attempt: int((attempt[0] >= 0).sum()))
     for other, _ in attempts:
         if (other >= 0).all() and (other != found).any():

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,13 @@ from PIL import Image
 
 from labelclean.arrays import Floats
 from labelclean.dataset.contents import read_bytes
+from labelclean.dataset.crops import outlined
 from labelclean.dataset.images import (
     Rendering,
     UnreadableImageError,
     may_be_deep,
     render,
+    scene,
     value_range,
 )
 from labelclean.dataset.scaling import round_outwards
@@ -26,7 +29,7 @@ from labelclean.errors import InputError
 from labelclean.runtime.parallel import core_count, stream
 from labelclean.wording import percent
 
-_MOST_SUSPECTS = 96
+_MOST_SUSPECTS = 60
 _FEWEST_SUSPECTS = 12
 _MOST_MATRIX_CLASSES = 30
 _MOST_LISTED_FILES = 50
@@ -71,9 +74,15 @@ def write_report(
     findings = findings.assign(path=dataset.rows["path"])
     shown = np.clip(summary["flagged"], _FEWEST_SUSPECTS, _MOST_SUSPECTS)
     suspects = findings[findings["score"].notna()].head(shown)
-    files = [dataset.files[row] for row in suspects.index]
-    pictures = list(stream(lambda image: _picture(image, rendering), files, core_count()))
-    unreadable = findings[findings["status"] == "unreadable"].head(_MOST_LISTED_FILES)
+    rows_of: dict[str, list[int]] = {}
+    for row in suspects.index:
+        rows_of.setdefault(dataset.files[row], []).append(row)
+    pictures: dict[int, str] = {}
+    for shown_rows in stream(
+        lambda rows: _pictures(dataset, rows, rendering), rows_of.values(), core_count()
+    ):
+        pictures |= shown_rows
+    unusable = findings[findings["status"].isin(["unreadable", "invalid"])].head(_MOST_LISTED_FILES)
     by_noise = sorted(
         summary["classes"].items(), key=lambda item: -(item[1]["estimated_noise"] or 0)
     )
@@ -82,24 +91,51 @@ def write_report(
         "report.html",
         summary=summary,
         classes=by_noise,
-        suspects=suspects.assign(picture=pictures).to_dict("records"),
-        unreadable=unreadable.to_dict("records"),
+        suspects=suspects.assign(
+            picture=[pictures.get(row, "") for row in suspects.index],
+            place=_place(dataset, suspects.index),
+        ).to_dict("records"),
+        unusable=unusable.assign(place=_place(dataset, unusable.index)).to_dict("records"),
         matrix=_matrix(dataset.classes, counts),
     )
 
 
-def _picture(file: str, rendering: Rendering) -> str:
-    """Return a data URL, or "" for an image that cannot be shown: with --features, none need be."""
+def _place(dataset: Dataset, rows: "pd.Index[int]") -> list[str]:
+    """Name samples briefly: the end of the image's path, and any annotation's file and line."""
+    table = dataset.rows.loc[rows].to_dict("records")
+    return [
+        "/".join(row["path"].replace("\\", "/").split("/")[-2:])
+        + (
+            f" · {os.path.basename(row.get('source', ''))}:{row['source_ref']}"
+            if row.get("source_ref")
+            else ""
+        )
+        for row in table
+    ]
+
+
+def _pictures(dataset: Dataset, rows: list[int], rendering: Rendering) -> dict[int, str]:
+    """Return data URLs for rows of one image, if it can be shown: with --features none need be."""
+    file = dataset.files[rows[0]]
     try:
         content = read_bytes(file)
         if rendering.pixel_range is None and may_be_deep(content):
             extent = value_range(content, file, rendering.bands)
             rendering = replace(rendering, pixel_range=round_outwards(*extent) if extent else None)
-        pixels = render(content, file, _PICTURE_SIDE_PX, rendering, square=False)
+        if not dataset.has_objects:
+            pixels = render(content, file, _PICTURE_SIDE_PX, rendering, square=False)
+            return dict.fromkeys(rows, _jpeg(Image.fromarray(pixels)))
+        with scene(content, file, rendering) as image:
+            return {
+                row: _jpeg(outlined(image, dataset.corners[row], _PICTURE_SIDE_PX)) for row in rows
+            }
     except (UnreadableImageError, InputError):
-        return ""
+        return {}
+
+
+def _jpeg(picture: Image.Image) -> str:
     encoded = io.BytesIO()
-    Image.fromarray(pixels).save(encoded, "JPEG", quality=88, subsampling=0)
+    picture.save(encoded, "JPEG", quality=88, subsampling=0)
     return data_url(encoded.getvalue(), "jpeg")
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from labelclean.dataset.formats import MANIFEST_NAME, read_dataset
+from labelclean.dataset.formats import read_dataset
+from labelclean.dataset.formats.manifest import MANIFEST_NAME
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_for_spreadsheet
 from labelclean.errors import InputError
@@ -79,7 +80,8 @@ def bench(
     grid, parameters, recorder = grid or Grid(), parameters or MethodOptions(), Recorder(observer)
     folder = OutputFolder(out, "bench")
     datasets = [
-        with_truth(read_dataset(s, reading or ReadOptions(), recorder), recorder) for s in sources
+        with_truth(read_dataset(s, reading or ReadOptions(), recorder).samples(), recorder)
+        for s in sources
     ]
     for dataset in datasets:
         require_judgeable(dataset)

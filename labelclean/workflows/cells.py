@@ -55,6 +55,8 @@ class Subject:
         )
         for part in (dataset.labels, dataset.splits, dataset.groups):
             digest.update(part.astype("<i8").tobytes())
+        if evidence.sizes is not None:
+            digest.update(evidence.sizes.tobytes())
         if evidence.digests is not None:
             digest.update(b"".join(evidence.digests))
         elif evidence.features is not None:

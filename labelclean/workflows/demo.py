@@ -7,7 +7,7 @@ import pandas as pd
 from PIL import Image
 
 from labelclean import noise
-from labelclean.dataset.formats import MANIFEST_NAME
+from labelclean.dataset.formats.manifest import MANIFEST_NAME
 from labelclean.dataset.tabular import write_exact
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import OutputFolder

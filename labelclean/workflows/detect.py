@@ -52,7 +52,7 @@ def detect(
     *,
     out: AnyPath | None = None,
     method: MethodName = "posterior",
-    action: Action = "drop",
+    action: Action | None = None,
     features: AnyPath | None = None,
     pred_probs: AnyPath | None = None,
     from_train: AnyPath | None = None,
@@ -66,11 +66,12 @@ def detect(
     """Find wrong labels, and write findings, a cleaned manifest, a summary and a report.
 
     Args:
-        data: Class folders, or a manifest. By default what `from_train` was trained on, or else
+        data: A dataset in any format. By default what `from_train` was trained on, or else
             the current folder.
         out: The folder to write into; by default `labelclean-out/detect`.
         method: The method that judges the labels.
-        action: What `cleaned.csv` does with a wrong training label.
+        action: What `cleaned.csv` does with a wrong training label. By default images are
+            dropped, and objects relabelled.
         features: The user's own features, as a table or a `.npy` file.
         pred_probs: The user's own out-of-fold probabilities, likewise.
         from_train: The output folder of `train`, whose evidence is used without training again.
@@ -85,7 +86,8 @@ def detect(
         InputError: The input cannot be used. The message says why, and what to do.
     """
     require_choice("--method", method, MethodName)
-    require_choice("--action", action, Action)
+    if action is not None:
+        require_choice("--action", action, Action)
     require_range("--seed", seed, 0)
     reading, embedding = reading or ReadOptions(), embedding or EmbedOptions()
     parameters, chosen = parameters or MethodOptions(), METHODS[method]
@@ -108,7 +110,9 @@ def detect(
                 ReadOptions(group_regex=run.summary["settings"]["group_regex"]),
             )
     recorder = Recorder(observer)
-    dataset = read_dataset("." if data is None else data, reading, recorder)
+    whole = read_dataset("." if data is None else data, reading, recorder)
+    dataset = whole.samples()
+    action = action or ("relabel" if dataset.has_objects else "drop")
     require_judgeable(dataset)
     folder = OutputFolder(out, "detect")
     require_apart(folder, dataset)
@@ -129,10 +133,10 @@ def detect(
     for caution in summary.cautions(dataset, judgement):
         recorder.warn(caution)
 
-    manifest = dataset.rows_from(folder.path)
+    manifest = whole.rows_from(folder.path)
     assessment = findings.assess(dataset, judgement, gathered.faults)
-    ranked = findings.rank(manifest, assessment)
-    cleaned, changes = findings.clean(dataset, manifest, assessment, action)
+    ranked = findings.rank(manifest[whole.is_sample].reset_index(drop=True), assessment)
+    cleaned, changes = findings.clean(whole, manifest, assessment, action)
     counts = summary.estimated_counts(dataset, judgement)
     content = {
         "format_version": summary.FORMAT_VERSION,
@@ -142,6 +146,7 @@ def detect(
         **summary.figures(dataset, judgement, assessment, counts),
         "dropped": int((changes["action"] == "drop").sum()),
         "relabelled": int((changes["action"] == "relabel").sum()),
+        "ignored": int((changes["action"] == "ignore").sum()),
         "warnings": recorder.warnings,
         "settings": {
             "action": action,

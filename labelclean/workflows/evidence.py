@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labelclean.arrays import Ints
-from labelclean.dataset.contents import Content, identify
+from labelclean.arrays import Floats, Ints
+from labelclean.dataset import geometry
+from labelclean.dataset.contents import box_faults, identify_samples
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.scaling import choose_rendering
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.table import Dataset, numbers_in
 from labelclean.errors import InputError
 from labelclean.methods.posing import Evidence
 from labelclean.probe.backbones import Backbone, resolve_backbone
@@ -55,12 +56,24 @@ class Gathered:
 def bare_evidence(dataset: Dataset) -> Evidence:
     """Return what the table alone tells a method."""
     return Evidence(
-        labels=dataset.labels,
+        labels=np.where(dataset.ignored, -1, dataset.labels),
         class_count=len(dataset.classes),
         splits=dataset.splits,
         groups=dataset.groups,
         readable=np.ones(len(dataset), dtype=bool),
+        sizes=_log_sizes(dataset) if dataset.has_objects else None,
     )
+
+
+def _log_sizes(dataset: Dataset) -> Floats:
+    """Measure objects in metres where `gsd` is known. The others are taken to have the usual one."""
+    boxes = geometry.rectangles(np.nan_to_num(dataset.corners))
+    sides = np.log(np.sort(np.column_stack([boxes.width, boxes.height]), axis=1) + 1)
+    gsd = numbers_in(dataset.column("gsd"))
+    usual = gsd[(gsd > 0) & dataset.training]
+    if len(usual):
+        sides += np.log(np.where(gsd > 0, gsd, np.median(usual)))[:, None]
+    return np.asarray(sides[:, ::-1])
 
 
 def gather(
@@ -82,28 +95,24 @@ def gather(
             "--probe finetune trains on the images, and has no use for --features or "
             "--pred-probs. Leave out one or the other."
         )
+    faults = box_faults(dataset) if dataset.has_objects else [""] * len(dataset)
     evidence = replace(
         bare_evidence(dataset),
+        readable=np.array([not fault for fault in faults]),
         features=None if features is None else read_features(Path(features), dataset, observer),
         probabilities=None if pred_probs is None else read_probabilities(Path(pred_probs), dataset),
     )
     named = {"features": features, "pred_probs": pred_probs}
     settings = {name: str(file) for name, file in named.items() if file is not None}
-    return Gathered(evidence, [""] * len(dataset), None, settings)
-
-
-def read_contents(dataset: Dataset, observer: Observer) -> list[Content]:
-    """Identify the dataset's files, and stop if most cannot be found."""
-    contents = identify(dataset.files, observer)
-    _require_most(dataset, [content.fault for content in contents])
-    return contents
+    return Gathered(evidence, faults, None, settings)
 
 
 def _from_images(
     dataset: Dataset, options: EmbedOptions, pixels_in: Path | None, observer: Observer
 ) -> Gathered:
     backbone = resolve_backbone(options, FINETUNED_BACKBONE if pixels_in else DEFAULT_BACKBONE)
-    contents = read_contents(dataset, observer)
+    contents = identify_samples(dataset, observer)
+    _require_most(dataset, [content.fault for content in contents])
     rendering = choose_rendering(contents, dataset.training, options, observer)
     features = pixels = None
     if pixels_in is None:
@@ -113,7 +122,7 @@ def _from_images(
         decoded = decode_all(contents, backbone.side_px, rendering, pixels_in, observer)
         pixels, thumbnails, faults = decoded.pixels, decoded.thumbnails, decoded.faults
     _require_most(dataset, faults)
-    if unreadable := _describe_faults(dataset, faults):
+    if unreadable := _unreadable_files(dataset, faults):
         observer.warn(f"{len(unreadable):,} unreadable: {listing(unreadable, 3, '; ')}")
     evidence = replace(
         bare_evidence(dataset),
@@ -134,17 +143,22 @@ def _from_images(
     return Gathered(evidence, faults, rendering, settings, backbone, pixels)
 
 
-def _describe_faults(dataset: Dataset, faults: list[str]) -> list[str]:
-    return [f"{file} ({fault})" for file, fault in zip(dataset.files, faults, strict=True) if fault]
+def _unreadable_files(dataset: Dataset, faults: list[str]) -> list[str]:
+    found = {
+        file: fault
+        for file, fault in zip(dataset.files, faults, strict=True)
+        if fault and not geometry.is_box_fault(fault)
+    }
+    return [f"{file} ({fault})" for file, fault in found.items()]
 
 
 def _require_most(dataset: Dataset, faults: list[str]) -> None:
-    unreadable = _describe_faults(dataset, faults)
-    if 2 * len(unreadable) > len(dataset):
+    unreadable, total = _unreadable_files(dataset, faults), len(set(dataset.files))
+    if 2 * len(unreadable) > total:
         advice = "Check the files."
         if dataset.format == "manifest":
             advice = "A path must be absolute, or relative to the manifest's folder."
         raise InputError(
-            f"{dataset.source}: {len(unreadable):,} of {len(dataset):,} images cannot be read. "
+            f"{dataset.source}: {len(unreadable):,} of {total:,} images cannot be read. "
             f"The first that was tried: {unreadable[0]}. {advice}"
         )

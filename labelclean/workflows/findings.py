@@ -5,7 +5,8 @@ import pandas as pd
 
 from labelclean.arrays import Floats, Ints
 from labelclean.dataset.formats.manifest import spare_name
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.geometry import is_box_fault
+from labelclean.dataset.table import CORNER_COLUMNS, Dataset, without
 from labelclean.methods.judging import Judgement
 from labelclean.methods.posing import MIN_CLASS_SIZE
 from labelclean.settings import Action
@@ -19,26 +20,28 @@ _DECIMALS = 6
 def assess(dataset: Dataset, judgement: Judgement, faults: list[str]) -> pd.DataFrame:
     """Return `score`, `status`, `reason` and the suggestion, in the dataset's row order."""
     verdict, rows, assessed = judgement.verdict, judgement.posed.rows, judgement.assessed
-    unreadable = np.array([bool(fault) for fault in faults])
-    unlabelled = dataset.labels < 0
+    faulty = np.array([bool(fault) for fault in faults])
+    invalid = np.array([is_box_fault(fault) for fault in faults])
+    unlabelled, wrong = dataset.labels < 0, judgement.flagged
     small = judgement.posed.class_sizes[dataset.labels] < MIN_CLASS_SIZE
-    wrong = judgement.flagged
     suggested, sureness = _suggestions(dataset, judgement)
-    suggests = assessed | (unlabelled & (rows >= 0) & (not verdict.blind))
+    suggests = assessed | ((unlabelled | dataset.ignored) & (rows >= 0) & (not verdict.blind))
     names = np.where(suggests, np.array(dataset.classes, dtype=object)[suggested], "")
     reasons = np.select(
-        [unreadable, wrong, assessed, unlabelled, small, np.full(len(rows), verdict.blind)],
+        [faulty, wrong, assessed, unlabelled, dataset.ignored, small],
         [
             np.array(faults, dtype=object),
             "looks like " + names,
             "",
             "no label",
+            "marked to be ignored",
             f"its class has under {MIN_CLASS_SIZE} different training samples",
-            "the features cannot tell the classes apart",
         ],
-        "its class has too few samples outside its own group",
+        "the features cannot tell the classes apart",
     )
-    status = np.select([unreadable, wrong, assessed], ["unreadable", "wrong", "ok"], "unassessed")
+    status = np.select(
+        [invalid, faulty, wrong, assessed], ["invalid", "unreadable", "wrong", "ok"], "unassessed"
+    )
     return pd.DataFrame(
         {
             "score": np.where(assessed, verdict.score[rows], np.nan),
@@ -67,10 +70,12 @@ def rank(manifest: pd.DataFrame, assessment: pd.DataFrame) -> pd.DataFrame:
     clashes = {name: spare_name(name, taken) for name in assessment.columns if name in manifest}
     findings = pd.concat([manifest.rename(columns=clashes), assessment], axis=1)
     keys = assessment[["score", "status"]].assign(
-        wrong=assessment["status"] == "wrong", path=manifest["path"]
+        wrong=assessment["status"] == "wrong",
+        **manifest[[n for n in ("path", *CORNER_COLUMNS) if n in manifest]],
     )
+    places = list(keys.columns[3:])
     order = keys.sort_values(
-        ["wrong", "score", "status", "path"], ascending=[False, False, False, True]
+        ["wrong", "score", "status", *places], ascending=[False] * 3 + [True] * len(places)
     )
     return findings.loc[order.index].round({"score": _DECIMALS})
 
@@ -79,17 +84,31 @@ def clean(
     dataset: Dataset, manifest: pd.DataFrame, assessment: pd.DataFrame, action: Action
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the cleaned manifest and the list of changes. Only training rows change."""
-    status = assessment["status"]
-    changed = status.isin(["wrong", "unreadable"]) & dataset.training
-    sure = assessment["suggestion_score"] >= NEARLY_SURE
-    relabelled = changed & (status == "wrong") & sure & (action == "relabel")
+    assessment = assessment.set_axis(np.flatnonzero(dataset.is_sample)).reindex(manifest.index)
+    wrong = (assessment["status"] == "wrong") & dataset.training
+    relabelled = wrong & (assessment["suggestion_score"] >= NEARLY_SURE) & (action == "relabel")
     cleaned = manifest.assign(
         label=manifest["label"].mask(relabelled, assessment["suggested_label"])
     )
-    changes = manifest[[name for name in ("id", "path", "label") if name in manifest]].assign(
-        action=np.where(relabelled, "relabel", "drop"),
+    # A removed box would teach a detector that its object is background.
+    ignored = wrong & ~relabelled & (dataset.has_objects and action == "relabel")
+    if ignored.any():
+        cleaned["ignore"] = dataset.column("ignore").mask(ignored, "1")
+    dropped = wrong & ~relabelled & ~ignored
+    if not dataset.has_objects:
+        dropped |= (assessment["status"] == "unreadable") & dataset.training
+    named = [
+        "id",
+        "path",
+        "label",
+        *(("source", "source_ref", *CORNER_COLUMNS) * dataset.has_objects),
+    ]
+    changes = manifest[[name for name in named if name in manifest]].assign(
+        action=np.select([relabelled, ignored], ["relabel", "ignore"], "drop"),
         new_label=cleaned["label"].where(relabelled, ""),
         score=assessment["score"].round(_DECIMALS),
         reason=assessment["reason"],
     )
-    return cleaned[relabelled | ~changed], changes[changed]
+    return without(cleaned, dropped.to_numpy(), dataset.has_objects), changes[
+        relabelled | ignored | dropped
+    ]

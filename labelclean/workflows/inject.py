@@ -10,7 +10,8 @@ import pandas as pd
 from labelclean import noise
 from labelclean.arrays import Floats, Ints, join_groupings
 from labelclean.dataset.contents import identify
-from labelclean.dataset.formats import MANIFEST_NAME, read_dataset
+from labelclean.dataset.formats import read_dataset
+from labelclean.dataset.formats.manifest import MANIFEST_NAME
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_exact
 from labelclean.errors import InputError
@@ -93,7 +94,11 @@ def inject(
         dataset = with_split(dataset, split, seed, recorder)
     looks = None
     if type == "instance":
-        looks = gather(dataset, embedding or EmbedOptions(), recorder, features).evidence.features
+        found = gather(
+            dataset.samples(), embedding or EmbedOptions(), recorder, features
+        ).evidence.features
+        assert found is not None
+        looks = found if dataset.is_sample.all() else found[np.cumsum(dataset.is_sample) - 1]
     noisy, _, figures = plant(dataset, type, rate, sparsity, imbalance, seed, looks)
     if hidden := figures["unidentifiable_classes"]:
         recorder.warn(
@@ -147,7 +152,7 @@ def with_split(
             f"{dataset.source} already has validation or test rows. Leave out --split to keep them."
         )
     contents = identify(dataset.files, observer)
-    if unread := [content.file for content in contents if content.fault]:
+    if unread := list(dict.fromkeys(content.file for content in contents if content.fault)):
         observer.warn(
             f"{len(unread):,} files cannot be read, so copies among them may fall in different "
             f"splits: {listing(unread, 2)}"
@@ -173,9 +178,9 @@ def plant(
 ) -> tuple[Dataset, Ints, dict[str, Any]]:
     """Return the noisy dataset, the rows of the clean one that it keeps, and what was done."""
     thinning, corrupting = (np.random.default_rng([seed, stream]) for stream in (1, 2))
-    eligible = np.flatnonzero(dataset.training & (dataset.labels >= 0))
+    eligible = np.flatnonzero(dataset.training & (dataset.labels >= 0) & ~dataset.ignored)
     # Rows that list one file are one image, and get one label.
-    files = pd.factorize(np.array(dataset.files, dtype=object)[eligible])[0]
+    files = pd.factorize(np.array(dataset.sample_keys, dtype=object)[eligible])[0]
     images = eligible[np.unique(files, return_index=True)[1]]
     present, truth = np.unique(dataset.labels[images], return_inverse=True)
     if len(present) < 2:

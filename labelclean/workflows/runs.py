@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from labelclean.arrays import Floats, Ints
-from labelclean.dataset.contents import identify
-from labelclean.dataset.formats import MANIFEST_NAME
-from labelclean.dataset.formats.manifest import read_manifest
+from labelclean.dataset.contents import identify_samples
+from labelclean.dataset.formats.manifest import MANIFEST_NAME, read_manifest
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
@@ -131,9 +130,9 @@ class Run:
         trained = read_manifest(self.manifest, ReadOptions())
         if any(len(values) != len(trained) for values in arrays.values()):
             raise InputError(f"{self.manifest} has been changed since training. Train again.")
-        then, now = trained.files, dataset.files
+        then, now = trained.sample_keys, dataset.sample_keys
         if "digests" in arrays:
-            found = [content.digest.hex() for content in identify(dataset.files, observer)]
+            found = [content.digest.hex() for content in identify_samples(dataset, observer)]
             if any(found):  # with no image at hand, paths must do
                 then, now = [digest.decode() for digest in arrays["digests"]], found
         keys = zip(then, arrays["labels"].tolist(), arrays["splits"].tolist(), strict=True)

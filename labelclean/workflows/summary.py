@@ -62,6 +62,7 @@ def figures(
         **tally(*measures.sum(axis=0)),
         "unassessed": int((assessment["status"] == "unassessed").sum()),
         "unreadable": int((assessment["status"] == "unreadable").sum()),
+        "invalid": int((assessment["status"] == "invalid").sum()),
         "held_out_accuracy": verdict.held_out_accuracy,
         "weak": verdict.weak,
         **_evaluation(dataset, flagged, np.ones(len(dataset), dtype=bool)),
@@ -84,14 +85,6 @@ def cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
         notes.append(
             f"Not assessed, having under {MIN_CLASS_SIZE} different training samples: "
             f"{listing(small, 20)}"
-        )
-    large = (dataset.labels >= 0) & (judgement.posed.class_sizes[dataset.labels] >= MIN_CLASS_SIZE)
-    grouped = large & (judgement.posed.rows >= 0) & ~judgement.assessed
-    if grouped.any() and not verdict.blind:
-        names = [dataset.classes[label] for label in np.unique(dataset.labels[grouped])]
-        notes.append(
-            f"{grouped.sum():,} samples were not assessed, because their class is hardly seen "
-            f"outside their own group: {listing(names)}"
         )
     notes += [
         f"{' and '.join(map(repr, names))} cannot be told apart, and may be one class. "

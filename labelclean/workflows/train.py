@@ -11,7 +11,8 @@ import pandas as pd
 from safetensors.numpy import save
 
 from labelclean.arrays import Floats, softmax
-from labelclean.dataset.formats import MANIFEST_NAME, read_dataset
+from labelclean.dataset.formats import read_dataset
+from labelclean.dataset.formats.manifest import MANIFEST_NAME
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_exact
 from labelclean.errors import InputError
@@ -93,7 +94,7 @@ def train(
         require_choice("--record", name, FilterName)
     require_range("--seed", seed, 0)
     recorder = Recorder(observer)
-    dataset = read_dataset(data, reading, recorder)
+    dataset = read_dataset(data, reading, recorder).samples()
     require_judgeable(dataset)
     folder = OutputFolder(out, "train")
     require_apart(folder, dataset, writes_manifest=True)

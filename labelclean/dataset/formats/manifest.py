@@ -10,13 +10,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from labelclean.dataset.table import CORNER_COLUMNS, Dataset, split_named
+from labelclean.dataset.table import (
+    CORNER_COLUMNS,
+    SOURCE_PATH_COLUMNS,
+    Dataset,
+    numbers_in,
+    split_named,
+)
 from labelclean.dataset.tabular import TABLE_SUFFIXES, column_key, read_table
 from labelclean.errors import InputError, refuse_faults
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
+
+MANIFEST_NAME = "manifest.csv"
 
 # Each tier is tried before the next. Two names of one tier in a table are ambiguous.
 PATH_NAMES = (
@@ -29,7 +38,16 @@ LABEL_NAMES = (
     ("labels", "class", "classname", "labelname", "category", "categoryname"),
     ("target", "classid", "categoryid"),
 )
-_OPTIONAL_COLUMNS = ("id", "split", "group", "true_label", *CORNER_COLUMNS)
+_OPTIONAL_COLUMNS = (
+    "id",
+    "split",
+    "group",
+    "true_label",
+    "difficult",
+    "ignore",
+    "gsd",
+    *CORNER_COLUMNS,
+)
 _ONE_LABEL = "Several labels for one image are not supported. Give each image one label."
 
 
@@ -51,19 +69,43 @@ def read_manifest(file: Path, options: ReadOptions) -> Dataset:
     table = read_table(file, lambda names: _is_header(names, options))
     roles = _roles(list(table.columns), file, options)
     rows = _as_text(table.rename(columns=roles))
-    if all(name in rows for name in CORNER_COLUMNS):
-        raise InputError(
-            f"{file}: the columns x1 to y4 describe objects, and this version judges whole "
-            "images. List a crop of each object instead."
-        )
     _check_cells(rows, file)
     if not options.literal_labels:
         lists = compound_labels(rows["label"].unique().tolist())
         advice = f"{_ONE_LABEL} If these are names of classes, pass --literal-labels."
         _refuse_values(rows["label"], lists, file, advice)
     files = locate(rows["path"].tolist(), file.parent)
-    _check_one_label_each(rows, files, file)
+    if any(name in rows for name in ("x4", "y4")):
+        _check_corners(rows, file)
+    elif len(set(files)) < len(files) and (
+        boxes := [n for n in rows.columns if column_key(n) in ("xmin", "bbox")]
+    ):
+        raise InputError(
+            f"{file}: the column {boxes[0]} suggests objects. Give each box's corners as "
+            "x1,y1,x2,y2,x3,y3,x4,y4, or rename the column to judge whole images."
+        )
+    else:
+        _check_one_label_each(rows, files, file)
+    for name in SOURCE_PATH_COLUMNS:
+        if name in rows and "source_ref" in rows:
+            rows[name] = rows[name].mask(
+                rows[name] != "", pd.Series(locate(rows[name].tolist(), file.parent), rows.index)
+            )
     return Dataset(rows.reset_index(drop=True), files, file, "manifest", tuple(roles))
+
+
+def _check_corners(rows: pd.DataFrame, file: Path) -> None:
+    advice = "Give an object numbers in all of x1 to y4, and an empty image none and no label."
+    if absent := [name for name in CORNER_COLUMNS if name not in rows]:
+        raise InputError(f"{file}: no column {listing(absent)}. {advice}")
+    faults = []
+    is_object = (
+        rows[["label", *CORNER_COLUMNS]].apply(lambda column: column.str.strip() != "").any(axis=1)
+    )
+    for name in CORNER_COLUMNS:
+        faulty = rows[name][is_object & np.isnan(numbers_in(rows[name]))]
+        faults += [(line, f"{file}:{line}: {name} is {value!r}.") for line, value in faulty.items()]
+    refuse_faults([text for _, text in sorted(dict(reversed(faults)).items())], advice)
 
 
 def locate(paths: list[str], folder: Path) -> list[str]:
@@ -76,16 +118,16 @@ def locate(paths: list[str], folder: Path) -> list[str]:
         # After a link, `..` leads somewhere other than the text suggests.
         return os.path.realpath(joined) if ".." in parent else os.path.normpath(joined)
 
-    files = []
-    for path in paths:
+    files = {}
+    for path in dict.fromkeys(paths):
         parent, name = os.path.split(path.strip().replace("\\", "/"))
         file = os.path.join(parent_at(parent), name)
         if not path.isascii() or path != path.strip() or "\\" in path:
             # macOS and others spell accents differently, and a name may really hold a backslash.
             forms = [os.path.join(root, path), *_accent_forms(root, file)]
             file = next(filter(os.path.exists, [file, *forms]), file)
-        files.append(file)
-    return files
+        files[path] = file
+    return [files[path] for path in paths]
 
 
 def _accent_forms(root: str, file: str) -> list[str]:
@@ -178,7 +220,8 @@ def _check_cells(rows: pd.DataFrame, file: Path) -> None:
             rows["split"], odd, file, "Write train, val or test, or rename the split column."
         )
     if "id" in rows:
-        given = rows.loc[rows["id"] != "", ["id", "path"]].drop_duplicates()["id"]
+        sample = ["id", "path", *(name for name in CORNER_COLUMNS if name in rows)]
+        given = rows.loc[rows["id"] != "", sample].drop_duplicates()["id"]
         repeated = given[given.duplicated()].tolist()
         _refuse_values(rows["id"], repeated, file, "Give each sample its own id.")
 

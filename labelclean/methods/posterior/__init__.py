@@ -1,5 +1,27 @@
 """The default method. docs/method.md explains it."""
 
-from labelclean.methods.posterior.estimation import decide, record
+from dataclasses import replace
 
-__all__ = ["decide", "record"]
+from labelclean.methods.contract import Problem, Records, Verdict
+from labelclean.methods.folds import out_of_fold
+from labelclean.methods.posterior.estimation import estimate
+from labelclean.methods.posterior.groups import with_groups_judged
+from labelclean.probe.contract import Trainer
+from labelclean.runtime.observer import Observer
+from labelclean.settings import MethodOptions
+
+
+def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
+    """Train only where there is nothing else to go on: fine-tuned features know the labels."""
+    if problem.features is not None or problem.probabilities is not None:
+        return {}
+    return {"pred_probs": out_of_fold(problem, trainer, options.folds)}
+
+
+def decide(
+    problem: Problem, records: Records, options: MethodOptions, observer: Observer
+) -> Verdict:
+    """Flag the labels that are more likely wrong than right."""
+    if problem.features is None and problem.probabilities is None:
+        problem = replace(problem, probabilities=records["pred_probs"])
+    return with_groups_judged(problem, estimate(problem, observer), observer)

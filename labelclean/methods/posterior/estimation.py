@@ -7,16 +7,13 @@ import numpy as np
 from scipy.special import expit, logit
 
 from labelclean.arrays import Floats, Ints, one_hot, rows_by, softmax, sum_by
-from labelclean.methods.contract import Problem, Records, Verdict
-from labelclean.methods.folds import out_of_fold
+from labelclean.methods.contract import Problem, Verdict
 from labelclean.methods.posterior.calibration import LOWEST_LEVEL, fit_level
 from labelclean.methods.posterior.opening import Opening, clustered
 from labelclean.methods.posterior.transitions import NoiseShape
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
 from labelclean.methods.separability import Screening, screen
-from labelclean.probe.contract import Trainer
 from labelclean.runtime.observer import Observer
-from labelclean.settings import MethodOptions
 
 _ROUNDS = 6
 _HELD_OUT_ROUNDS = 3
@@ -28,19 +25,8 @@ _WEAK_BELOW = 0.5
 _SUGGESTION_TEMPER = 0.5
 
 
-def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
-    """Train only where there is nothing else to go on: fine-tuned features know the labels."""
-    if problem.features is not None or problem.probabilities is not None:
-        return {}
-    return {"pred_probs": out_of_fold(problem, trainer, options.folds)}
-
-
-def decide(
-    problem: Problem, records: Records, options: MethodOptions, observer: Observer
-) -> Verdict:
-    """Flag the labels that are more likely wrong than right."""
-    if problem.features is None and problem.probabilities is None:
-        problem = replace(problem, probabilities=records["pred_probs"])
+def estimate(problem: Problem, observer: Observer) -> Verdict:
+    """Judge every sample by all the others, apart from its own copies."""
     points = problem.features
     if points is None:
         assert problem.probabilities is not None
@@ -48,17 +34,17 @@ def decide(
         points -= points[: problem.train_count].mean(axis=0)
     with observer.progress("Judging labels", len(STRENGTHS) + _ROUNDS) as advance:
         labels = problem.train_labels
-        ridge = HeldOutRidge(points[: problem.train_count], labels, problem.groups, advance)
+        ridge = HeldOutRidge(points[: problem.train_count], labels, problem.copies, advance)
         screening = screen(problem, ridge.held_out(one_hot(labels, problem.class_count)))
         if screening.blind:
             return screening.no_verdict(problem)
         estimation = _Estimation(problem, screening.merged, ridge, points)
-        estimate = estimation.run(_ANY_RATE, advance)
+        found = estimation.run(_ANY_RATE, advance)
         # Weak features can be read as a few sharp classes under heavy noise. That takes proof.
-        unproven = estimate.rate > _HEAVY_RATE and not estimate.is_proven()
+        unproven = found.rate > _HEAVY_RATE and not found.is_proven()
         if unproven:
-            estimate = estimation.run(_CAUTIOUS_RATE, lambda steps: None)
-    verdict = _verdict(problem, screening, estimate.prior, estimate.belief)
+            found = estimation.run(_CAUTIOUS_RATE, lambda steps: None)
+    verdict = _verdict(problem, screening, found.prior, found.belief)
     return replace(verdict, weak=True) if unproven else verdict
 
 

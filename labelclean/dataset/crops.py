@@ -1,0 +1,63 @@
+"""An object's pixels: a crop of its scene, turned upright, with some context."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from labelclean.arrays import Floats
+from labelclean.dataset import geometry
+
+_CONTEXT, _MARGIN_PX = 1.25, 4
+# A thin object's crop is narrowed this far, so that it shows the object and not its neighbours.
+_NARROWEST = 0.6
+_UPRIGHT_WITHIN = 1e-3
+_PADDING = (124, 116, 104)  # ImageNet's mean colour
+_SURROUNDINGS, _FEWEST_SURROUNDING_PX = 2.5, 64
+
+
+def crops(scene: Image.Image, corners: Floats, side: int) -> list[NDArray[np.uint8]]:
+    """Cut a square picture of each box. A turned box has its long side vertical."""
+    pictures = []
+    for centre, width, height, angle in zip(*geometry.rectangles(corners), strict=True):
+        if width > height and abs(angle) > _UPRIGHT_WITHIN:
+            width, height, angle = height, width, angle - math.copysign(math.pi / 2, angle)
+        extent = (
+            np.maximum([width, height], _NARROWEST * max(width, height)) * _CONTEXT + _MARGIN_PX
+        )
+        pictures.append(np.asarray(_window(scene, centre, extent, angle, side)))
+    return pictures
+
+
+def outlined(scene: Image.Image, corners: Floats, side: int) -> Image.Image:
+    """Show one (4, 2) box in its surroundings, for a person."""
+    centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
+    extent = max(_SURROUNDINGS * np.ptp(corners, axis=0).max(), _FEWEST_SURROUNDING_PX)
+    picture = _window(scene, centre, np.array([extent, extent]), 0, side)
+    points = ((corners - centre) * side / extent + side / 2).tolist()
+    for colour, width in (("black", 4), ("yellow", 2)):
+        ImageDraw.Draw(picture).line(
+            [*map(tuple, points), tuple(points[0])], colour, width, "curve"
+        )
+    return picture
+
+
+def _window(
+    scene: Image.Image, centre: Floats, extent: Floats, angle: float, side: int
+) -> Image.Image:
+    """Sample a turned rectangle of the scene into a square. Beyond the scene it is padded."""
+    cos, sin = math.cos(angle), math.sin(angle)
+    steps = np.array([[cos, -sin], [sin, cos]]) * extent / side
+    origin = centre - steps.sum(axis=1) * side / 2
+    # An affine transform does not smooth, so a large object is first reduced to about its size.
+    if (factor := round(extent.max() / side)) > 1:
+        reach = np.abs(steps).sum(axis=1) * side / 2 + 2 * factor
+        low = np.clip(centre - reach, 0, np.array(scene.size) - 1).astype(int)
+        high = np.clip(centre + reach, low + 1, scene.size).astype(int)
+        scene = scene.reduce(factor, (low[0], low[1], high[0], high[1]))
+        steps, origin = steps / factor, (origin - low) / factor
+    matrix = np.column_stack([steps, origin]).ravel().tolist()
+    return scene.transform(
+        (side, side), Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC, fillcolor=_PADDING
+    )

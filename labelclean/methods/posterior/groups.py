@@ -1,0 +1,92 @@
+"""Finding whole scenes, or other groups, that are mislabelled together.
+
+Judged one by one, the samples of such a group vouch for each other. So the samples that a group
+holds of one class are then taken as a single sample, a cell, and judged by the other groups alone.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from labelclean.arrays import Floats, Ints, join_groupings, sum_by, unit_rows
+from labelclean.methods.contract import Problem, Verdict
+from labelclean.methods.posterior.estimation import estimate
+from labelclean.runtime.observer import Observer
+
+_FEWEST_CELLS = 6
+# A cell that holds more of its class than this is what the class means.
+_MOST_OF_A_CLASS = 0.5
+
+
+def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -> Verdict:
+    """Add to a verdict on single samples the doubt about the cells that they are in."""
+    # Out-of-fold probabilities have had their groups held out already, or never can.
+    if verdict.blind or problem.features is None or problem.groups.max() == problem.copies.max():
+        return verdict
+    rows = np.flatnonzero(problem.assessable[: problem.train_count])
+    believed = verdict.belief[rows].argmax(axis=1)
+    keys = problem.groups[rows] * problem.class_count + believed
+    _, first, cell, sizes = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    labels = believed[first]
+    known_elsewhere = (np.bincount(labels)[labels] >= _FEWEST_CELLS) & (
+        sizes <= _MOST_OF_A_CLASS * np.bincount(believed)[labels]
+    )
+    if len(np.unique(labels[known_elsewhere])) < 2:
+        return verdict
+
+    # Members come along unlabelled, to say what each looks like in a cell that mixes classes.
+    crowded = (known_elsewhere & (sizes > 1))[cell]
+    members, points = rows[crowded], problem.features[rows]
+    means = sum_by(cell, points, len(sizes)) / sizes[:, None].astype(np.float32)
+    classes, columns = np.unique(labels, return_inverse=True)
+    cells = Problem(
+        labels=np.concatenate([columns, np.full(len(members), -1)]),
+        class_count=len(classes),
+        train_count=len(sizes),
+        splits=np.zeros(len(sizes) + len(members), dtype=np.int64),
+        copies=join_groupings(problem.groups[rows][first]),
+        groups=join_groupings(problem.groups[rows][first]),
+        assessable=np.concatenate([known_elsewhere, np.zeros(len(members), dtype=bool)]),
+        features=np.vstack([_as_long_as(means, points, cell), points[crowded]]),
+        probabilities=None,
+    )
+    of_cells = estimate(cells, observer)
+    if of_cells.weak:
+        return verdict
+
+    doubt = of_cells.score[cell[crowded]]
+    both = of_cells.suggestions[cell[crowded]] + doubt[:, None] * of_cells.suggestions[len(sizes) :]
+    both[np.arange(len(members)), columns[cell[crowded]]] = 0
+    elsewhere = np.zeros((len(members), problem.class_count))
+    elsewhere[:, classes] = both / (both.sum(axis=1, keepdims=True) + 1e-30)
+    return _moved(problem, verdict, members, believed[crowded], doubt[:, None] * elsewhere)
+
+
+def _as_long_as(means: Floats, points: Floats, cell: Ints) -> Floats:
+    """Averaging shortens vectors, which would make large cells look unlike single samples."""
+    lengths = np.bincount(cell, np.linalg.norm(points, axis=1)) / np.bincount(cell)
+    return unit_rows(means) * lengths[:, None].astype(np.float32)
+
+
+def _moved(
+    problem: Problem, verdict: Verdict, rows: Ints, believed: Ints, shift: Floats
+) -> Verdict:
+    """Move (rows, classes) shares of the belief in each row's believed class to other classes."""
+    belief, suggestions, score = (
+        verdict.belief.copy(),
+        verdict.suggestions.copy(),
+        verdict.score.copy(),
+    )
+    doubt, labels = shift.sum(axis=1), problem.labels[rows]
+    held = belief[rows, believed].astype(np.float64)
+    score[rows] += held * np.where(labels == believed, doubt, -shift[np.arange(len(rows)), labels])
+    for table in (belief, suggestions):
+        mass = table[rows, believed]
+        table[rows] += mass[:, None] * shift
+        table[rows, believed] = mass * (1 - doubt)
+    score = score.clip(0, 1)
+    return replace(
+        verdict, score=score, flagged=score > 0.5, belief=belief, suggestions=suggestions
+    )
