@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from labelclean.workflows.bench import Study, bench
     from labelclean.workflows.demo import demo
     from labelclean.workflows.detect import Detection, detect
+    from labelclean.workflows.export import Export, export
     from labelclean.workflows.inject import Injection, inject
     from labelclean.workflows.train import Training, train
 
@@ -18,6 +19,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Detection",
     "EmbedOptions",
+    "Export",
     "Grid",
     "Injection",
     "InputError",
@@ -30,6 +32,7 @@ __all__ = [
     "bench",
     "demo",
     "detect",
+    "export",
     "inject",
     "train",
 ]
@@ -43,6 +46,8 @@ _WORKFLOW_OF = {
     "demo": "demo",
     "detect": "detect",
     "Detection": "detect",
+    "export": "export",
+    "Export": "export",
     "inject": "inject",
     "Injection": "inject",
 }

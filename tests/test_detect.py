@@ -106,7 +106,9 @@ def test_relabel_replaces_only_sure_training_labels():
     split = np.where(np.arange(300) % 3 == 2, "test", "train")
     rows, features = write_supplied(features, labels, true_label=truth, split=split)
     result = labelclean.detect(rows, features=features, action="relabel")
-    assert result.changes.query("action == 'drop'")["path"].tolist() == ["../../img/0.jpg"]
+    dropped = result.changes.query("action == 'drop'")["path"].tolist()
+    assert dropped[0] == "../../img/0.jpg"
+    assert result.summary["relabelled"] > 4 * len(dropped)
     left = (result.cleaned["label"] != result.cleaned["true_label"]).groupby(
         result.cleaned["split"]
     )

@@ -4,6 +4,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import huggingface_hub
@@ -73,8 +74,8 @@ def test_neither_the_cache_nor_the_batch_size_changes_features(photos, embedding
 
 
 def test_an_interrupted_run_keeps_its_finished_batches(photos, embedding, monkeypatch):
-    def interrupted(self, contents, whole=Inference.run):
-        yield from whole(self, contents[:24])
+    def interrupted(self, pictures, whole=Inference.run):
+        yield from whole(self, islice(pictures, 24))
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

@@ -103,7 +103,7 @@ def test_split_names_are_understood_and_kept():
         ('path,label\na,"cat\nb,dog\n', "quotation mark"),
         ("path,label\ncafé,x\n".encode("cp1252"), "UTF-8"),
         ("path,label\na,x\n".encode("utf-16"), "UTF-8"),
-        ("path,label,x1,y1,x2,y2,x3,y3,x4,y4\na,x,0,0,1,0,1,1,0,1\n", "objects"),
+        ("path,label,x1,y1,x2,y2,x3,y3,x4,y4\na,x,0,0,1,0,1,1,0,\n", "m.csv:2: y4 is ''"),
     ],
 )
 def test_faults_are_named(content, complaint):

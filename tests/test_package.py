@@ -14,7 +14,18 @@ from labelclean.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
-    *("__main__", "cli", "workflows", "methods", "report", "study", "probe", "dataset", "sampling"),
+    *(
+        "__main__",
+        "cli",
+        "workflows",
+        "exporters",
+        "methods",
+        "report",
+        "study",
+        "probe",
+        "dataset",
+        "sampling",
+    ),
     *("noise", "search", "metrics", "runtime", "settings", "errors", "wording", "arrays"),
 )
 

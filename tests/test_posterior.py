@@ -105,9 +105,8 @@ def test_a_mislabelled_group_does_not_vouch_for_itself():
 def test_a_class_seen_in_one_group_is_not_flagged_for_it():
     features, labels = blobs([100, 100, 30])
     groups = np.where(labels == 2, -1, np.arange(230))
-    assert np.array_equal(
-        judged("posterior", features, labels, groups=groups).assessed, labels != 2
-    )
+    result = judged("posterior", features, labels, groups=groups)
+    assert (result.assessed.all(), result.flagged.any()) == (True, False)
 
 
 @pytest.mark.parametrize("renamed", [75, 20])

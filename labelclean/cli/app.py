@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from labelclean import __version__
-from labelclean.cli import bench, demo, detect, inject, train
+from labelclean.cli import bench, demo, detect, export, inject, train
 from labelclean.cli.config import load_defaults
 from labelclean.cli.terminal import reporting_errors
 
@@ -21,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Start with [bold]labelclean demo[/], then [bold]labelclean detect YOUR_FOLDER[/].",
 )
-for module in (demo, detect, inject, train, bench):
+for module in (demo, detect, export, inject, train, bench):
     app.command(module.__name__.rpartition(".")[2], epilog=module.EXAMPLES)(module.run)
 
 

@@ -92,7 +92,11 @@ def run(
         observer=terminal,
     )
     show(result, terminal)
-    terminal.finish(result.summary, *opener(result.out / "report.html"))
+    if len(result.changes):
+        terminal.say(f"To see the suspects, open {result.out / 'report.html'}")
+        terminal.finish(result.summary, "labelclean", "export", result.out / "cleaned.csv")
+    else:
+        terminal.finish(result.summary, *opener(result.out / "report.html"))
 
 
 def show(result: "Detection", terminal: Terminal) -> None:
@@ -177,4 +181,4 @@ def _place(out: Path, row: dict[Any, Any]) -> str:
         if row.get("source_ref") and row.get("source")
         else (row["path"], "")
     )
-    return (path if os.path.isabs(path) else os.path.relpath(out.resolve() / path)) + ref
+    return f"{path if os.path.isabs(path) else os.path.relpath(out.resolve() / path)}{ref}"

@@ -71,7 +71,10 @@ def identify_samples(dataset: Dataset, observer: Observer) -> list[Content]:
     if not dataset.has_objects:
         return contents
     boxes = zip(
-        contents, geometry.canonical(dataset.corners), box_faults(dataset, observer), strict=True
+        contents,
+        geometry.canonical(dataset.corners),
+        box_faults(dataset, image_sizes(dataset.files, observer)),
+        strict=True,
     )
     return [
         Content(c.file, c.file_digest, c.may_be_deep, c.fault or fault, corners)
@@ -86,11 +89,11 @@ def image_sizes(files: list[str], observer: Observer) -> Floats:
     return sizes.reshape(-1, 2)[pd.factorize(np.array(files, dtype=object))[0]]
 
 
-def box_faults(dataset: Dataset, observer: Observer | None = None) -> list[str]:
-    """Say why each object is invalid, or give "". Without an observer, no image is opened."""
-    unknown = np.full((len(dataset), 2), np.nan)
-    sizes = unknown if observer is None else image_sizes(dataset.files, observer)
-    found = geometry.faults(dataset.corners, sizes)
+def box_faults(dataset: Dataset, sizes: Floats | None = None) -> list[str]:
+    """Say why each object is invalid, or give "". `sizes` are its image's, where known."""
+    found = geometry.faults(
+        dataset.corners, np.full((len(dataset), 2), np.nan) if sizes is None else sizes
+    )
     notes = [
         note if geometry.is_box_fault(note) else "" for note in dataset.column("invalid").tolist()
     ]

@@ -39,6 +39,23 @@ class Raster:
         band[absent] = np.nan
         return band
 
+    def write_tiff(self, stream: BinaryIO, window: tuple[slice, slice]) -> None:
+        """Write a part of the raster, with its values as they are."""
+        import tifffile
+
+        values = self.values[window]
+        bands = values.shape[2]
+        tifffile.imwrite(
+            stream,
+            values if bands > 1 else values[..., 0],
+            photometric="rgb" if bands == 3 else "minisblack",
+            planarconfig="contig" if bands > 1 else None,
+            compression="zlib",
+            extratags=[]
+            if self.no_data is None
+            else [(_GDAL_NO_DATA_TAG, "s", 0, str(self.no_data), True)],
+        )
+
 
 def is_tiff(head: bytes) -> bool:
     return head.startswith(_TIFF_SIGNATURES)

@@ -9,7 +9,7 @@ from labelclean.methods.contract import Problem, Verdict
 from labelclean.noise import count_transitions
 
 _SIGNAL_DEVIATIONS = 3.0
-_PAIR_DEVIATIONS = 2.5
+_PAIR_DEVIATIONS, _STRANGER_DEVIATIONS = 2.5, 4.0
 _LOWEST_USEFUL_AUC = 0.55
 # A pair is tested when this share of one class is taken for the other.
 _SUSPICIOUS_CONFUSION = 0.2
@@ -76,12 +76,24 @@ def _merge_alike(scores: Floats, labels: Ints) -> Ints:
     relative = scores / np.bincount(labels, minlength=class_count).clip(min=1).astype(np.float32)
     pairs = []
     for first, second in np.argwhere(np.triu(confused | confused.T, 1)):
-        # Noise can blur the two, and still fill one name with more strangers than the other.
+        if _strangers_differ(counts[[first, second]], [first, second]):
+            continue
         either = scores[-1, :, first] + scores[-1, :, second]
         leanings = (*(relative[..., first] - relative[..., second]), either, -either)
         if not any(_separable(lean[members[first]], lean[members[second]]) for lean in leanings):
             pairs.append((first, second))
     return components(class_count, *np.array(pairs, dtype=np.int64).reshape(-1, 2).T)
+
+
+def _strangers_differ(counts: Ints, pair: list[int]) -> bool:
+    """Noise can blur two classes, and still fill one name with more strangers than the other."""
+    sizes = counts.sum(axis=1)
+    strangers = sizes - counts[:, pair].sum(axis=1)
+    if not sizes.all():
+        return False
+    pooled = strangers.sum() / sizes.sum()
+    gap = np.ptp(strangers / sizes) - (1 / sizes).sum() / 2  # less a continuity correction
+    return bool(gap > _STRANGER_DEVIATIONS * np.sqrt(pooled * (1 - pooled) * (1 / sizes).sum()))
 
 
 def _separable(high: Floats, low: Floats) -> bool:

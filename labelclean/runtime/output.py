@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from labelclean.errors import InputError
@@ -72,8 +72,12 @@ class OutputFolder:
         outdated = {name for name, owner in owners.items() if owner == self.command} - set(names)
         for name in outdated:
             # The marker is only a file, so it is not trusted to point outside the folder.
-            if (self.path / name).resolve().is_relative_to(self.path.resolve()):
-                (self.path / name).unlink(missing_ok=True)
+            file = self.path / name
+            if file.parent.resolve().is_relative_to(self.path.resolve()) and file.name != "..":
+                file.unlink(missing_ok=True)
+                with suppress(OSError):  # an emptied folder would be taken for an empty class
+                    for parent in Path(name).parents[:-1]:
+                        (self.path / parent).rmdir()
             del owners[name]
         owners.update(dict.fromkeys(names, self.command))
         write_json(scratch / MARKER, {"format_version": 1, "files": owners})

@@ -66,7 +66,7 @@ def bare_evidence(dataset: Dataset) -> Evidence:
 
 
 def _log_sizes(dataset: Dataset) -> Floats:
-    """Measure objects in metres where `gsd` is known. The others are taken to have the usual one."""
+    """Measure objects in metres where `gsd` is known, and the others by the usual `gsd`."""
     boxes = geometry.rectangles(np.nan_to_num(dataset.corners))
     sides = np.log(np.sort(np.column_stack([boxes.width, boxes.height]), axis=1) + 1)
     gsd = numbers_in(dataset.column("gsd"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, logit
 
-from labelclean.arrays import Floats, Ints, one_hot, rows_by, softmax, sum_by
+from labelclean.arrays import Floats, Ints, Mask, one_hot, rows_by, softmax, sum_by
 from labelclean.methods.contract import Problem, Verdict
 from labelclean.methods.posterior.calibration import LOWEST_LEVEL, fit_level
 from labelclean.methods.posterior.opening import Opening, clustered
@@ -21,8 +21,10 @@ _ANY_RATE, _HEAVY_RATE, _CAUTIOUS_RATE = 0.9, 0.04, 0.02
 _SMALLEST_PROBABILITY = 1e-4
 # Weak: not half way from always guessing the largest class to always being right.
 _WEAK_BELOW = 0.5
-# Given labels say little about which other class is right, so that choice is held less firmly.
+# A replaced label is not looked at again, so suggestions are held less firmly than beliefs.
 _SUGGESTION_TEMPER = 0.5
+# Errors gather at the edge of a class, whatever the probabilities say there.
+_TYPICAL_SHARE, _ATYPICAL_CEILING = 0.9, 0.9
 
 
 def estimate(problem: Problem, observer: Observer) -> Verdict:
@@ -147,10 +149,12 @@ def _verdict(problem: Problem, screening: Screening, prior: Floats, belief: Floa
     labels = problem.labels[rows]
     kept = belief[rows, merged[labels]]
     belief[rows, merged[labels]] = 0
-    tempered = belief**_SUGGESTION_TEMPER
-    tempered *= (belief.sum(axis=1) / (tempered.sum(axis=1) + 1e-30))[:, None]
-    spread, suggestions = belief[:, merged] * shares, tempered[:, merged] * shares
-    spread[rows, labels] = suggestions[rows, labels] = kept
+    spread = belief[:, merged] * shares
+    spread[rows, labels] = kept
+    suggestions = spread**_SUGGESTION_TEMPER
+    suggestions /= suggestions.sum(axis=1, keepdims=True)
+    unusual = _atypical(prior, problem.train_count) & (spread.argmax(axis=1) != problem.labels)
+    suggestions[unusual] = suggestions[unusual].clip(max=_ATYPICAL_CEILING)
     # As a ratio in double precision, near-certain scores still rank.
     against = belief.sum(axis=1, dtype=np.float64)
     score = np.zeros(len(belief))
@@ -168,3 +172,13 @@ def _verdict(problem: Problem, screening: Screening, prior: Floats, belief: Floa
         weak=bool(prior.max(axis=1).mean() - guessing < _WEAK_BELOW * (1 - guessing)),
         alike=screening.alike,
     )
+
+
+def _atypical(prior: Floats, train_count: int) -> Mask:
+    """Mark the rows with a stronger rival than most training rows of their predicted class have."""
+    predicted, rival = prior.argmax(axis=1), np.partition(prior, -2, axis=1)[:, -2]
+    members = rows_by(predicted[:train_count], prior.shape[1])
+    limits = np.array(
+        [np.quantile(rival[rows], _TYPICAL_SHARE) if len(rows) else 0 for rows in members]
+    )
+    return np.asarray(rival > limits[predicted])

@@ -16,6 +16,7 @@ from labelclean.runtime.observer import Observer
 _FEWEST_CELLS = 6
 # A cell that holds more of its class than this is what the class means.
 _MOST_OF_A_CLASS = 0.5
+_STRAY_RATE, _HIGHEST_STRAY_SCORE = 0.01, 0.4
 
 
 def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -> Verdict:
@@ -39,7 +40,7 @@ def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -
     # Members come along unlabelled, to say what each looks like in a cell that mixes classes.
     crowded = (known_elsewhere & (sizes > 1))[cell]
     members, points = rows[crowded], problem.features[rows]
-    means = sum_by(cell, points, len(sizes)) / sizes[:, None].astype(np.float32)
+    sums = sum_by(cell, points, len(sizes))
     classes, columns = np.unique(labels, return_inverse=True)
     cells = Problem(
         labels=np.concatenate([columns, np.full(len(members), -1)]),
@@ -49,7 +50,7 @@ def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -
         copies=join_groupings(problem.groups[rows][first]),
         groups=join_groupings(problem.groups[rows][first]),
         assessable=np.concatenate([known_elsewhere, np.zeros(len(members), dtype=bool)]),
-        features=np.vstack([_as_long_as(means, points, cell), points[crowded]]),
+        features=np.vstack([_as_long_as(sums, points, cell), points[crowded]]),
         probabilities=None,
     )
     of_cells = estimate(cells, observer)
@@ -61,13 +62,20 @@ def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -
     both[np.arange(len(members)), columns[cell[crowded]]] = 0
     elsewhere = np.zeros((len(members), problem.class_count))
     elsewhere[:, classes] = both / (both.sum(axis=1, keepdims=True) + 1e-30)
-    return _moved(problem, verdict, members, believed[crowded], doubt[:, None] * elsewhere)
+    verdict = _moved(problem, verdict, members, believed[crowded], doubt[:, None] * elsewhere)
+
+    # A few strays in a sound cell also vouch for each other. They are not flagged, but rank high.
+    fit = of_cells.belief[len(sizes) :][np.arange(len(members)), columns[cell[crowded]]]
+    straying = _STRAY_RATE * (1 - fit) / (_STRAY_RATE * (1 - fit) + fit + 1e-30)
+    score = verdict.score.copy()
+    score[members] = np.maximum(score[members], straying.clip(max=1) * _HIGHEST_STRAY_SCORE)
+    return replace(verdict, score=score)
 
 
-def _as_long_as(means: Floats, points: Floats, cell: Ints) -> Floats:
-    """Averaging shortens vectors, which would make large cells look unlike single samples."""
+def _as_long_as(sums: Floats, points: Floats, cell: Ints) -> Floats:
+    """Give each cell its members' mean direction and length. A plain mean would be shorter."""
     lengths = np.bincount(cell, np.linalg.norm(points, axis=1)) / np.bincount(cell)
-    return unit_rows(means) * lengths[:, None].astype(np.float32)
+    return unit_rows(sums) * lengths[:, None].astype(np.float32)
 
 
 def _moved(

@@ -1,0 +1,91 @@
+"""`labelclean export`."""
+
+import os
+from pathlib import Path
+from typing import Annotated, get_args
+
+import typer
+
+import labelclean
+from labelclean.cli import options
+from labelclean.cli.terminal import Terminal, opener
+from labelclean.errors import InputError
+from labelclean.settings import ExportFormat, ReadOptions
+
+EXAMPLES = options.examples(
+    "labelclean export labelclean-out/detect/cleaned.csv",
+    "labelclean export labelclean-out/detect/cleaned.csv --format patch",
+    "labelclean export dota/ --format yolo-obb --tile 1024 --overlap 200",
+)
+
+
+@options.command(reading=options.read_options, terminal=options.terminal_options)
+def run(
+    data: options.Data = Path(),
+    *,
+    out: options.Out = None,
+    format: Annotated[
+        ExportFormat,
+        typer.Option(
+            "--format",
+            metavar="FORMAT",
+            help=f"{', '.join(get_args(ExportFormat))}. source: a copy of the original in which "
+            "only the labels differ. patch, moves: the changes alone.",
+        ),
+    ] = "source",
+    classes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST", help="The class order: a,b,c or a file with one on each line."
+        ),
+    ] = None,
+    tile: Annotated[int | None, typer.Option(metavar="PX", help="Cut scenes into tiles.")] = None,
+    overlap: Annotated[int, typer.Option(metavar="PX", help="Shared by neighbouring tiles.")] = 200,
+    link: Annotated[bool, typer.Option("--link", help="Link to images; do not copy them.")] = False,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="Write from the manifest alone, patching nothing.")
+    ] = False,
+    bands: Annotated[
+        str | None, typer.Option(metavar="R,G,B", help="For crops of multi-band scenes.")
+    ] = None,
+    reading: ReadOptions,
+    terminal: Terminal,
+) -> None:
+    """Write a cleaned manifest back in your own format, or in another."""
+    result = labelclean.export(
+        data,
+        out=out,
+        format=format,
+        classes=None if classes is None else _class_names(classes),
+        tile=tile,
+        overlap=overlap,
+        link=link,
+        rebuild=rebuild,
+        bands=options.numbers("--bands", bands, int),
+        reading=reading,
+        observer=terminal,
+    )
+    summary = result.summary
+    changes = f", with {summary['changes']:,} changes" if "changes" in summary else ""
+    terminal.say(
+        f"Wrote {summary['format']}{changes}: {summary['files']:,} files in {result.out}", "bold"
+    )
+    if summary["format"] == "patch":
+        patch = (result.out / "changes.patch").resolve()
+        terminal.finish(summary, "patch", "-p1", "--binary", "-d", summary["root"], "-i", patch)
+    elif summary["format"] == "moves":
+        terminal.finish(summary, *opener(result.out / "moves.csv"))
+    else:
+        terminal.finish(summary, "labelclean", "detect", result.out)
+
+
+def _class_names(text: str) -> list[str]:
+    try:
+        names = (
+            Path(text).read_text("utf-8-sig").splitlines()
+            if os.path.isfile(text)
+            else text.split(",")
+        )
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"--classes {text}: cannot be read as UTF-8 text ({error}).") from error
+    return [name.strip() for name in names if name.strip()]

@@ -1,0 +1,73 @@
+"""Naming and placing the files of an export."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from labelclean.runtime.observer import Observer
+from labelclean.wording import listing
+
+_UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$')
+_LONGEST_NAME_BYTES = 200
+
+
+def safe_name(text: str) -> str:
+    """Make text a file name on any system, which leads nowhere else and is not hidden."""
+    name = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", text)
+    return name.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+
+
+class Names:
+    """Hands out names that differ even on a system that ignores case."""
+
+    def __init__(self) -> None:
+        self._uses: dict[str, int] = {}
+
+    def claim(self, name: str) -> str:
+        given = name
+        while given.casefold() in self._uses:
+            self._uses[name.casefold()] += 1
+            given = f"{name}-{self._uses[name.casefold()]}"
+        self._uses[given.casefold()] = 1
+        return given
+
+
+@dataclass
+class Target:
+    """The folder being filled. Losses are counted, and reported once for each kind."""
+
+    folder: Path
+    link: bool
+    observer: Observer
+    _losses: dict[str, list[str]] = field(default_factory=dict)
+
+    def path(self, name: str) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def write(self, name: str, content: bytes) -> None:
+        self.path(name).write_bytes(content)
+
+    def place(self, image: str, name: str) -> None:
+        """Copy or link an image."""
+        if not os.path.isfile(image):
+            self.lose("images are missing", [image])
+        elif self.link:
+            os.symlink(image, self.path(name))
+        else:
+            shutil.copyfile(image, self.path(name))
+
+    def lose(self, what: str, where: Iterable[str]) -> None:
+        """Note something that the export cannot carry over as it was."""
+        self._losses.setdefault(what, []).extend(where)
+
+    def report(self) -> None:
+        for what, places in self._losses.items():
+            if places:
+                self.observer.warn(
+                    f"{len(places):,} {what}: {listing(list(dict.fromkeys(places)), 3)}"
+                )

@@ -1,0 +1,108 @@
+"""Back into the source's own format: a corrected copy of it, or the corrections as a patch."""
+
+import difflib
+import os
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from labelclean.dataset.contents import image_sizes
+from labelclean.dataset.formats import yolo_config
+from labelclean.dataset.formats.objects import Edit
+from labelclean.dataset.table import SPLITS
+from labelclean.exporters.corrections import Corrections
+from labelclean.exporters.files import Target
+
+
+def write_copy(corrections: Corrections, target: Target) -> None:
+    """Copy the source in its own layout. Images that the manifest has lost are left out."""
+    original, root = corrections.original, corrections.root
+    corrections = _without_lost_images(corrections) if corrections.format == "coco" else corrections
+    kept = np.array([file in corrections.images for file in original.files])
+    target.lose(
+        "images are not in the manifest, and are left out", set(original.files) - corrections.images
+    )
+    images = list(dict.fromkeys(file for file in original.files if file in corrections.images))
+    files = [file for file in original.rows["source"][kept].unique() if file]
+    with target.observer.progress("Writing files", len(images) + len(files)) as advance:
+        for file, _, content in corrections.patched(files):
+            target.write(os.path.relpath(file, root), content)
+            advance(1)
+        for image in images:
+            target.place(image, os.path.relpath(image, root))
+            advance(1)
+    for file in original.companions:
+        if file.endswith(yolo_config.SUFFIXES):
+            _write_yaml(file, corrections, target)
+        else:
+            inside = Path(file).is_relative_to(root)
+            target.write(
+                os.path.relpath(file, root) if inside else Path(file).name, Path(file).read_bytes()
+            )
+    if corrections.format.startswith("yolo"):
+        sizes = image_sizes(original.files, target.observer)
+        outside = ((original.corners < -0.01) | (original.corners > sizes[:, None] + 0.01)).any(
+            axis=(1, 2)
+        )
+        what = "boxes overhang their image as they did in the source; --rebuild would clip them"
+        target.lose(what, original.rows["path"][outside & kept])
+
+
+def _without_lost_images(corrections: Corrections) -> Corrections:
+    """A COCO file lists many images, so a lost one has to be edited out of it."""
+    original, edits = corrections.original, defaultdict(dict, corrections.edits)
+    positions: dict[str, dict[str, int]] = defaultdict(dict)
+    for image, file, ref in zip(
+        original.files,
+        original.rows["source"].tolist(),
+        original.rows["source_ref"].tolist(),
+        strict=True,
+    ):
+        position = positions[file].setdefault(image, len(positions[file]))
+        if image not in corrections.images:
+            edits[file].update(dict.fromkeys((ref, f"image {position}"), Edit(remove=True)))
+    return replace(corrections, edits=edits)
+
+
+def _write_yaml(file: str, corrections: Corrections, target: Target) -> None:
+    """The original's paths may lead back to the old labels, so they are written anew."""
+    original, root = corrections.original, corrections.root
+    members: dict[str, list[str]] = defaultdict(list)
+    for image, split in dict(zip(original.files, original.splits, strict=True)).items():
+        if image in corrections.images:
+            members[SPLITS[split]].append(Path(image).relative_to(root).as_posix())
+    everything = [image for images in members.values() for image in images]
+    places = {}
+    for split, images in members.items():
+        folder = os.path.commonpath([os.path.dirname(image) for image in images]).replace(
+            os.sep, "/"
+        )
+        places[split] = folder
+        if sum(image.startswith(f"{folder}/") for image in everything) != len(images):
+            places[split] = f"{split}.txt"
+            target.write(places[split], "".join(f"./{image}\n" for image in images).encode())
+    shapes = {
+        key: [int(item) for item in value if re.fullmatch("[0-9]{1,6}", item)]
+        for key, value in yolo_config.settings_in(file).items()
+        if key in ("kpt_shape", "flip_idx") and all(isinstance(item, str) for item in value)
+    }
+    target.write(Path(file).name, yolo_config.dump(places, original.class_order, **shapes).encode())
+
+
+def write_patch(corrections: Corrections, target: Target) -> None:
+    """Write a unified diff, for `patch -p1 --binary` or `git apply` in the source's folder."""
+    root, pieces = corrections.root, []
+    for file, *versions in corrections.patched(sorted(corrections.edits)):
+        name = os.fsencode(Path(file).relative_to(root).as_posix())
+        old, new = (re.findall(rb"[^\n]*\n|[^\n]+", content) for content in versions)
+        ending = b"\t" if b" " in name else b""
+        for line in difflib.diff_bytes(
+            difflib.unified_diff, old, new, b"a/" + name + ending, b"b/" + name + ending
+        ):
+            pieces.append(
+                line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+            )
+    target.write("changes.patch", b"".join(pieces))
