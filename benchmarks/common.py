@@ -2,8 +2,11 @@
 
 import argparse
 import json
+import os
 import shlex
 import subprocess
+import sys
+import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +35,17 @@ def arguments(description: str | None, sets: Sequence[str], peer: bool) -> argpa
     parsed = parser.parse_args()
     parsed.work.mkdir(parents=True, exist_ok=True)
     return parsed
+
+
+def timed(*command: object) -> tuple[float, float]:
+    """Return a process's seconds, and its peak memory in MiB."""
+    started = time.perf_counter()
+    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"failed: {command}")
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return time.perf_counter() - started, usage.ru_maxrss / unit
 
 
 def run_peer(command: list[str], *words: object) -> dict[str, float]:

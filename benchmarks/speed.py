@@ -1,27 +1,18 @@
 """Whole-process time and peak memory, beside the peer's `quick` recipe. Needs an idle machine."""
 
 import argparse
-import os
+import json
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
+from pathlib import Path
 
-from common import SEEDS, arguments, print_table
+from common import SEEDS, arguments, print_table, timed
 
 import labelclean
 
-
-def timed(*command: object) -> tuple[float, float]:
-    """Return a process's seconds, and its peak memory in MiB."""
-    started = time.perf_counter()
-    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: {command}")
-    unit = 2**20 if sys.platform == "darwin" else 2**10
-    return time.perf_counter() - started, usage.ru_maxrss / unit
+METHODS = labelclean.Grid().methods
+RATE_SETS = ("eurosat", "nwpu", "cifar10n/aggregate.csv")
 
 
 def compare(args: argparse.Namespace, name: str) -> tuple[str, ...]:
@@ -43,10 +34,44 @@ def compare(args: argparse.Namespace, name: str) -> tuple[str, ...]:
     return name, f"{samples:,}", f"{peer:.1f} s, {peer_memory:,.0f} MiB", *cells
 
 
+def by_method(args: argparse.Namespace, name: str) -> tuple[str, ...]:
+    """Time each method with the embeddings cached."""
+    out = labelclean.inject(args.data / name, out=args.work / "scratch").out
+    detect = (sys.executable, "-m", "labelclean", "detect", out, "--out", out, "--quiet")
+    timed(*detect)
+    runs = ([timed(*detect, "--method", method)[0] for _ in SEEDS] for method in METHODS)
+    return name, *(f"{statistics.median(seconds):.1f} s" for seconds in runs)
+
+
+def cold_rate(args: argparse.Namespace, name: str) -> tuple[str, ...]:
+    """Count the samples that a cold run judges in a second."""
+    with tempfile.TemporaryDirectory() as scratch:
+        places = ("--out", f"{scratch}/out", "--cache-dir", f"{scratch}/cache")
+        seconds, memory = timed(
+            sys.executable, "-m", "labelclean", "detect", args.data / name, *places, "-q"
+        )
+        samples = json.loads(Path(scratch, "out/summary.json").read_bytes())["samples"]
+    return (
+        name,
+        f"{samples:,}",
+        f"{seconds:.1f} s",
+        f"{samples / seconds:.0f}",
+        f"{memory:,.0f} MiB",
+    )
+
+
 def main() -> None:
     args = arguments(__doc__, ("eurosat", "ucmerced"), peer=True)
     header = ("Set", "Images", "Peer", "Cold cache", "Rerun after editing labels")
     print_table(header, (compare(args, name) for name in args.sets))
+    print_table(("Cached", *METHODS), (by_method(args, name) for name in args.sets))
+    present = (name for name in RATE_SETS if (args.data / name).exists())
+    print_table(
+        ("Cold", "Samples", "Time", "A second", "Peak memory"),
+        (cold_rate(args, name) for name in present),
+    )
+    torch = statistics.median(timed(sys.executable, "-c", "import torch")[0] for _ in SEEDS)
+    print(f"\nimport torch: {torch:.2f} s")
     helps = [timed(sys.executable, "-m", "labelclean", "--help")[0] for _ in SEEDS]
     print(f"\n--help: {statistics.median(helps):.2f} s")
 

@@ -22,9 +22,9 @@ _SMALLEST_PROBABILITY = 1e-4
 # Weak: not half way from always guessing the largest class to always being right.
 _WEAK_BELOW = 0.5
 # A replaced label is not looked at again, so suggestions are held less firmly than beliefs.
-_SUGGESTION_TEMPER = 0.5
+_SUGGESTION_TEMPER = 0.6
 # Errors gather at the edge of a class, whatever the probabilities say there.
-_TYPICAL_SHARE, _ATYPICAL_CEILING = 0.9, 0.9
+_TYPICAL_SHARE, _ATYPICAL_CEILING, _NEGLIGIBLE_RIVAL = 0.75, 0.9, 1e-6
 
 
 def estimate(problem: Problem, observer: Observer) -> Verdict:
@@ -181,4 +181,4 @@ def _atypical(prior: Floats, train_count: int) -> Mask:
     limits = np.array(
         [np.quantile(rival[rows], _TYPICAL_SHARE) if len(rows) else 0 for rows in members]
     )
-    return np.asarray(rival > limits[predicted])
+    return np.asarray(rival > np.maximum(limits[predicted], _NEGLIGIBLE_RIVAL))
