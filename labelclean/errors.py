@@ -9,6 +9,10 @@ class InputError(Exception):
     """Bad input or usage. The message names the place, the fault and the fix."""
 
 
+class TooLittleDataError(InputError):
+    """There are too few samples to judge any label."""
+
+
 def refuse_faults(faults: Sequence[str], advice: str) -> None:
     """Raise one error for all the faulty lines, so that a single pass mends the file."""
     if faults:

@@ -143,7 +143,7 @@ class MethodOptions:
 
     def __post_init__(self) -> None:
         require_range("--topo-k", self.topo_k, 1, 1000)
-        require_range("--topo-zeta", self.topo_zeta, 0)
+        require_range("--topo-zeta", self.topo_zeta, 0, 100)
         require_range("--topo-votes", self.topo_votes, 1, 1000)
         require_range("--topo-start", self.topo_start, 1)
         require_range("--topo-every", self.topo_every, 1)

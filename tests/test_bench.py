@@ -122,3 +122,10 @@ def test_several_folders_from_the_command_line(photos, tiny_weights):
 def test_a_bad_grid_is_named(grid):
     with pytest.raises(InputError, match=f"--{next(iter(grid))}"):
         Grid(**grid)
+
+
+def test_a_cell_that_is_too_small_is_left_out_and_no_noise_earns_no_advice():
+    result = study(methods=("cl",), rates=(0,), imbalances=(1, 1000))
+    assert result.results["imbalance"].tolist() == [1]
+    assert "imbalance 1000" in result.summary["warnings"][0]
+    assert result.summary["recommended"] == {}

@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image
 from samples import read_rows
 from scenes import contents, read, write, write_dota
-from test_object_formats import BOX, LAYOUTS
+from test_object_formats import BOX, LAYOUTS, coco
 from typer.testing import CliRunner
 
 import labelclean
@@ -290,3 +290,37 @@ def test_parquet_from_the_command_line(scenes):
 def test_images_cannot_become_boxes(photos):
     with pytest.raises(InputError, match="needs boxes"):
         labelclean.export(photos, format="coco")
+
+
+def test_a_dataset_is_renamed_with_its_output_and_keeps_its_other_files(scenes):
+    write({"d/LICENSE": "terms", "d/test/images/t.png": None})
+    original = contents(scenes)
+    labelclean.inject(scenes, rate=0, out="d/checked")
+    shutil.move("d", "renamed")
+    assert contents(labelclean.export("renamed/checked").out) == original
+
+
+def test_changed_class_names_count_as_a_changed_source():
+    write(LAYOUTS["yolo"])
+    manifest = edited("d")
+    write({"d/x.yaml": "train: images/train\nnames: [car, bus]"})
+    with pytest.raises(InputError, match="changed after"):
+        labelclean.export(manifest)
+
+
+def test_a_relabel_never_lands_on_an_unused_parent_category():
+    document = json.loads(
+        coco({"bbox": [1, 1, 5, 5], "category_id": 2}, {"bbox": [9, 9, 5, 5], "category_id": 1})
+    )
+    document["categories"] = [
+        {"id": n, "name": name} for n, name in enumerate(("blue", "blue", "red"))
+    ]
+    write({"d/a.png": None, "d/x.json": json.dumps(document)})
+    copy = json.loads((labelclean.export(edited("d", relabel_first)).out / "x.json").read_text())
+    assert [entry["category_id"] for entry in copy["annotations"]] == [1, 1]
+
+
+def test_a_conversion_that_needs_missing_images_is_refused(scenes):
+    shutil.rmtree(scenes / "images")
+    with pytest.raises(InputError, match=r"cannot be read.*s0\.png"):
+        labelclean.export(scenes, format="yolo")

@@ -53,18 +53,18 @@ def test_a_margin_is_the_labels_logit_minus_the_largest_other():
 
 
 def test_aum_flags_only_what_every_pass_that_judged_it_flags():
-    areas = np.array([[-1, 5], [1, -9], [-9, 0], [9, 2], [0.5, 0.5], [-1, 3], [-1, 0]])
+    areas = np.array([[-3, 5], [1, -9], [-9, 0], [9, 2], [-0.5, -2], [-2, 3], [-2, -3]])
     is_threshold = np.zeros((7, 2), dtype=bool)
     is_threshold[[0, 1], 0] = is_threshold[[2, 3], 1] = True
-    # The medians are 0 and 1. Rows 0 to 3 are each judged by one pass.
-    assert aum.best_lead(areas, is_threshold, 50).tolist() == [4, -10, -9, 9, 0.5, 2, -1]
+    # The medians are -1 and 1, which is held to 0. Rows 0 to 3 are each judged by one pass.
+    assert aum.best_lead(areas, is_threshold, 50).tolist() == [5, -9, -8, 10, 0.5, 3, -1]
 
 
 def test_aum_trains_twice_with_disjoint_threshold_samples_in_an_extra_class():
     problem, trainer, runs = spied(epochs=2)
     records = aum.record(problem, trainer, MethodOptions())
     (first, outputs, _), (second, _, _) = runs
-    assert (outputs, (first == 3).sum(), (second == 3).sum()) == (4, 12, 12)
+    assert (outputs, (first == 3).sum(), (second == 3).sum()) == (4, 30, 30)
     assert not ((first == 3) & (second == 3)).any()
     assert records["margins"][:, 0] == pytest.approx(margins(problem.features[:, :4], first))
 

@@ -86,3 +86,10 @@ def test_a_seed_moves_training_and_hardly_the_flags(name):
     first, second = (judged(name, FEATURES, LABELS, seed=seed) for seed in (0, 1))
     assert np.array_equal(first.verdict.score, second.verdict.score) == (name == "posterior")
     assert (first.flagged != second.flagged).mean() < 0.05
+
+
+def test_a_small_set_of_wide_features_is_not_learnt_by_heart(run):
+    features, truth = blobs([100] * 3, separation=14, width=600)
+    labels = mislabel(truth, 0.25)
+    assert evaluate(run(features, labels)[1], labels != truth).f1 > 0.8
+    assert run(features, truth)[1].mean() <= 0.02

@@ -68,7 +68,7 @@ HRSC = {
         + hrsc_class(3, 2, 2, "car")
     ),
 }
-YAML = "path: /gone/d\ntrain: images/train\nval: images/val\nnames: [bus, car]\ndownload: rm x\n"
+YAML = "path: /gone/d\ntrain: images/train\nnames: [bus, car]\ndownload: rm x\n"
 LAYOUTS = {
     "dota": {"d/images/a.png": None, "d/labelTxt/a.txt": f"\ufeff{BOX} car\r\n\r\n"},
     "yolo": {
@@ -171,13 +171,13 @@ def test_two_sets_of_labels_must_be_chosen_between():
     write(
         {
             "d/images/a.png": None,
-            "d/labelTxt-v1.0/a.txt": f"{BOX} old",
-            "d/labelTxt-v1.5/a.txt": f"{BOX} new",
+            "d/labelTxt-old/a.txt": f"{BOX} old",
+            "d/labelTxt-new/a.txt": f"{BOX} new",
         }
     )
     with pytest.raises(InputError, match="annotated twice"):
         read()
-    assert read("d/labelTxt-v1.5").classes == ["new"]
+    assert read("d/labelTxt-new").classes == ["new"]
 
 
 def test_yolo_list_files_odd_names_and_relative_paths():
@@ -299,6 +299,8 @@ def test_sidecar_files_do_not_make_class_folders_objects():
             {"d/a.txt": f"5 {YOLO_BOX}\n0 10 10 50 50", "d/classes.txt": "car"},
             "(?s)no class 5.*pixels",
         ),
+        ({"d/a.jpg": None, "d/a.txt": f"0 {YOLO_BOX}"}, "labels both"),
+        ({"d/x.yaml": "train: .\nnames: [a]"}, "no image has a label file"),
         ({"d/x.yaml": "train: gone\nnames: [a]"}, "found no gone"),
         (
             {"d/x.yaml": "train: .\nnames: !!python/object/apply:print [[a]]"},
@@ -310,3 +312,75 @@ def test_faults_are_named(files, complaint):
     write({"d/a.png": None, **files})
     with pytest.raises(InputError, match=complaint):
         read()
+
+
+def test_a_roboflow_yaml_stays_inside_its_dataset_and_names_a_missing_split():
+    write(
+        {
+            "train/images/other.png": None,
+            "d/train/images/a.png": None,
+            "d/train/labels/a.txt": f"0 {YOLO_BOX}",
+        }
+    )
+    write({"d/data.yaml": "train: ../train/images\nval: ../val/images\nnames: [car]"})
+    listener = Listener()
+    assert read("d", listener).rows["path"].tolist() == ["train/images/a.png"]
+    assert "found no ../val/images" in listener.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"d/JPEGImages/a.png": None, "d/labels/a.txt": f"0 {YOLO_BOX}"},
+        {
+            "d/images/a.png": None,
+            "d/labels/a.txt": f"0 {YOLO_BOX}",
+            "d/t.txt": "/old/data/images/a.png",
+            "d/x.yaml": "train: t.txt\nnames: [car]",
+        },
+        {
+            "d/images/a.png": None,
+            "d/labelTxt/a.txt": f"{BOX} car 0",
+            "d/x.yaml": "train: images\nnames: [car]",
+        },
+        {"d/train/a.png": None, "d/annotations/mine_train.json": coco({"bbox": [20, 12, 40, 24]})},
+        {
+            "d/images/a.png": None,
+            "d/labelTxt-v1.0/labelTxt/a.txt": "",
+            "d/labelTxt-v1.5/x/a.txt": f"{BOX} car",
+        },
+    ],
+)
+def test_layouts_as_downloads_have_them(files):
+    write(files)
+    assert read().corners.tolist() == [CORNERS]
+    assert Path(read().files[0]).is_file()
+
+
+def test_held_out_rows_are_known_as_such():
+    for year, split in (("2007", "test"), ("2012", "train")):
+        write(
+            {
+                f"d/{year}/JPEGImages/a (1).jpg": None,
+                f"d/{year}/Annotations/a (1).xml": voc(UPRIGHT),
+            }
+        )
+        write({f"d/{year}/ImageSets/Main/{split}.txt": "a (1)\n"})
+        write(
+            {
+                f"c/{split}/images/a.png": None,
+                f"c/{split}/annotations/instances_default.json": coco(),
+            }
+        )
+    assert read().splits.tolist() == read("c").splits.tolist() == [2, 0]
+    assert read("d/2007/Annotations").splits.tolist() == [2]
+
+
+def test_a_cvat_rotation_is_applied():
+    write(
+        {
+            "d/a.png": None,
+            "d/x.json": coco({"bbox": [28, 4, 24, 40], "attributes": {"rotation": 90}}),
+        }
+    )
+    assert geometry.canonical(read().corners).tolist() == [sorted(CORNERS)]

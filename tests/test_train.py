@@ -179,3 +179,33 @@ def test_convolution_as_a_matrix_product_is_the_same(kernel, stride, padding):
     convolution.multiply_small_maps(layer)
     assert "Convolution" not in layer(maps).grad_fn.name()
     torch.testing.assert_close(layer(maps), expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"), [({"probe": "frozen"}, "--probe finetune"), ({"epochs": 1}, "--epochs 3")]
+)
+def test_resuming_never_starts_another_run(photos, network, change, advice):
+    labelclean.train(photos, record=[], embedding=network, training=FINETUNE)
+    with pytest.raises(InputError, match=advice):
+        labelclean.train(
+            photos, resume=True, embedding=network, training=replace(FINETUNE, **change)
+        )
+
+
+def test_the_frozen_weights_apply_to_the_saved_features(photos, embedding):
+    out = labelclean.train(photos, record=[], embedding=embedding).out
+    weights = load_file(out / "weights.safetensors")
+    inputs = (torch.tensor(np.load(out / "features.npy")) - weights["features.mean"]) / weights[
+        "features.scale"
+    ]
+    inputs = torch.nn.functional.normalize(inputs) @ weights["projection"]
+    hidden = (inputs @ weights["hidden.weight"] + weights["hidden.bias"]).relu()
+    logits = hidden @ weights["output.weight"] + weights["output.bias"]
+    assert logits.argmax(dim=1).tolist()[:60] == [0] * 20 + [1] * 20 + [2] * 20
+
+
+def test_an_undertrained_probe_is_called_weak(photos, embedding):
+    training = TrainOptions(epochs=1, learning_rate=1e-8)
+    summary = labelclean.detect(photos, method="cl", embedding=embedding, training=training).summary
+    assert summary["weak"]
+    assert "Raise --epochs" in summary["warnings"][0]

@@ -123,5 +123,7 @@ def run(
         terminal.say(
             f"On {name}, use --method {best} (mean F1 {percent(advice['mean_f1'][best])})", "bold"
         )
+    if not summary["recommended"]:
+        terminal.say("No setting had noise that could be found, so no method is recommended.")
     terminal.say(f"Wrote tables, plots and report.html in {study.out}")
     terminal.finish(summary, *opener(study.out / "report.html"))

@@ -11,6 +11,7 @@ from labelclean.cli import options
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.errors import InputError
 from labelclean.settings import ExportFormat, ReadOptions
+from labelclean.wording import counted
 
 EXAMPLES = options.examples(
     "labelclean export labelclean-out/detect/cleaned.csv",
@@ -66,11 +67,12 @@ def run(
         observer=terminal,
     )
     summary = result.summary
-    changes = f", with {summary['changes']:,} changes" if "changes" in summary else ""
-    terminal.say(
-        f"Wrote {summary['format']}{changes}: {summary['files']:,} files in {result.out}", "bold"
-    )
-    if summary["format"] == "patch":
+    changes = f", with {counted(summary['changes'], 'change')}" if "changes" in summary else ""
+    files = counted(summary["files"], "file")
+    terminal.say(f"Wrote {summary['format']}{changes}: {files} in {result.out}", "bold")
+    if summary["format"] in ("patch", "moves") and not summary["changes"]:
+        terminal.finish(summary)
+    elif summary["format"] == "patch":
         patch = (result.out / "changes.patch").resolve()
         terminal.finish(summary, "patch", "-p1", "--binary", "-d", summary["root"], "-i", patch)
     elif summary["format"] == "moves":

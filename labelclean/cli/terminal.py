@@ -126,4 +126,5 @@ class Terminal(Observer):
         if self._json:
             typer.echo(json.dumps(summary, indent=2))
         join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-        self.say(f"Next: {join([str(word) for word in next_command])}", "bold")
+        if next_command:
+            self.say(f"Next: {join([str(word) for word in next_command])}", "bold")

@@ -181,6 +181,8 @@ class Dataset:
 
         @cache
         def seen_from_there(file: str) -> str:
+            if start.is_relative_to(file or "."):  # a dataset around its output can be renamed
+                return prefix(file).rstrip("/") or "."
             parent, name = os.path.split(file)
             return prefix(parent) + name if file else ""
 

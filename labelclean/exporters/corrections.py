@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +10,9 @@ import pandas as pd
 
 from labelclean.arrays import Ints
 from labelclean.dataset.formats import OBJECT_FORMATS, coco, read_dataset
-from labelclean.dataset.formats.objects import Edit, read_annotation_file
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.formats.objects import Edit
+from labelclean.dataset.formats.text_files import read_annotation_file
+from labelclean.dataset.table import Dataset, is_set
 from labelclean.errors import InputError, refuse_faults
 from labelclean.exporters.files import Target
 from labelclean.runtime.observer import Observer
@@ -91,15 +91,24 @@ def compare(dataset: Dataset, format: str, target: Target) -> Corrections:
         f"Only labels can be patched into the source. Undo that, {_OR_REBUILD}",
     )
     images = set(dataset.files)
+    lost = sorted(set(original.files) - images)
+    target.lose(
+        "images are not in the manifest: a copy leaves them out, and a patch as they are", lost
+    )
     edits = _edits(before, after, places, images, format, target)
     return Corrections(original, format, edits, images)
 
 
-def declared_classes(dataset: Dataset) -> list[str]:
+def declared_classes(dataset: Dataset, observer: Observer) -> list[str]:
     """Return the class order of the dataset that the objects were read from, if it has one."""
     if dataset.format == "manifest" and source_format(dataset) in ("coco", "yolo", "yolo-obb"):
-        with suppress(InputError):  # the manifest is enough to rebuild from
+        try:
             dataset = _read_source(dataset)
+        except InputError:
+            observer.warn(
+                "The source cannot be read, so classes are numbered in sorted order. "
+                "To keep its numbers, pass --classes."
+            )
     return list(dataset.class_order)
 
 
@@ -120,6 +129,16 @@ def _edits(
     labels = after.rows["label"].tolist()
     relabelled = (before.rows["label"].to_numpy()[places] != after.rows["label"].to_numpy()) & (
         after.labels >= 0
+    )
+    others = ((before.splits[places] != after.splits) & ("split" in after.rows)) | (
+        after.labels < 0
+    ) & (before.labels[places] >= 0)
+    others |= (is_set(before.column("difficult"))[places] != is_set(after.column("difficult"))) & (
+        "difficult" in after.rows
+    )
+    target.lose(
+        "changes of split or difficulty, or blanked labels, need --rebuild",
+        after.rows["path"][others],
     )
     reflagged = before.ignored[places] != after.ignored
     if not OBJECT_FORMATS[format].keeps & {"ignore", "difficult"}:

@@ -13,6 +13,7 @@ from labelclean.dataset.formats import OBJECT_FORMATS
 from labelclean.dataset.formats.objects import Box, Scene
 from labelclean.dataset.images import UnreadableImageError
 from labelclean.dataset.table import SPLITS, Dataset, is_set
+from labelclean.errors import InputError
 from labelclean.exporters import tiles
 from labelclean.exporters.files import Names, Target, safe_name
 
@@ -39,6 +40,16 @@ class _Scenes:
         self._dataset, self._name, self._tiling, self._target = dataset, format, tiling, target
         self._format = OBJECT_FORMATS[format]
         self._sizes = image_sizes(dataset.files, target.observer)
+        absent = {
+            file
+            for file, size in zip(dataset.files, self._sizes[:, 0], strict=True)
+            if np.isnan(size)
+        }
+        if 2 * len(absent) > len(set(dataset.files)) and (self._format.needs_size or tiling):
+            raise InputError(
+                f"{dataset.source}: {format} needs each image's size, and {len(absent):,} images "
+                f"cannot be read. One that was tried: {min(absent)}"
+            )
         self._difficult = is_set(dataset.column("difficult"))
         self._gsd = dataset.column("gsd").tolist()
         self._names = Names()
@@ -68,7 +79,8 @@ class _Scenes:
         losses = {
             "oriented boxes become upright ones": reshaped & ("oriented" not in keeps),
             "quadrilaterals become rectangles": reshaped & (name in ("rolabelimg", "hrsc")),
-            "boxes are clipped to their image": outside & name.startswith("yolo"),
+            "boxes are clipped to their image": (outside & name.startswith("yolo"))
+            | ((corners < 0).any(axis=(1, 2)) & (name == "voc")),
             f"objects lose `difficult`, which {name} lacks": self._difficult & (not as_difficult),
             "ignored objects are marked difficult": dataset.ignored & as_difficult,
             f"ignored objects keep their doubted label, as {name} cannot ignore": dataset.ignored

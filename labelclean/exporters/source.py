@@ -12,6 +12,7 @@ import numpy as np
 from labelclean.dataset.contents import image_sizes
 from labelclean.dataset.formats import yolo_config
 from labelclean.dataset.formats.objects import Edit
+from labelclean.dataset.formats.tree import Tree
 from labelclean.dataset.table import SPLITS
 from labelclean.exporters.corrections import Corrections
 from labelclean.exporters.files import Target
@@ -22,9 +23,6 @@ def write_copy(corrections: Corrections, target: Target) -> None:
     original, root = corrections.original, corrections.root
     corrections = _without_lost_images(corrections) if corrections.format == "coco" else corrections
     kept = np.array([file in corrections.images for file in original.files])
-    target.lose(
-        "images are not in the manifest, and are left out", set(original.files) - corrections.images
-    )
     images = list(dict.fromkeys(file for file in original.files if file in corrections.images))
     files = [file for file in original.rows["source"][kept].unique() if file]
     with target.observer.progress("Writing files", len(images) + len(files)) as advance:
@@ -34,14 +32,19 @@ def write_copy(corrections: Corrections, target: Target) -> None:
         for image in images:
             target.place(image, os.path.relpath(image, root))
             advance(1)
+    lost = {Path(file).stem for file in original.files} - {Path(image).stem for image in images}
     for file in original.companions:
         if file.endswith(yolo_config.SUFFIXES):
             _write_yaml(file, corrections, target)
-        else:
-            inside = Path(file).is_relative_to(root)
-            target.write(
-                os.path.relpath(file, root) if inside else Path(file).name, Path(file).read_bytes()
-            )
+            continue
+        content = Path(file).read_bytes()
+        if lost and "ImageSets" in Path(file).parts:
+            content = _without_stems(content, lost)
+        target.write(
+            os.path.relpath(file, root) if Path(file).is_relative_to(root) else Path(file).name,
+            content,
+        )
+    _copy_the_rest(corrections, target)
     if corrections.format.startswith("yolo"):
         sizes = image_sizes(original.files, target.observer)
         outside = ((original.corners < -0.01) | (original.corners > sizes[:, None] + 0.01)).any(
@@ -49,6 +52,35 @@ def write_copy(corrections: Corrections, target: Target) -> None:
         )
         what = "boxes overhang their image as they did in the source; --rebuild would clip them"
         target.lose(what, original.rows["path"][outside & kept])
+
+
+def _without_stems(content: bytes, stems: set[str]) -> bytes:
+    """Take images out of a list, whose lines may end in a number."""
+    names = set(map(os.fsencode, stems))
+    lines = content.splitlines(keepends=True)
+    return b"".join(line for line in lines if not {line.strip(), *line.split()[:1]} & names)
+
+
+def _copy_the_rest(corrections: Corrections, target: Target) -> None:
+    """Where a whole folder was read, bring along the files that were not: masks, licences, more."""
+    original, root = corrections.original, corrections.root
+    folder = original.source.resolve()
+    folder = folder.parent if folder.suffix in yolo_config.SUFFIXES else folder
+    if not Path(root).is_relative_to(folder):
+        return
+    handled, tree = (
+        {*original.files, *original.rows["source"].unique().tolist(), *original.companions},
+        Tree(Path(root)),
+    )
+    names = ["/".join(route) for route in tree.routes if tree.path(route) not in handled]
+    # A YOLO loader's .cache holds the old labels.
+    names = [n for n in names if not n.endswith(".cache") and not (target.folder / n).exists()]
+    for name in names:
+        target.place(os.path.join(root, name), name)
+    may_hold_labels = (name for name in names if name.endswith((".txt", ".xml", ".json", ".csv")))
+    target.lose(
+        "other files are copied as they are, with any labels that they hold", may_hold_labels
+    )
 
 
 def _without_lost_images(corrections: Corrections) -> Corrections:

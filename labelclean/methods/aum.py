@@ -11,8 +11,8 @@ from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
 
 _PASSES = 2
-# One class's share of the samples, with few classes, would rival the true labels themselves.
-_FEWEST_SHARES = 10
+# A probe can learn a few threshold samples by heart. A label that leads is still no suspect.
+_HIGHEST_THRESHOLD = 0.0
 
 
 def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
@@ -20,7 +20,7 @@ def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Record
     count, class_count = len(problem.labels), problem.class_count
     train, others = np.split(np.arange(count), [problem.train_count])
     order = np.random.default_rng([trainer.seed, 2]).permutation(train)
-    share = max(1, len(train) // max(class_count, _FEWEST_SHARES))
+    share = max(1, len(train) // (class_count + 1))
     areas, is_threshold = np.zeros((2, count, _PASSES), dtype=np.float32)
     probabilities = np.zeros((count, class_count), dtype=np.float32)
     with trainer.observer.progress("Recording margins", _PASSES * trainer.epochs) as advance:
@@ -52,4 +52,8 @@ def decide(
 def best_lead(areas: Floats, is_threshold: Mask, percentile: float) -> Floats:
     """Return each sample's greatest lead over a pass's threshold, for (n, passes) areas."""
     thresholds = np.nanpercentile(np.where(is_threshold, areas, np.nan), percentile, axis=0)
-    return np.asarray(np.where(is_threshold, -np.inf, areas - thresholds).max(axis=1))
+    return np.asarray(
+        np.where(is_threshold, -np.inf, areas - np.minimum(thresholds, _HIGHEST_THRESHOLD)).max(
+            axis=1
+        )
+    )

@@ -45,7 +45,8 @@ class Verdict:
     suggestions: Floats  # (n, classes) how sure each class would be as the label
     held_out_accuracy: float  # how often the label is predicted without seeing it
     weak: bool = False  # the evidence hardly tells the classes apart
-    blind: bool = False  # it does not at all, so nothing was judged
+    undertrained: bool = False  # the probe did worse than its own untrained features allow
+    blind: bool = False  # the evidence tells no classes apart, so nothing was judged
     alike: tuple[tuple[int, ...], ...] = ()  # sets of classes that cannot be told apart
 
 

@@ -11,6 +11,7 @@ from labelclean.probe.contract import Trainer
 _SCREENING_STRENGTH = 1.0
 # Weak: under this part of the way from always guessing the commonest label to always agreeing.
 _WEAK_BELOW = 0.15
+_UNDERTRAINED_BELOW = 0.8
 
 
 def record_screening(problem: Problem, trainer: Trainer) -> Records:
@@ -36,10 +37,11 @@ def verdict_of(
     as_given = one_hot(problem.labels, problem.class_count)
     rival = np.where(as_given > 0, -1, probabilities).argmax(axis=1)
     labels = problem.train_labels
+    judged = problem.assessable[: problem.train_count]
+    agreement = np.mean((probabilities[: problem.train_count].argmax(axis=1) == labels)[judged])
     if "screening" in records:
         screening = screen(problem, records["screening"][None, : problem.train_count])
     else:
-        agreement = np.mean(probabilities[: problem.train_count].argmax(axis=1) == labels)
         screening = Screening(np.arange(problem.class_count), False, float(agreement))
     if screening.blind:
         return screening.no_verdict(problem)
@@ -52,6 +54,7 @@ def verdict_of(
         suggestions=probabilities,
         held_out_accuracy=screening.accuracy,
         weak=bool(screening.accuracy - guessing < _WEAK_BELOW * (1 - guessing)),
+        undertrained=bool(agreement < _UNDERTRAINED_BELOW * screening.accuracy),
         alike=screening.alike,
     )
 

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, join_groupings, unit_rows
-from labelclean.errors import InputError
+from labelclean.errors import InputError, TooLittleDataError
 from labelclean.methods.contract import Problem
 from labelclean.search import find_copies
+
+Scaling = dict[str, Floats]
 
 MIN_CLASS_SIZE = 10
 
@@ -47,6 +49,7 @@ class Posed:
     classes: Ints  # the class that each of the problem's classes stands for
     class_sizes: Ints  # (class_count,) distinct training samples
     copies: Ints  # (n,) one number for the training samples that show one picture
+    scaling: Scaling  # what turned the evidence into the problem's features
 
     def spread(self, values: Floats) -> Floats:
         """Lay the problem's rows over the samples. Those without a row get zeros."""
@@ -70,7 +73,7 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     if len(readable) > 1 and np.ptp(identities[readable]) == 0:
         raise InputError("Every sample is identical to the others. Check the images or features.")
     require_classes(np.bincount(evidence.labels[train], minlength=evidence.class_count))
-    features = _prepared(evidence, distinct, len(train))
+    features, scaling = _prepared(evidence, distinct, len(train))
     copies = _copies(evidence, features, train, identities)
     pictures = np.unique(np.column_stack([evidence.labels[train], copies]), axis=0)
     class_sizes = np.bincount(pictures[:, 0], minlength=evidence.class_count)
@@ -88,7 +91,9 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     train_groups = join_groupings(groups[train], copies)[kept[: len(train)]]
     supplied = evidence.probabilities
     if features is not None and evidence.sizes is not None:
-        features = _with_sizes(features, evidence.sizes[distinct], len(train))
+        scaling |= _size_scaling(features[: len(train)], evidence.sizes[train])
+        sizes = (evidence.sizes[distinct] - scaling["sizes.mean"]) / scaling["sizes.scale"]
+        features = np.hstack([features, sizes.astype(np.float32)])
     problem = Problem(
         labels=labels,
         class_count=len(classes),
@@ -102,7 +107,7 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     )
     rows = np.full(len(learnable), -1)
     rows[readable] = np.where(kept, np.cumsum(kept) - 1, -1)[twin]
-    return Posed(problem, rows, samples, classes, class_sizes, sample_copies)
+    return Posed(problem, rows, samples, classes, class_sizes, sample_copies, scaling)
 
 
 def _copies(evidence: Evidence, features: Floats | None, train: Ints, identities: Ints) -> Ints:
@@ -123,7 +128,7 @@ def require_classes(sizes: Ints) -> Ints:
     if len(classes) < 2:
         largest = " and ".join(str(size) for size in np.sort(sizes)[::-1][:2])
         found = {0: "No sample has a label", 1: "There is one class"}
-        raise InputError(
+        raise TooLittleDataError(
             f"{found.get(len(sizes), f'The largest classes have {largest}')}. Judging labels "
             f"takes at least 2 classes of {MIN_CLASS_SIZE} different, readable training samples."
         )
@@ -144,28 +149,34 @@ def _identities(evidence: Evidence) -> Ints:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _prepared(evidence: Evidence, rows: Ints, train_count: int) -> Floats | None:
+def _prepared(evidence: Evidence, rows: Ints, train_count: int) -> tuple[Floats | None, Scaling]:
     """Centre and scale the features, by the training rows alone."""
     if evidence.features is None:
-        return None
+        return None, {}
     features = evidence.features[rows].astype(np.float32, copy=False)
     train = features[:train_count]
-    features -= train.mean(axis=0, dtype=np.float64).astype(np.float32)
-    features /= max(train.max(), -train.min(), np.float32(1e-30))  # squares must not overflow
+    mean = train.mean(axis=0, dtype=np.float64).astype(np.float32)
+    features -= mean
+    scale = np.full_like(mean, max(train.max(), -train.min(), 1e-30))  # squares must not overflow
+    features /= scale
     if evidence.standardise:
         spread = np.sqrt(np.einsum("ij,ij->j", train, train) / train_count)
-        features /= np.maximum(spread, 1e-2 * spread.mean() + 1e-30)
-    return unit_rows(features) if features.shape[1] >= _UNIT_LENGTH_FROM_WIDTH else features
+        spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-30)
+        features /= spread
+        scale *= spread
+    if features.shape[1] >= _UNIT_LENGTH_FROM_WIDTH:
+        unit_rows(features)
+    return features, {"features.mean": mean, "features.scale": scale}
 
 
-def _with_sizes(features: Floats, sizes: Floats, train_count: int) -> Floats:
-    """Give back what resizing the crops took away."""
-    train = sizes[:train_count]
-    length = np.sqrt(
-        np.einsum("ij,ij->", features[:train_count], features[:train_count]) / train_count
-    )
-    scores = (sizes - train.mean(axis=0)) / np.maximum(train.std(axis=0), _SMALLEST_SIZE_SPREAD)
-    return np.hstack([features, (_SIZE_WEIGHT * length * scores).astype(np.float32)])
+def _size_scaling(train_features: Floats, train_sizes: Floats) -> Scaling:
+    """Sizes join the features, to give back what resizing the crops took away."""
+    length = np.sqrt(np.einsum("ij,ij->", train_features, train_features) / len(train_features))
+    spread = np.maximum(train_sizes.std(axis=0), _SMALLEST_SIZE_SPREAD)
+    return {
+        "sizes.mean": train_sizes.mean(axis=0),
+        "sizes.scale": spread / (_SIZE_WEIGHT * length + 1e-30),
+    }
 
 
 def among(probabilities: Floats, classes: Ints) -> Floats:

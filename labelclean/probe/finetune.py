@@ -97,7 +97,10 @@ class _Network:
         rate = probe.recipe.learning_rate
         # Fused Adam would copy every channels-last weight at each step, so it gets flat views.
         self._flat = {weight: _flat(weight.detach()) for weight in self._model.parameters()}
-        self._optimiser = torch.optim.Adam(self._flat.values(), lr=rate, fused=True)
+        # On MPS the fused kernel does not skip the steps in which fp16 overflowed.
+        self._optimiser = torch.optim.Adam(
+            self._flat.values(), lr=rate, fused=probe.device.type != "mps"
+        )
         self._scaler = torch.GradScaler(probe.device.type, enabled=probe.dtype == torch.float16)
         self._class_count = class_count
 

@@ -14,11 +14,12 @@ from labelclean.probe.contract import Learner, Weights, batches
 EPOCHS, LEARNING_RATE = 20, 1.5e-3
 
 _INPUT_WIDTH, _HIDDEN_WIDTH = 256, 256
+_SAMPLES_PER_INPUT, _NARROWEST_INPUT = 8, 32
 _INPUT_LENGTH = 4.0
 _DROPOUT = 0.3
 _WEIGHT_DECAY = 2.0
 _BALANCE = 0.75
-_STEPS_PER_EPOCH, _BATCH_BOUNDS = 32, (4, 512)
+_STEPS_PER_EPOCH, _BATCH_BOUNDS = 32, (16, 512)
 _ADAM_MOMENTUM, _ADAM_MEMORY = 0.9, 0.999
 _ROWS_FOR_PROJECTION = 10_000
 
@@ -38,9 +39,13 @@ class FrozenProbe:
     def _projection(self) -> Floats:
         sample = self._features[: min(self._train_count, _ROWS_FOR_PROJECTION)]
         basis = np.eye(sample.shape[1], dtype=np.float32)
-        if sample.shape[1] > _INPUT_WIDTH:  # randomised subspace iteration
+        # With nearly as many inputs as samples, the head would learn wrong labels by heart.
+        width = int(
+            np.clip(self._train_count // _SAMPLES_PER_INPUT, _NARROWEST_INPUT, _INPUT_WIDTH)
+        )
+        if sample.shape[1] > width:  # randomised subspace iteration
             rng = np.random.default_rng(0)
-            basis = rng.standard_normal((sample.shape[1], _INPUT_WIDTH), dtype=np.float32)
+            basis = rng.standard_normal((sample.shape[1], width), dtype=np.float32)
             for _ in range(2):
                 basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
         length = np.sqrt(np.square(sample @ basis).sum(axis=1).mean())
@@ -93,7 +98,7 @@ class _Head:
         labels = self._labels[rows]
         sizes = np.bincount(labels)[labels]
         # Rare classes count for more, or being rare would look like being wrong.
-        weights = np.maximum(np.median(sizes) / sizes, 1) ** _BALANCE
+        weights = np.maximum(min(np.median(sizes), len(rows) / 10) / sizes, 1) ** _BALANCE
         weights = (weights / weights.mean()).astype(np.float32)
         logits = np.empty((len(rows), len(self._layers[3])), dtype=np.float32)
         size = int(np.clip(len(rows) // _STEPS_PER_EPOCH, *_BATCH_BOUNDS))

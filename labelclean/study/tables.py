@@ -71,10 +71,11 @@ def recommend(means: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """Choose, for each dataset, the method with the best mean F1: overall, and at each rate."""
     advice = {}
     # Where the truth cannot be identified, whichever method wins does so by luck.
-    fair = means["identifiable"] | ~means.groupby("dataset")["identifiable"].transform("any")
-    means = means[fair]
+    means = means[means["identifiable"] & (means["rate"] > 0)]
     for dataset, rows in means.fillna({"f1": 0}).groupby("dataset", sort=False):
         overall = rows.groupby("method", sort=False)["f1"].mean()
+        if not overall.any():
+            continue
         by_rate = rows.pivot_table(index="rate", columns="method", values="f1", sort=False)
         advice[str(dataset)] = {
             "method": overall.idxmax(),

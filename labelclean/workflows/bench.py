@@ -13,7 +13,7 @@ from labelclean.dataset.formats import read_dataset
 from labelclean.dataset.formats.manifest import MANIFEST_NAME
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_for_spreadsheet
-from labelclean.errors import InputError
+from labelclean.errors import InputError, TooLittleDataError
 from labelclean.report.study_page import write_study_report
 from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer, Recorder
@@ -94,6 +94,10 @@ def bench(
         for name, dataset in zip(_names(datasets), datasets, strict=True)
         for row in _run(name, dataset, grid, features, parameters, workshop)
     ]
+    if not rows:
+        raise InputError(
+            "Every setting leaves too little to judge. Use more data, or a milder grid."
+        )
     results = pd.DataFrame(rows).astype(dict.fromkeys(tables.METRICS, float))
     means = tables.over_seeds(results)
     wins = tables.wins_and_losses(means)
@@ -151,8 +155,6 @@ def _run(
         embedded = gather(dataset, usual, observer)
     if not dataset.training.all():
         observer.info(f"{name} is already split, and keeps its split")
-        if SPLITS.index("test") not in dataset.splits:
-            observer.warn(f"{name} has no test rows, so accuracy after retraining is not measured.")
     noises = [
         Noise(kind, sparsity)
         for kind in grid.types
@@ -169,17 +171,23 @@ def _run(
     ):
         for seed in range(grid.seed, grid.seed + grid.seeds):
             split = (
-                with_split(dataset, grid.split, seed, observer)
+                with_split(dataset, grid.split, seed, observer if features is None else Observer())
                 if dataset.training.all()
                 else dataset
             )
+            if SPLITS.index("test") not in split.splits:
+                observer.warn(f"{name} has no test rows, so retrained accuracy is not measured.")
             subject = Subject(split, gathered, embedded, seed)
             for imbalance, noise, rate in settings:
                 cell = Cell(subject, noise, rate, imbalance, quiet)
-                for method, figures in cell.figures(grid.methods, parameters, finished):
-                    place = {"imbalance": imbalance, "noise": str(noise), "rate": rate}
-                    yield {**place, "method": method, "seed": seed, **figures}
-                    advance(1)
+                place = {"imbalance": imbalance, "noise": str(noise), "rate": rate}
+                try:
+                    for method, figures in cell.figures(grid.methods, parameters, finished):
+                        yield {**place, "method": method, "seed": seed, **figures}
+                        advance(1)
+                except TooLittleDataError as error:
+                    where = f"{name} at {rate:.0%} {noise}, imbalance {imbalance:g}, seed {seed}"
+                    observer.warn(f"Left out {where}. {error}")
 
 
 def _caution(results: pd.DataFrame, mapped: bool, observer: Observer) -> None:

@@ -91,10 +91,11 @@ def detect(
     require_range("--seed", seed, 0)
     reading, embedding = reading or ReadOptions(), embedding or EmbedOptions()
     parameters, chosen = parameters or MethodOptions(), METHODS[method]
-    if from_train is not None and (features is not None or pred_probs is not None):
-        raise InputError(
-            "--from-train brings its own evidence. Leave out --features and --pred-probs."
-        )
+    recorder = Recorder(observer)
+    if from_train is not None:
+        if features or pred_probs or training not in (None, TrainOptions()):
+            recorder.info("With --from-train, options for features and training are not used.")
+        features = pred_probs = None
     if pred_probs is not None and method not in ("posterior", "cl"):
         raise InputError(
             f"--method {method} watches a model train, so it cannot use --pred-probs. "
@@ -109,7 +110,6 @@ def detect(
                 run.manifest,
                 ReadOptions(group_regex=run.summary["settings"]["group_regex"]),
             )
-    recorder = Recorder(observer)
     whole = read_dataset("." if data is None else data, reading, recorder)
     dataset = whole.samples()
     action = action or ("relabel" if dataset.has_objects else "drop")

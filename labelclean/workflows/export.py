@@ -98,7 +98,7 @@ def export(
             content |= {"changes": found.count, "root": found.root}
             (source.write_patch if chosen == "patch" else source.write_copy)(found, target)
         else:
-            order = _class_order(dataset, classes)
+            order = _class_order(dataset, classes, recorder)
             write_rebuilt(dataset, chosen, order, tiling, target)
             content["classes"] = order
         target.report()
@@ -147,10 +147,10 @@ def _require_new(folder: OutputFolder, dataset: Dataset) -> None:
     folder.reserve(())
 
 
-def _class_order(dataset: Dataset, given: Sequence[str] | None) -> list[str]:
+def _class_order(dataset: Dataset, given: Sequence[str] | None, observer: Observer) -> list[str]:
     """Keep the source's own order where there is one, so that class numbers keep their meaning."""
     if given is None:
-        declared = corrections.declared_classes(dataset)
+        declared = corrections.declared_classes(dataset, observer)
         numbered = all(
             name.isascii() and name.isdigit() and len(name) < 5 for name in dataset.classes
         )

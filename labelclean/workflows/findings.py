@@ -11,8 +11,8 @@ from labelclean.methods.judging import Judgement
 from labelclean.methods.posing import MIN_CLASS_SIZE
 from labelclean.settings import Action
 
-# A label is replaced only by a suggestion at least this sure.
-NEARLY_SURE = 0.95
+# A label is replaced only by a suggestion at least this sure. Objects are relabelled unasked.
+_NEARLY_SURE, _NEARLY_SURE_OF_OBJECTS = 0.95, 0.98
 
 _DECIMALS = 6
 
@@ -86,7 +86,8 @@ def clean(
     """Return the cleaned manifest and the list of changes. Only training rows change."""
     assessment = assessment.set_axis(np.flatnonzero(dataset.is_sample)).reindex(manifest.index)
     wrong = (assessment["status"] == "wrong") & dataset.training
-    relabelled = wrong & (assessment["suggestion_score"] >= NEARLY_SURE) & (action == "relabel")
+    sure = _NEARLY_SURE_OF_OBJECTS if dataset.has_objects else _NEARLY_SURE
+    relabelled = wrong & (assessment["suggestion_score"] >= sure) & (action == "relabel")
     cleaned = manifest.assign(
         label=manifest["label"].mask(relabelled, assessment["suggested_label"])
     )

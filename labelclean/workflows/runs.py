@@ -81,8 +81,8 @@ class Run:
         if needed not in self.summary["recorded"]:
             wanted = ",".join([*self.summary["recorded"], needed])
             raise InputError(
-                f"{self.folder} lacks the evidence for --method {method}. "
-                f"Run `labelclean train` again with --record {wanted} --resume"
+                f"{self.folder} lacks the evidence for --method {method}. Repeat the "
+                f"`labelclean train` command that made it, adding: --record {wanted} --resume"
             )
 
     def options(self, given: MethodOptions) -> MethodOptions:

@@ -64,7 +64,7 @@ def figures(
         "unreadable": int((assessment["status"] == "unreadable").sum()),
         "invalid": int((assessment["status"] == "invalid").sum()),
         "held_out_accuracy": verdict.held_out_accuracy,
-        "weak": verdict.weak,
+        "weak": verdict.weak or verdict.undertrained,
         **_evaluation(dataset, flagged, np.ones(len(dataset), dtype=bool)),
         "splits": {
             name: tally(*measures[rows].sum(axis=0)) | _evaluation(dataset, flagged, rows)
@@ -91,13 +91,19 @@ def cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
         "A mix-up between them is not flagged."
         for names in _alike_names(dataset, judgement)
     ]
+    if verdict.undertrained:
+        notes.append(
+            "The result is weak: the probe has hardly learnt the classes, so many flags are "
+            "false. Raise --epochs, or change --learning-rate."
+        )
     if verdict.weak:
         extent = "cannot" if verdict.blind else "can hardly"
+        merged = ", with alike classes as one" if verdict.alike and not verdict.blind else ""
         outcome = "No label was judged" if verdict.blind else "Check flags by eye"
         notes.append(
             f"The result is weak: the features {extent} tell the classes apart (held-out "
-            f"accuracy {verdict.held_out_accuracy:.1%}). {outcome}. More samples, a larger "
-            "--input-size, another --backbone or your own --features may help."
+            f"accuracy {verdict.held_out_accuracy:.1%}{merged}). {outcome}. More samples, "
+            "a larger --input-size, another --backbone or your own --features may help."
         )
     return notes
 

@@ -33,6 +33,7 @@ from labelclean.settings import (
     require_choice,
     require_range,
 )
+from labelclean.wording import listing
 from labelclean.workflows import runs
 from labelclean.workflows.evidence import gather
 from labelclean.workflows.guards import require_apart, require_judgeable
@@ -40,6 +41,8 @@ from labelclean.workflows.summary import versions
 from labelclean.workflows.training import Workshop, accuracy
 
 _WEIGHTS = "weights.safetensors"
+_BEGUN = "begun.json"
+_FIXED_ON_RESUMING = ("probe", "backbone", "input_size", "learning_rate", "batch_size", "seed")
 _OUTPUT_FILES = (
     *(_WEIGHTS, MANIFEST_NAME, "history.csv", "summary.json", runs.OTHER_ARRAYS),
     *(f"{name}.npy" for name in runs.PUBLIC_ARRAYS),
@@ -96,6 +99,8 @@ def train(
     recorder = Recorder(observer)
     dataset = read_dataset(data, reading, recorder).samples()
     require_judgeable(dataset)
+    if not dataset.training.any():
+        raise InputError(f"{dataset.source} has no training rows. Set `split` to train in some.")
     folder = OutputFolder(out, "train")
     require_apart(folder, dataset, writes_manifest=True)
     workshop = Workshop(training, embedding, folder, recorder)
@@ -105,15 +110,26 @@ def train(
     gathered = gather(dataset, embedding, recorder, features, pixels_in=workshop.pixels_in)
     posed = pose(gathered.evidence, with_small_classes=True)
     trainer = workshop.trainer(gathered, posed, seed)
+    settings = {"seed": seed, "group_regex": reading.group_regex, **workshop.settings}
+    settings |= gathered.settings | asdict(parameters)
     if overwrite:
         workshop.discard_checkpoints()
+    else:
+        _require_same_run(workshop, settings)
+    if workshop.pixels_in:
+        workshop.checkpoints.mkdir(exist_ok=True)
+        write_json(workshop.checkpoints / _BEGUN, {"settings": settings})
+    if absent := [
+        name for name, size in zip(dataset.classes, posed.class_sizes, strict=True) if not size
+    ]:
+        recorder.warn(
+            f"These classes have no training rows, and are never predicted: {listing(absent)}"
+        )
     history, weights, logits, learnt = _fit(dataset, posed, trainer)
     records: Records = {}
     for name in record:
         records |= METHODS[name].record(posed.problem, trainer, parameters)
 
-    settings = {"seed": seed, "group_regex": reading.group_regex, **workshop.settings}
-    settings |= gathered.settings | asdict(parameters)
     out_of_fold = records.get("pred_probs")
     content = {
         "format_version": runs.FORMAT_VERSION,
@@ -139,7 +155,7 @@ def train(
     }
     with folder.publishing() as scratch:
         (scratch / _WEIGHTS).write_bytes(
-            save(weights, {k: json.dumps(v) for k, v in described.items()})
+            save(weights | posed.scaling, {k: json.dumps(v) for k, v in described.items()})
         )
         runs.save_evidence(scratch, dataset, gathered, posed, records, learnt)
         write_exact(dataset.rows_from(folder.path), scratch / MANIFEST_NAME)
@@ -159,6 +175,28 @@ def _require_consent(workshop: Workshop, resume: bool, overwrite: bool) -> None:
             f"{folder} holds trained weights. Pass --resume to go on from them, --overwrite to "
             "replace them, or --out with another folder."
         )
+
+
+def _require_same_run(workshop: Workshop, settings: dict[str, Any]) -> None:
+    """Resuming under other settings would be a new run, and would replace the old one's weights."""
+    for file in (workshop.checkpoints / _BEGUN, workshop.folder.path / "summary.json"):
+        try:
+            earlier = json.loads(file.read_bytes())["settings"]
+        except (OSError, ValueError, KeyError):
+            continue
+        changed = [name for name in _FIXED_ON_RESUMING if earlier.get(name) != settings.get(name)]
+        changed += ["epochs"] * (settings["epochs"] < earlier.get("epochs", 0))
+        if changed:
+            was = " ".join(
+                f"--{name.replace('_', '-')} {earlier[name]}"
+                for name in changed
+                if earlier.get(name) is not None
+            )
+            raise InputError(
+                f"The run in {workshop.folder.path} was begun with other settings. "
+                f"To resume it, pass {was or '--features'}. To replace it, pass --overwrite."
+            )
+        return
 
 
 def _fit(

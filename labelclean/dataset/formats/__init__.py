@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from labelclean.dataset.formats import coco, dota, hrsc, voc, yolo
+from labelclean.dataset.formats.collecting import split_in
 from labelclean.dataset.formats.recognise import read_any
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
@@ -31,7 +32,12 @@ def read_dataset(data: AnyPath, options: ReadOptions, observer: Observer) -> Dat
         raise InputError(f"{source}: no such file or folder. Name a dataset's folder or file.")
     dataset, notes = read_any(source, options)
     observer.info(f"Read {dataset.describe()}")
-    for note in (*notes, *_look_alike_names(dataset.classes), *_foreign_truth(dataset)):
+    for note in (
+        *notes,
+        *_look_alike_names(dataset.classes),
+        *_foreign_truth(dataset),
+        *_held_out_name(dataset),
+    ):
         observer.warn(note)
     return replace(dataset, group_regex=options.group_regex)
 
@@ -53,4 +59,14 @@ def _foreign_truth(dataset: Dataset) -> list[str]:
     return [
         f"No true_label is one of the labels: {dataset.truth.iloc[0]!r} is not "
         f"{dataset.rows['label'].iloc[0]!r}. Write both columns the same way."
+    ]
+
+
+def _held_out_name(dataset: Dataset) -> list[str]:
+    split = split_in([dataset.source.resolve().stem])
+    if "split" in dataset.rows or split not in ("val", "test"):
+        return []
+    return [
+        f"{dataset.source} is named by itself, so its rows count as training rows and may be "
+        f"changed. To have them only reported, as {split} rows, name the whole dataset."
     ]

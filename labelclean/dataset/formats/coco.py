@@ -1,6 +1,7 @@
 """COCO: one JSON file for many images. A polygon becomes its rectangle of least area."""
 
 import json
+import math
 import os
 import re
 import zlib
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from labelclean.dataset import geometry
-from labelclean.dataset.formats import objects
+from labelclean.dataset.formats import collecting, objects, text_files
 from labelclean.dataset.formats.json_spans import edit_array, with_value
 from labelclean.dataset.formats.manifest import locate
 from labelclean.dataset.formats.objects import Annotation, Box, Edits, Format, Parsed, Scene
@@ -30,20 +31,20 @@ def annotation_files(tree: Tree) -> list[str]:
     files = [tree.path(r) for r in tree.ending_in(".json") if len(r) <= _DEEPEST_FILE]
     # COCO keeps captions and key points in files of the same shape, and has few files in all.
     files = [f for f in files if os.path.basename(f).startswith("instances")] or files[:50]
-    return [file for file in files if _KEYS.search(objects.head_of(file, 1 << 16))]
+    return [file for file in files if _KEYS.search(text_files.head_of(file, 1 << 16))]
 
 
 def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
-    table = objects.ObjectTable(source, "coco")
+    table = collecting.ObjectTable(source, "coco")
     classes: dict[str, None] = {}
     owner: dict[str, str] = {}
     for file in files:
-        content = objects.read_annotation_file(file, MAX_BYTES)
+        content = text_files.read_annotation_file(file, MAX_BYTES)
         checksum, document = zlib.crc32(content), _load(content, file)
         del content
         names, by_image = _annotations(document, file)
         classes |= dict.fromkeys(names.values())
-        split = objects.split_in([Path(file).stem, Path(file).parent.name])
+        split = collecting.split_in([Path(file).stem, *Path(file).parent.parts[:-3:-1]])
         split = split if len(files) > 1 else ""  # named by itself, a file is the data to clean
         paths = _image_files([image["file_name"] for image in document["images"]], Path(file))
         for image, path in zip(document["images"], paths, strict=True):
@@ -58,7 +59,7 @@ def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
 
 def _load(content: bytes, file: object) -> Any:
     try:
-        document = json.loads(objects.text_of(content, file))
+        document = json.loads(text_files.text_of(content, file))
     except RecursionError as error:
         raise InputError(f"{file}: nested too deeply to be a COCO file.") from error
     except ValueError as error:
@@ -140,6 +141,12 @@ def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
     box = objects.finite(entry.get("bbox") or ())
     if len(box) != 4:
         raise ValueError(f"it has no polygon, and its bbox has {len(box)} numbers, not 4")
+    attributes = entry.get("attributes")
+    if isinstance(attributes, dict) and attributes.get("rotation"):  # CVAT's, in degrees
+        angle = math.radians(*objects.finite([attributes["rotation"]]))
+        return geometry.corners_of(
+            box[0] + box[2] / 2, box[1] + box[3] / 2, box[2], box[3], angle
+        ), ""
     return objects.upright_box(box[0], box[1], box[0] + box[2], box[1] + box[3])
 
 
@@ -153,7 +160,17 @@ def _image_files(names: list[Any], file: Path) -> list[str]:
     """File names are relative to a folder that the format does not record. Find it."""
     names = [str(name) for name in names]
     part = re.sub(r"^instances_?|_coco$", "", file.stem) or "images"
-    inner = (".", "images", f"images/{part}", part, f"{part}/images", "JPEGImages", "data")
+    inner: tuple[str, ...] = (
+        ".",
+        "images",
+        f"images/{part}",
+        part,
+        f"{part}/images",
+        "JPEGImages",
+        "data",
+    )
+    if split := collecting.split_in([file.stem]):
+        inner += (split, f"images/{split}", f"{split}/images")
     folders = [base / name for base in (file.parent, file.parent.parent) for name in inner]
     bare = [re.split(r"[/\\]", name)[-1] for name in names]  # for paths from another machine
     choices = [(listed, folder) for listed in (names, bare) for folder in folders]
@@ -169,7 +186,10 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     if not edits:
         return content
     document = _load(content, original.source)
-    ids = {str(category["name"]): category["id"] for category in reversed(document["categories"])}
+    # A name may stand for a class, and also for an unused parent of the classes.
+    uses = Counter(str(entry["category_id"]) for entry in document.get("annotations", []))
+    by_use = sorted(document["categories"], key=lambda category: uses[str(category["id"])])
+    ids = {str(category["name"]): category["id"] for category in by_use}
     refs = _refs(document.get("annotations", []))
 
     def annotation(position: int, text: str) -> str | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from labelclean.dataset.formats import objects
+from labelclean.dataset.formats import collecting, objects, text_files
 from labelclean.dataset.formats.objects import Annotation, Edit, Edits, Format, Parsed, Scene
 from labelclean.dataset.formats.tree import Route, Tree
 from labelclean.dataset.table import NUMBER, Dataset
@@ -15,6 +15,7 @@ _FIRST_LINES = re.compile(
     rf"^(?:imagesource:|gsd:|\s*(?:{NUMBER}\s+){{8}}[^\s\d.+-])", re.MULTILINE
 )
 _LABEL_FOLDER = re.compile("labeltxt|annfiles", re.IGNORECASE)
+_VERSION = re.compile(r"labelTxt[-_]?(v\d\.\d)")
 _FILES_SAMPLED = 20
 
 
@@ -25,23 +26,29 @@ def label_files(tree: Tree) -> list[Route]:
         folders.setdefault(route[:-1], []).append(route)
 
     def reads_like_dota(route: Route) -> bool:
-        return bool(_FIRST_LINES.search(objects.head_of(tree.path(route))))
+        return bool(_FIRST_LINES.search(text_files.head_of(tree.path(route))))
 
     return [
         route
         for folder, routes in folders.items()
         if _LABEL_FOLDER.search((folder or (tree.root,))[-1].rpartition("/")[2])
         or any(map(reads_like_dota, routes[:_FILES_SAMPLED]))
+        if not "/".join(folder).lower().endswith("hbb")  # the download's upright copies
         for route in routes
         if not route[-1].lower().startswith(("readme", "license", "classes"))
     ]
 
 
 def read(tree: Tree) -> tuple[Dataset, list[str]]:
-    table = objects.ObjectTable(tree.source, "dota")
-    for route, image in objects.pair_with_images(tree, label_files(tree), table):
+    table = collecting.ObjectTable(tree.source, "dota")
+    routes = label_files(tree)
+    versions = {route: _VERSION.findall("/".join(route[:-1])) or [""] for route in routes}
+    if len(found := sorted({version[0] for version in versions.values()})) > 1 and all(found):
+        routes = [route for route in routes if versions[route][0] == found[-1]]
+        table.notes.append(f"Read the labels of {found[-1]}. For {found[0]}, name its folder.")
+    for route, image in collecting.pair_with_images(tree, routes, table):
         file = tree.path(route)
-        table.add_file(image, objects.split_in(route[:-1]), file, partial(parse, file=file))
+        table.add_file(image, collecting.split_in(route[:-1]), file, partial(parse, file=file))
     return table.finish(
         "Write eight coordinates, a class and optionally a difficulty on each line."
     )
@@ -49,7 +56,7 @@ def read(tree: Tree) -> tuple[Dataset, list[str]]:
 
 def parse(content: bytes, file: str = "") -> Parsed:
     annotations, faults, gsd = [], [], ""
-    for line_number, line in enumerate(objects.lines_of(objects.text_of(content, file)), 1):
+    for line_number, line in enumerate(text_files.lines_of(text_files.text_of(content, file)), 1):
         fields = line.split()
         if len(fields) in (9, 10) and ":" not in fields[0]:
             try:
@@ -80,7 +87,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
         if edit.ignore and parts[18:] in ([], ["0"]):
             parts[17:] = [parts[15], "1"]
 
-    return objects.patch_lines(content, edits, rewrite)
+    return text_files.patch_lines(content, edits, rewrite)
 
 
 def write(scenes: Iterator[Scene], classes: Sequence[str]) -> Iterator[tuple[str, str]]:

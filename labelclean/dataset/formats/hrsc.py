@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from labelclean.dataset import geometry
-from labelclean.dataset.formats import objects, xml_tree
+from labelclean.dataset.formats import collecting, text_files, xml_tree
 from labelclean.dataset.formats.image_sets import ImageSets, ImageSetWriter
 from labelclean.dataset.formats.objects import Annotation, Box, Edits, Format, Parsed, Scene, number
 from labelclean.dataset.formats.tree import Route, Tree
@@ -31,15 +31,17 @@ def read(tree: Tree, routes: list[Route], level: int) -> tuple[Dataset, list[str
     if not class_files and level != _FINEST:
         raise InputError(f"--class-level {level} needs HRSC2016's {_CLASS_FILE} in {tree.source}.")
     names = (
-        _names(objects.read_annotation_file(class_files[0]), class_files[0], level)
+        _names(text_files.read_annotation_file(class_files[0]), class_files[0], level)
         if class_files
         else {}
     )
-    table = objects.ObjectTable(tree.source, "hrsc" if level == _FINEST else f"hrsc:{level}")
+    table = collecting.ObjectTable(
+        tree.source, "hrsc" if level == _FINEST else f"hrsc:{level}", names
+    )
     # The full download holds each image in FullDataSet, and again in Train or Test.
-    routes = [route for route in routes if objects.split_in(route[:-1])] or routes
+    routes = [route for route in routes if collecting.split_in(route[:-1])] or routes
     sets = ImageSets(tree)
-    for route, image in objects.pair_with_images(tree, routes, table):
+    for route, image in collecting.pair_with_images(tree, routes, table):
         file = tree.path(route)
         table.add_file(image, sets.split_of(route), file, partial(parse, file=file, names=names))
     return table.finish(
@@ -85,7 +87,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     def id_of(label: str) -> str:
         for file in original.companions:
             if file.endswith(_CLASS_FILE):
-                names = _names(objects.read_annotation_file(file), file, _FINEST)
+                names = _names(text_files.read_annotation_file(file), file, _FINEST)
                 if label not in names.values():
                     raise InputError(f"{file} has no class {label}. Pass --rebuild to add it.")
                 return next(class_id for class_id, name in names.items() if name == label)

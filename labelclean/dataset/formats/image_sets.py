@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 
-from labelclean.dataset.formats import objects
+from labelclean.dataset.formats import collecting, text_files
 from labelclean.dataset.formats.objects import Scene
 from labelclean.dataset.formats.tree import Route, Tree
 
@@ -16,18 +16,24 @@ class ImageSets:
     """Knows each annotation file's split, from the lists or else from its folders."""
 
     def __init__(self, tree: Tree) -> None:
-        routes = [r for r in tree.ending_in(".txt") if r[-2:-1] in (("ImageSets",), ("Main",))]
-        self.files = [tree.path(route) for route in routes]
-        self._splits = {
-            stem: split
-            for name, split in _LISTS.items()
-            for file in self.files
-            if os.path.basename(file) == name
-            for stem in objects.text_of(objects.read_annotation_file(file), file).split()
-        }
+        self._tree, around = tree, tree.with_images
+        routes = [r for r in around.ending_in(".txt") if "ImageSets" in r[-3:-1]]
+        self.files = [around.path(route) for route in routes]
+        self._splits: dict[str, dict[str, str]] = defaultdict(dict)  # by the folder they serve
+        for name, split in _LISTS.items():
+            for route in routes:
+                if route[-1] == name and route[-2] in ("ImageSets", "Main"):
+                    folder = os.path.join(around.path(route[: route.index("ImageSets")]), "")
+                    self._splits[folder] |= dict.fromkeys(
+                        text_files.listed_in(around.path(route)), split
+                    )
 
     def split_of(self, route: Route) -> str:
-        return self._splits.get(os.path.splitext(route[-1])[0]) or objects.split_in(route[:-1])
+        file, stem = self._tree.path(route), os.path.splitext(route[-1])[0]
+        listed = (
+            splits.get(stem) for folder, splits in self._splits.items() if file.startswith(folder)
+        )
+        return next(filter(None, listed), "") or collecting.split_in(route[:-1])
 
 
 class ImageSetWriter:

@@ -121,7 +121,12 @@ def locate(paths: list[str], folder: Path) -> list[str]:
     files = {}
     for path in dict.fromkeys(paths):
         parent, name = os.path.split(path.strip().replace("\\", "/"))
-        file = os.path.join(parent_at(parent), name)
+        is_step = name in (".", "..")
+        file = (
+            parent_at(os.path.join(parent, name))
+            if is_step
+            else os.path.join(parent_at(parent), name)
+        )
         if not path.isascii() or path != path.strip() or "\\" in path:
             # macOS and others spell accents differently, and a name may really hold a backslash.
             forms = [os.path.join(root, path), *_accent_forms(root, file)]

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from labelclean.dataset.formats import coco, dota, hrsc, objects, voc, yolo, yolo_config
+from labelclean.dataset.formats import coco, dota, hrsc, text_files, voc, yolo, yolo_config
 from labelclean.dataset.formats.folders import read_folders
 from labelclean.dataset.formats.manifest import MANIFEST_NAME, is_manifest, read_manifest
 from labelclean.dataset.formats.tree import Route, Tree
@@ -54,9 +54,15 @@ def _read_objects(tree: Tree, wanted: str, options: ReadOptions) -> Reading | No
     def allowed(name: str) -> bool:
         return wanted in ("auto", name)
 
-    if allowed("yolo") and (file := yolo_config.find(tree)):
+    is_dota = allowed("dota") and bool(dota.label_files(tree))
+    # Some tools put a YOLO yaml beside DOTA's label files.
+    if (
+        allowed("yolo")
+        and (file := yolo_config.find(tree))
+        and (not is_dota or yolo.has_labels(tree))
+    ):
         return yolo.read(tree.source, yolo_config.load(file))
-    if allowed("dota") and dota.label_files(tree):
+    if is_dota:
         return dota.read(tree)
     if allowed("hrsc") and (routes := _xml_files(tree, hrsc.ROOT_TAG)):
         return hrsc.read(tree, routes, options.class_level)
@@ -64,8 +70,10 @@ def _read_objects(tree: Tree, wanted: str, options: ReadOptions) -> Reading | No
         return voc.read(tree, routes)
     if allowed("coco") and (files := coco.annotation_files(tree)):
         return coco.read(tree.source, files)
-    if wanted == "yolo" or (wanted == "auto" and yolo.has_labels(tree)):
-        return yolo.read(tree.source, yolo_config.from_folder(tree))
+    if wanted == "yolo" or (wanted == "auto" and yolo.has_labels(tree.with_images)):
+        file = yolo_config.find(tree.with_images)
+        config = yolo_config.load(file) if file else yolo_config.from_folder(tree.with_images)
+        return yolo.read(tree.source, config)
     return None
 
 
@@ -73,7 +81,7 @@ def _xml_files(tree: Tree, root_tag: str) -> list[Route]:
     """Return the files with this root, and any broken ones among them, which must be reported."""
     tags = {}
     for route in tree.ending_in(".xml"):
-        found = _ROOT_TAG.search(objects.head_of(tree.path(route)).replace("\0", ""))
+        found = _ROOT_TAG.search(text_files.head_of(tree.path(route)).replace("\0", ""))
         tags[route] = found[1] if found else None
     folders = {route[:-1] for route, tag in tags.items() if tag == root_tag}
     return [

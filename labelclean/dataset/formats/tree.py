@@ -1,6 +1,7 @@
 """The files under a dataset's folder, listed once."""
 
 import os
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +13,7 @@ from labelclean.settings import OUTPUT_ROOT
 
 Route = tuple[str, ...]  # the names from the folder down to a file
 
+_LABEL_FOLDER = re.compile(r"^(labeltxt|labels?$|ann|xmls?$)|bounding boxes", re.IGNORECASE)
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", OUTPUT_ROOT}
 
 
@@ -28,6 +30,15 @@ class Tree:
     @cached_property
     def images(self) -> list[Route]:
         return [_as_text(route) for route in self.routes if is_image_file(self.path(route))]
+
+    @cached_property
+    def with_images(self) -> "Tree":
+        """This tree or, if it is only a dataset's folder of labels, the dataset's."""
+        folder = Path(self.root)
+        if not self.images:
+            while _LABEL_FOLDER.search(folder.name):
+                folder = folder.parent
+        return self if folder == Path(self.root) else Tree(folder)
 
     def ending_in(self, *suffixes: str) -> list[Route]:
         return [_as_text(route) for route in self.routes if route[-1].lower().endswith(suffixes)]

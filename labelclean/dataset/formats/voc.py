@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from labelclean.dataset import geometry
-from labelclean.dataset.formats import objects, xml_tree
+from labelclean.dataset.formats import collecting, objects, xml_tree
 from labelclean.dataset.formats.image_sets import ImageSets, ImageSetWriter
 from labelclean.dataset.formats.objects import Annotation, Box, Edits, Format, Parsed, Scene, number
 from labelclean.dataset.formats.tree import Route, Tree
@@ -28,8 +28,8 @@ _DIOR_CORNERS = tuple(
 def read(tree: Tree, routes: list[Route]) -> tuple[Dataset, list[str]]:
     # DIOR-R holds every image's upright boxes too, in a folder of their own.
     routes = [route for route in routes if "oriented" in "/".join(route[:-1]).lower()] or routes
-    table, sets, dialects = objects.ObjectTable(tree.source, "voc"), ImageSets(tree), set[str]()
-    for route, image in objects.pair_with_images(tree, routes, table):
+    table, sets, dialects = collecting.ObjectTable(tree.source, "voc"), ImageSets(tree), set[str]()
+    for route, image in collecting.pair_with_images(tree, routes, table):
         file = tree.path(route)
         table.add_file(
             image, sets.split_of(route), file, partial(parse, file=file, dialects=dialects)
@@ -99,8 +99,8 @@ def _object(dialect: str, box: Box) -> dict[str, Any]:
         "truncated": 0,
         "difficult": int(box.difficult or box.ignore),
     }
-    if dialect == "voc":  # many loaders insist on whole numbers
-        left, top, right, bottom = box.bounds
+    if dialect == "voc":  # many loaders insist on whole numbers, none negative
+        left, top, right, bottom = (max(0, value) for value in box.bounds)
         bounds = (math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom))
         return common | {"bndbox": dict(zip(_BOUNDS, bounds, strict=True))}
     if dialect == "dior":

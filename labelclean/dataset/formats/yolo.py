@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from labelclean.dataset import geometry
-from labelclean.dataset.formats import objects, yolo_config
+from labelclean.dataset.formats import collecting, objects, text_files, yolo_config
 from labelclean.dataset.formats.objects import Annotation, Box, Edit, Edits, Format, Parsed, Scene
 from labelclean.dataset.formats.tree import Tree
 from labelclean.dataset.formats.yolo_config import Config
@@ -19,6 +19,7 @@ from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 
 _LINE = re.compile(rf"\s*\d+(?:\.0+)?(?:[ \t]+{NUMBER}){{4,}}\s*$", re.MULTILINE)
+_IMAGE_FOLDER = re.compile(r"(.*[/\\])(?:jpeg)?images[/\\](.*)", re.IGNORECASE)
 _FILES_SAMPLED = 50
 # Boxes overhang a little. Coordinates far beyond that are pixels.
 _FARTHEST = 3
@@ -30,22 +31,29 @@ def has_labels(tree: Tree) -> bool:
     stems = {os.path.splitext(route[-1])[0] for route in tree.images} if routes else set()
     named = [route for route in routes if route[-1][:-4] in stems]
     sample = named[:: len(named) // _FILES_SAMPLED + 1]
-    return any(_LINE.match(objects.head_of(tree.path(route))) for route in sample)
+    return any(_LINE.match(text_files.head_of(tree.path(route))) for route in sample)
 
 
 def read(source: Path, config: Config) -> tuple[Dataset, list[str]]:
-    table, widths, used = objects.ObjectTable(source, "yolo"), set[int](), set()
+    table, widths = collecting.ObjectTable(source, "yolo", config.names), set[int]()
+    table.notes += config.notes
+    used: dict[str, str] = {}
     for split, image in config.images:
         file, shape = label_file(image), shape_of(image)
-        used.add(file)
         if not os.path.exists(file):  # by YOLO's convention, an image without objects
             table.unlabelled.append(os.path.basename(image))
             table.add(image, split, "", 0, Parsed([]))
             continue
+        if used.setdefault(file, image) != image:
+            raise InputError(f"{file} labels both {used[file]} and {image}. Rename or remove one.")
+        # Without its image a box has no size in pixels. It is only carried along.
         size = shape.upright if shape else (1, 1)
         reader = partial(parse, file=file, size=size, config=config, widths=widths)
         table.add_file(image, split, file, reader)
-    strays = [] if config.is_listed else _strays(used)
+    if config.images and not used:
+        tried = label_file(config.images[0][1])
+        raise InputError(f"{source}: no image has a label file. The first that was tried: {tried}")
+    strays = [] if config.is_listed else _strays(set(used))
     table.imageless += [os.path.basename(file) for file in strays]
     table.format = "yolo-obb" if widths == {8} else "yolo"
     return table.finish(
@@ -58,9 +66,10 @@ def read(source: Path, config: Config) -> tuple[Dataset, list[str]]:
 def label_file(image: str) -> str:
     """Labels are under `labels` where images are under `images`, or else beside the images."""
     beside = f"{os.path.splitext(image)[0]}.txt"
-    before, found, after = beside.rpartition(f"{os.sep}images{os.sep}")
-    apart = os.path.join(before + os.sep, "labels", after)
-    return apart if found and (os.path.exists(apart) or not os.path.exists(beside)) else beside
+    places = [beside]
+    if found := _IMAGE_FOLDER.match(beside):
+        places = [os.path.join(found[1], name, found[2]) for name in ("labels", "Labels")] + places
+    return next(filter(os.path.exists, places), places[0])
 
 
 def _strays(used: set[str]) -> list[str]:
@@ -69,7 +78,9 @@ def _strays(used: set[str]) -> list[str]:
         os.path.join(folder, name) for folder in folders for name in sorted(os.listdir(folder))
     )
     return [
-        f for f in files if f.endswith(".txt") and f not in used and _LINE.match(objects.head_of(f))
+        f
+        for f in files
+        if f.endswith(".txt") and f not in used and _LINE.match(text_files.head_of(f))
     ]
 
 
@@ -78,7 +89,7 @@ def parse(
 ) -> Parsed:
     """Read one label file, and note in `widths` how many coordinates its lines have."""
     annotations, faults = [], []
-    for line_number, line in enumerate(objects.lines_of(objects.text_of(content, file)), 1):
+    for line_number, line in enumerate(text_files.lines_of(text_files.text_of(content, file)), 1):
         if fields := line.split():
             try:
                 class_id, *values = objects.finite(fields[:5] if config.has_keypoints else fields)
@@ -117,7 +128,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
                     f"{original.source} numbers its classes, and {edit.label} is no number."
                 )
 
-    return objects.patch_lines(content, edits, rewrite)
+    return text_files.patch_lines(content, edits, rewrite)
 
 
 def _write(

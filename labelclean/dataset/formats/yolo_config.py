@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from labelclean.dataset.formats import objects
+from labelclean.dataset.formats import collecting, text_files
 from labelclean.dataset.formats.manifest import locate
 from labelclean.dataset.formats.tree import Tree
 from labelclean.dataset.table import SPLITS
@@ -19,6 +19,7 @@ from labelclean.wording import listing
 SUFFIXES = (".yaml", ".yml")
 
 _MAX_BYTES = 1 << 20
+_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Config:
     images: list[tuple[str, str]]  # a split, and a file
     has_keypoints: bool = False
     is_listed: bool = False  # whether list files chose the images
+    notes: tuple[str, ...] = ()
 
     def name_of(self, class_id: float) -> str:
         if (
@@ -49,7 +51,7 @@ def find(tree: Tree) -> Path | None:
     inside = [tree.source / route[0] for route in tree.ending_in(*SUFFIXES) if len(route) == 1]
     beside = [Path(f"{folder}{suffix}") for suffix in SUFFIXES]
     for files in (inside, beside):
-        heads = {file: objects.head_of(str(file), _MAX_BYTES) for file in files}
+        heads = {file: text_files.head_of(str(file), _MAX_BYTES) for file in files}
         found = [
             f
             for f, head in heads.items()
@@ -66,11 +68,9 @@ def find(tree: Tree) -> Path | None:
 
 def from_folder(tree: Tree) -> Config:
     """Describe a dataset that has no yaml."""
-    lists = [
-        tree.path(r) for r in tree.routes if r[-1] in ("classes.txt", "obj.names", "classes.names")
-    ]
-    names = _lines(lists[0]) if lists else []
-    images = [(objects.split_in(route[:-1]), tree.path(route)) for route in tree.images]
+    lists = [tree.path(r) for r in tree.routes if r[-1] in _NAME_LISTS]
+    names = text_files.listed_in(lists[0]) if lists else []
+    images = [(collecting.split_in(route[:-1]), tree.path(route)) for route in tree.images]
     return Config(lists[0] if lists else "", tuple(names), images)
 
 
@@ -78,30 +78,37 @@ def load(file: Path) -> Config:
     """Read a yaml, and find its images."""
     settings = settings_in(str(file))
     splits: dict[str, str] = {}
-    is_listed = False
+    is_listed, notes = False, []
     for split in SPLITS:
         entries = settings.get(split) or []
         for entry in entries if isinstance(entries, list) else [entries]:
             if not isinstance(entry, str) or entry in ("", "null", "~"):
                 continue
             place = _resolve(entry, str(settings.get("path", "")), file.resolve())
-            if place is None and split == "train":
-                raise InputError(
-                    f"{file}: found no {entry} under its `path`, or beside it. Mend one of them."
+            if place is None:
+                notes.append(
+                    f"{file}: found no {entry} under its `path`, or beside it, for `{split}`."
                 )
-            if place is not None:
+                if split == "train":
+                    raise InputError(f"{notes[-1]} Mend one of them.")
+            else:
                 is_listed |= place.is_file()
                 for image in _images_at(place):
                     splits.setdefault(image, split)  # `val` is often `train` again
     images = [(split, image) for image, split in splits.items()]
     return Config(
-        str(file.resolve()), _names(settings, file), images, "kpt_shape" in settings, is_listed
+        str(file.resolve()),
+        _names(settings, file),
+        images,
+        "kpt_shape" in settings,
+        is_listed,
+        tuple(notes),
     )
 
 
 def settings_in(file: str) -> dict[str, Any]:
     """Read a yaml with every value as text, so that a class called `no` or `01` stays so."""
-    text = objects.text_of(objects.read_annotation_file(file, _MAX_BYTES), file)
+    text = text_files.text_of(text_files.read_annotation_file(file, _MAX_BYTES), file)
     try:
         settings = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -128,19 +135,23 @@ def _resolve(entry: str, root: str, file: Path) -> Path | None:
     parts = Path(entry).parts
     # An entry may lead out of the dataset and back in, or come from another machine.
     tails = [Path(*parts[start:]) for start in range(max(1, len(parts) - 1))]
-    places = (base / tail for tail in tails for base in bases)
+    places = [base / tail for tail in tails for base in bases]
+    if parts[:1] == ("..",) and not root:  # Roboflow's ../train/images is inside the dataset
+        places.insert(0, folder / Path(*parts[1:]))
     return next((Path(os.path.normpath(place)) for place in places if os.path.exists(place)), None)
 
 
 def _images_at(place: Path) -> list[str]:
-    if place.is_file():
-        return locate(_lines(str(place)), place.parent)
-    return [os.path.join(place, *route) for route in Tree(place).images]
-
-
-def _lines(file: str) -> list[str]:
-    text = objects.text_of(objects.read_annotation_file(file), file)
-    return [line.strip() for line in text.splitlines() if line.strip()]
+    if not place.is_file():
+        return [os.path.join(place, *route) for route in Tree(place).images]
+    entries = text_files.listed_in(str(place))
+    steps = [re.split(r"[/\\]", entry) for entry in entries]
+    # Entries may begin with folders of another machine, which are dropped until one is found.
+    for start in range(len(steps[0]) if steps else 0):
+        files = locate(["/".join(parts[start:]) or parts[-1] for parts in steps], place.parent)
+        if any(map(os.path.isfile, files[:100])):
+            return files
+    return locate(entries, place.parent)
 
 
 def dump(places: Mapping[str, object], classes: Sequence[str], **more: object) -> str:
