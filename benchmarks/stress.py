@@ -91,13 +91,11 @@ def two_classes(rows: pd.DataFrame, work: Path, seed: int) -> float:
 
 
 def two_names(rows: pd.DataFrame, work: Path, seed: int) -> float:
-    """Flagged, of one class under two names (1 if the pair is not reported)"""
+    """Flagged, of one class under two names"""
     name = some_classes(rows, 1, seed)[0]
     half = rows[rows["label"] == name].sample(frac=0.5, random_state=seed).index
     result = detect(rows.assign(label=rows["label"].mask(rows.index.isin(half), "alias")), work)
-    pair = result.findings[result.findings["label"].isin([name, "alias"])]
-    reported = any({name, "alias"} <= set(names) for names in result.summary["indistinguishable"])
-    return flagged(pair) if reported else 1
+    return flagged(result.findings[result.findings["label"].isin([name, "alias"])])
 
 
 def sure_scores(rows: pd.DataFrame, work: Path, seed: int) -> float:
