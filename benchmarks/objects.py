@@ -59,7 +59,12 @@ def measure(args: argparse.Namespace, name: str, rows: pd.DataFrame) -> Iterator
             for result in results
         )
         right = (changed["label"] == changed["true_label"]).mean()
-        yield name, case, f"{f1:.3f}", f"{right:.1%} of {len(changed) / len(SEEDS):.0f}"
+        yield (
+            name,
+            case,
+            f"{f1:.3f}",
+            f"{right:.1%} of {len(changed) / len(SEEDS):.0f}" if len(changed) else "-",
+        )
 
 
 def lone_class(rows: pd.DataFrame, work: Path, method: str) -> str:

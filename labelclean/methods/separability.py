@@ -12,6 +12,7 @@ _SIGNAL_DEVIATIONS = 3.0
 _PAIR_DEVIATIONS, _STRANGER_DEVIATIONS = 2.5, 4.0
 # Two neighbours each count in the other's held-out score, which doubles this test's variance.
 _LEANING_DEVIATIONS = 2.75 * 2**0.5
+_SELF_CONTAINED = 0.9
 _LOWEST_USEFUL_AUC = 0.55
 # A pair is tested when this share of one class is taken for the other.
 _SUSPICIOUS_CONFUSION = 0.2
@@ -81,9 +82,16 @@ def _merge_alike(scores: Floats, labels: Ints) -> Ints:
         if _strangers_differ(counts[[first, second]], [first, second]):
             continue
         either = scores[-1, :, first] + scores[-1, :, second]
-        tests = [
-            (lean, _LEANING_DEVIATIONS) for lean in relative[..., first] - relative[..., second]
-        ]
+        # A pair that keeps to itself among other classes is more likely one class than noisy.
+        within = (
+            counts[np.ix_([first, second], [first, second])].sum() / counts[[first, second]].sum()
+        )
+        strictness = (
+            _LEANING_DEVIATIONS
+            if class_count > 2 and within > _SELF_CONTAINED
+            else _PAIR_DEVIATIONS
+        )
+        tests = [(lean, strictness) for lean in relative[..., first] - relative[..., second]]
         tests += [(either, _PAIR_DEVIATIONS), (-either, _PAIR_DEVIATIONS)]
         if not any(_separable(x[members[first]], x[members[second]], bar) for x, bar in tests):
             pairs.append((first, second))
