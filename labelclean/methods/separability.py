@@ -12,7 +12,7 @@ _SIGNAL_DEVIATIONS = 3.0
 _PAIR_DEVIATIONS, _STRANGER_DEVIATIONS = 2.5, 4.0
 # Two neighbours each count in the other's held-out score, which doubles this test's variance.
 _LEANING_DEVIATIONS = 2.75 * 2**0.5
-_SELF_CONTAINED = 0.9
+_ENCLAVE_PURITY, _ENCLAVE_SHARE = 0.9, 0.4
 _LOWEST_USEFUL_AUC = 0.55
 # A pair is tested when this share of one class is taken for the other.
 _SUSPICIOUS_CONFUSION = 0.2
@@ -82,20 +82,20 @@ def _merge_alike(scores: Floats, labels: Ints) -> Ints:
         if _strangers_differ(counts[[first, second]], [first, second]):
             continue
         either = scores[-1, :, first] + scores[-1, :, second]
-        # A pair that keeps to itself among other classes is more likely one class than noisy.
-        within = (
-            counts[np.ix_([first, second], [first, second])].sum() / counts[[first, second]].sum()
-        )
-        strictness = (
-            _LEANING_DEVIATIONS
-            if class_count > 2 and within > _SELF_CONTAINED
-            else _PAIR_DEVIATIONS
-        )
-        tests = [(lean, strictness) for lean in relative[..., first] - relative[..., second]]
+        bar = _LEANING_DEVIATIONS if _is_enclave(counts, [first, second]) else _PAIR_DEVIATIONS
+        tests = [(lean, bar) for lean in relative[..., first] - relative[..., second]]
         tests += [(either, _PAIR_DEVIATIONS), (-either, _PAIR_DEVIATIONS)]
-        if not any(_separable(x[members[first]], x[members[second]], bar) for x, bar in tests):
+        if not any(_separable(x[members[first]], x[members[second]], z) for x, z in tests):
             pairs.append((first, second))
     return components(class_count, *np.array(pairs, dtype=np.int64).reshape(-1, 2).T)
+
+
+def _is_enclave(counts: Ints, pair: list[int]) -> bool:
+    """A small pair that keeps to itself, among other classes, is likely to be one class."""
+    size = counts[pair].sum()
+    return bool(
+        _ENCLAVE_PURITY * size < counts[np.ix_(pair, pair)].sum() < _ENCLAVE_SHARE * counts.sum()
+    )
 
 
 def _strangers_differ(counts: Ints, pair: list[int]) -> bool:
