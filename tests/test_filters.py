@@ -57,7 +57,8 @@ def test_aum_flags_only_what_every_pass_that_judged_it_flags():
     is_threshold = np.zeros((7, 2), dtype=bool)
     is_threshold[[0, 1], 0] = is_threshold[[2, 3], 1] = True
     # The medians are -1 and 1, which is held to 0. Rows 0 to 3 are each judged by one pass.
-    assert aum.best_lead(areas, is_threshold, 50).tolist() == [5, -9, -8, 10, 0.5, 3, -1]
+    assert aum.best_lead(areas, is_threshold, 50, 0).tolist() == [5, -9, -8, 10, 0.5, 3, -1]
+    assert aum.best_lead(areas, is_threshold, 50, np.inf).tolist() == [4, -10, -8, 10, 0.5, 2, -1]
 
 
 def test_aum_trains_twice_with_disjoint_threshold_samples_in_an_extra_class():

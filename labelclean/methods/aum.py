@@ -11,8 +11,6 @@ from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
 
 _PASSES = 2
-# A probe can learn a few threshold samples by heart. A label that leads is still no suspect.
-_HIGHEST_THRESHOLD = 0.0
 
 
 def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
@@ -45,15 +43,18 @@ def decide(
     problem: Problem, records: Records, options: MethodOptions, observer: Observer
 ) -> Verdict:
     """Flag the samples that fall short in every pass that judged them."""
-    lead = best_lead(records["margins"], records["threshold_samples"] > 0, options.aum_percentile)
+    # The frozen probe learns a few threshold samples by heart, and little else: a label that
+    # leads there is no suspect. A fine-tuned network lifts all margins, and needs no ceiling.
+    ceiling = np.inf if problem.features is None else 0.0
+    lead = best_lead(
+        records["margins"], records["threshold_samples"] > 0, options.aum_percentile, ceiling
+    )
     return verdict_of(problem, records, lead < 0, expit(-lead), records["aum_probs"])
 
 
-def best_lead(areas: Floats, is_threshold: Mask, percentile: float) -> Floats:
+def best_lead(areas: Floats, is_threshold: Mask, percentile: float, ceiling: float) -> Floats:
     """Return each sample's greatest lead over a pass's threshold, for (n, passes) areas."""
     thresholds = np.nanpercentile(np.where(is_threshold, areas, np.nan), percentile, axis=0)
     return np.asarray(
-        np.where(is_threshold, -np.inf, areas - np.minimum(thresholds, _HIGHEST_THRESHOLD)).max(
-            axis=1
-        )
+        np.where(is_threshold, -np.inf, areas - np.minimum(thresholds, ceiling)).max(axis=1)
     )

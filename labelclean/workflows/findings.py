@@ -59,9 +59,8 @@ def _suggestions(dataset: Dataset, judgement: Judgement) -> tuple[Ints, Floats]:
     belief = verdict.suggestions.copy()
     flagged = np.flatnonzero(judgement.flagged)
     belief[rows[flagged], np.searchsorted(judgement.posed.classes, dataset.labels[flagged])] = -1
-    return judgement.posed.classes[belief.argmax(axis=1)[rows]], belief.max(axis=1)[rows].astype(
-        float
-    )
+    best, sureness = belief.argmax(axis=1)[rows], belief.max(axis=1)[rows]
+    return judgement.posed.classes[best], sureness.astype(float)
 
 
 def rank(manifest: pd.DataFrame, assessment: pd.DataFrame) -> pd.DataFrame:
@@ -110,6 +109,5 @@ def clean(
         score=assessment["score"].round(_DECIMALS),
         reason=assessment["reason"],
     )
-    return without(cleaned, dropped.to_numpy(), dataset.has_objects), changes[
-        relabelled | ignored | dropped
-    ]
+    changed = relabelled | ignored | dropped
+    return without(cleaned, dropped.to_numpy(), dataset.has_objects), changes[changed]
