@@ -33,7 +33,7 @@ _NEARLY_BEST = 0.005
 def over_seeds(results: pd.DataFrame) -> pd.DataFrame:
     """Return each method's mean in each setting, with the standard deviation between seeds."""
     cells = results.groupby([*SETTING, "method"], sort=False)
-    means = cells[METRICS].mean().join(cells[METRICS].std(), rsuffix="_sd")
+    means = cells[METRICS].mean().join(cells[METRICS].std().add_suffix("_sd"))
     return means.assign(identifiable=cells["identifiable"].all()).reset_index()
 
 
