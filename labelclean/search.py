@@ -6,9 +6,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from labelclean.arrays import Floats, Ints, components
+from labelclean.arrays import Floats, Ints, Pixels, components
 
 THUMBNAIL_SIDE = 8
 THUMBNAIL_VALUES = 3 * THUMBNAIL_SIDE**2
@@ -37,7 +36,7 @@ def load_faiss() -> Any:
     return faiss
 
 
-def thumbnail(pixels: NDArray[np.uint8]) -> Floats:
+def thumbnail(pixels: Pixels) -> Floats:
     """Reduce (side, side, 3) pixels to the mean colours of a small grid."""
     weights = _cell_weights(len(pixels))
     rows = np.tensordot(weights, pixels.astype(np.float32), 1)

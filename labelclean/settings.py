@@ -10,35 +10,9 @@ AnyPath = str | PathLike[str]
 Action = Literal["drop", "relabel"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 FilterName = Literal["topofilter", "aum", "cl"]
-InputFormat = Literal[
-    "auto",
-    "folders",
-    "manifest",
-    "dota",
-    "yolo",
-    "yolo-obb",
-    "coco",
-    "voc",
-    "rolabelimg",
-    "dior",
-    "hrsc",
-]
-ExportFormat = Literal[
-    "source",
-    "folders",
-    "csv",
-    "parquet",
-    "dota",
-    "yolo",
-    "yolo-obb",
-    "coco",
-    "voc",
-    "rolabelimg",
-    "dior",
-    "hrsc",
-    "patch",
-    "moves",
-]
+ObjectFormat = Literal["dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc"]
+InputFormat = Literal["auto", "folders", "manifest", ObjectFormat]
+ExportFormat = Literal["source", "folders", "csv", "parquet", ObjectFormat, "patch", "moves"]
 MethodName = Literal["posterior", "topofilter", "aum", "cl"]
 NoiseType = Literal["uniform", "asym", "instance"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]

@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from labelclean.arrays import Floats
+from labelclean.arrays import Floats, Pixels
 from labelclean.dataset import geometry
 
 _CONTEXT, _MARGIN_PX = 1.25, 4
@@ -17,7 +16,7 @@ _PADDING = (124, 116, 104)  # ImageNet's mean colour
 _SURROUNDINGS, _FEWEST_SURROUNDING_PX = 2.5, 64
 
 
-def crops(scene: Image.Image, corners: Floats, side: int) -> list[NDArray[np.uint8]]:
+def crops(scene: Image.Image, corners: Floats, side: int) -> list[Pixels]:
     """Cut a square picture of each box. A turned box has its long side vertical."""
     pictures = []
     for centre, width, height, angle in zip(*geometry.rectangles(corners), strict=True):

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from labelclean.arrays import Pixels
 from labelclean.dataset.geometry import TRANSPOSING
 from labelclean.dataset.rasters import Raster, TiffRaster, is_tiff, shown_bands, tiff_shape
 from labelclean.errors import InputError
@@ -103,7 +103,7 @@ def may_be_deep(head: bytes) -> bool:
 
 def render(
     content: bytes, file: str, side: int, rendering: Rendering, square: bool = True
-) -> NDArray[np.uint8]:
+) -> Pixels:
     """Return (height, width, 3) pixels: the whole image made square, or else fitted inside."""
     with decoded(content, smallest_side=2 * side) as image:
         if isinstance(image, Raster):
@@ -239,7 +239,7 @@ def _resized(image: Image.Image, side: int, square: bool) -> Image.Image:
 
 def _render_raster(
     raster: Raster, file: str, side: int, rendering: Rendering, square: bool
-) -> NDArray[np.uint8]:
+) -> Pixels:
     shown = shown_bands(raster.values.shape[2], rendering.bands, file)
     planes = {}
     for band in set(shown):

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
+from labelclean.arrays import Pixels
 from labelclean.dataset.contents import Content
 from labelclean.dataset.crops import crops
 from labelclean.dataset.images import Rendering, UnreadableImageError, render, scene
 from labelclean.runtime.parallel import core_count, stream
 
-Picture = tuple[int, NDArray[np.uint8] | str]  # a position, with its pixels or why there are none
+Picture = tuple[int, Pixels | str]  # a position, with its pixels or why there are none
 
 # Whole images are small jobs, so several go to a thread at once.
 _IMAGES_PER_JOB = 8

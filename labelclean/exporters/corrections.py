@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -45,7 +46,7 @@ class Corrections:
     def count(self) -> int:
         return sum(map(len, self.edits.values()))
 
-    @property
+    @cached_property
     def root(self) -> str:
         """The folder whose layout a copy keeps. A YOLO yaml is rewritten, and need not be in it."""
         original = self.original

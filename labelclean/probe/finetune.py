@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from labelclean.arrays import Floats, Ints
+from labelclean.arrays import Floats, Ints, Pixels
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
 from labelclean.probe.contract import Learner, Weights, batches
@@ -41,7 +40,7 @@ class FinetunedProbe:
 
     def __init__(
         self,
-        pixels: NDArray[np.uint8],
+        pixels: Pixels,
         samples: Ints,
         recipe: Recipe,
         options: EmbedOptions,

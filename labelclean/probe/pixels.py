@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from labelclean.arrays import Floats
+from labelclean.arrays import Floats, Pixels
 from labelclean.dataset.contents import Content
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.pictures import pictures
@@ -20,7 +19,7 @@ from labelclean.search import THUMBNAIL_VALUES, thumbnail
 class Decoded:
     """One row for each sample. Where `faults` gives a reason, the row is black."""
 
-    pixels: NDArray[np.uint8]  # (n, side, side, 3), mapped from disk
+    pixels: Pixels  # (n, side, side, 3), mapped from disk
     thumbnails: Floats
     faults: list[str]
 

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from labelclean.arrays import Floats, Ints
+from labelclean.arrays import Floats, Ints, Pixels
 from labelclean.dataset import geometry
 from labelclean.dataset.contents import box_faults, identify_samples
 from labelclean.dataset.images import Rendering
@@ -33,34 +32,31 @@ class Gathered:
     rendering: Rendering | None  # None where no image was decoded
     settings: dict[str, Any]
     backbone: Backbone | None = None
-    pixels: NDArray[np.uint8] | None = None  # for fine-tuning
+    pixels: Pixels | None = None  # for fine-tuning
     places: Ints | None = None  # each sample's row in `pixels`, once some have been selected
 
     def select(self, rows: Ints, dataset: Dataset) -> "Gathered":
         """Keep some samples, under the labels and splits that `dataset` gives them."""
-        old = self.evidence
+        old, faults = self.evidence, [self.faults[row] for row in rows]
         evidence = replace(
-            bare_evidence(dataset),
-            readable=old.readable[rows],
+            bare_evidence(dataset, faults),
             features=None if old.features is None else old.features[rows],
             thumbnails=None if old.thumbnails is None else old.thumbnails[rows],
             digests=None if old.digests is None else [old.digests[row] for row in rows],
             standardise=old.standardise,
         )
         places = rows if self.places is None else self.places[rows]
-        return replace(
-            self, evidence=evidence, faults=[self.faults[row] for row in rows], places=places
-        )
+        return replace(self, evidence=evidence, faults=faults, places=places)
 
 
-def bare_evidence(dataset: Dataset) -> Evidence:
-    """Return what the table alone tells a method."""
+def bare_evidence(dataset: Dataset, faults: list[str]) -> Evidence:
+    """Return what the table, and the reasons that rows cannot be read, tell a method."""
     return Evidence(
         labels=np.where(dataset.ignored, -1, dataset.labels),
         class_count=len(dataset.classes),
         splits=dataset.splits,
         groups=dataset.groups,
-        readable=np.ones(len(dataset), dtype=bool),
+        readable=np.array([not fault for fault in faults]),
         sizes=_log_sizes(dataset) if dataset.has_objects else None,
     )
 
@@ -97,8 +93,7 @@ def gather(
         )
     faults = box_faults(dataset) if dataset.has_objects else [""] * len(dataset)
     evidence = replace(
-        bare_evidence(dataset),
-        readable=np.array([not fault for fault in faults]),
+        bare_evidence(dataset, faults),
         features=None if features is None else read_features(Path(features), dataset, observer),
         probabilities=None if pred_probs is None else read_probabilities(Path(pred_probs), dataset),
     )
@@ -125,8 +120,7 @@ def _from_images(
     if unreadable := _unreadable_files(dataset, faults):
         observer.warn(f"{len(unreadable):,} unreadable: {listing(unreadable, 3, '; ')}")
     evidence = replace(
-        bare_evidence(dataset),
-        readable=np.array([not fault for fault in faults]),
+        bare_evidence(dataset, faults),
         features=features,
         thumbnails=thumbnails,
         digests=[content.digest for content in contents],

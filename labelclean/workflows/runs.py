@@ -112,8 +112,7 @@ class Run:
         settings, features = self.summary["settings"], arrays.pop("features")
         faults, digests = arrays.pop("faults").tolist(), arrays.pop("digests", None)
         evidence = replace(
-            bare_evidence(dataset),
-            readable=np.array([not fault for fault in faults]),
+            bare_evidence(dataset, faults),
             features=features if settings["probe"] == "frozen" else None,
             digests=None if digests is None else [bytes.fromhex(d.decode()) for d in digests],
             copies=arrays.pop("copies"),

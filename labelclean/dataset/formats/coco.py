@@ -183,8 +183,6 @@ def _image_files(names: list[Any], file: Path) -> list[str]:
 
 def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     """Besides annotations' refs, `edits` may hold `image N`, which removes the Nth image."""
-    if not edits:
-        return content
     document = _load(content, original.source)
     # A name may stand for a class, and also for an unused parent of the classes.
     uses = Counter(str(entry["category_id"]) for entry in document.get("annotations", []))

@@ -64,9 +64,10 @@ def _read_objects(tree: Tree, wanted: str, options: ReadOptions) -> Reading | No
         return yolo.read(tree.source, yolo_config.load(file))
     if is_dota:
         return dota.read(tree)
-    if allowed("hrsc") and (routes := _xml_files(tree, hrsc.ROOT_TAG)):
+    root_tags = _root_tags(tree) if allowed("hrsc") or allowed("voc") else {}
+    if allowed("hrsc") and (routes := _xml_files(root_tags, hrsc.ROOT_TAG)):
         return hrsc.read(tree, routes, options.class_level)
-    if allowed("voc") and (routes := _xml_files(tree, voc.ROOT_TAG)):
+    if allowed("voc") and (routes := _xml_files(root_tags, voc.ROOT_TAG)):
         return voc.read(tree, routes)
     if allowed("coco") and (files := coco.annotation_files(tree)):
         return coco.read(tree.source, files)
@@ -77,12 +78,17 @@ def _read_objects(tree: Tree, wanted: str, options: ReadOptions) -> Reading | No
     return None
 
 
-def _xml_files(tree: Tree, root_tag: str) -> list[Route]:
-    """Return the files with this root, and any broken ones among them, which must be reported."""
+def _root_tags(tree: Tree) -> dict[Route, str | None]:
+    """Return each XML file's root tag, or None where it shows none."""
     tags = {}
     for route in tree.ending_in(".xml"):
         found = _ROOT_TAG.search(text_files.head_of(tree.path(route)).replace("\0", ""))
         tags[route] = found[1] if found else None
+    return tags
+
+
+def _xml_files(tags: dict[Route, str | None], root_tag: str) -> list[Route]:
+    """Return the files with this root, and any broken ones among them, which must be reported."""
     folders = {route[:-1] for route, tag in tags.items() if tag == root_tag}
     return [
         route for route, tag in tags.items() if route[:-1] in folders and tag in (root_tag, None)

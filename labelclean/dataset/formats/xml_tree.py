@@ -97,8 +97,6 @@ def patch(
     content: bytes, edits: Edits, tag: str, label_tag: str, text_for: Callable[[str], str]
 ) -> bytes:
     """Apply edits to the objects with this tag, keeping every other byte."""
-    if not edits:
-        return content
     elements = by_ref(parse(content, "the annotations"), tag)
     changes = [
         c

@@ -39,7 +39,7 @@ def read(source: Path, config: Config) -> tuple[Dataset, list[str]]:
     table.notes += config.notes
     used: dict[str, str] = {}
     for split, image in config.images:
-        file, shape = label_file(image), shape_of(image)
+        file = label_file(image)
         if not os.path.exists(file):  # by YOLO's convention, an image without objects
             table.unlabelled.append(os.path.basename(image))
             table.add(image, split, "", 0, Parsed([]))
@@ -47,7 +47,7 @@ def read(source: Path, config: Config) -> tuple[Dataset, list[str]]:
         if used.setdefault(file, image) != image:
             raise InputError(f"{file} labels both {used[file]} and {image}. Rename or remove one.")
         # Without its image a box has no size in pixels. It is only carried along.
-        size = shape.upright if shape else (1, 1)
+        size = shape.upright if (shape := shape_of(image)) else (1, 1)
         reader = partial(parse, file=file, size=size, config=config, widths=widths)
         table.add_file(image, split, file, reader)
     if config.images and not used:
