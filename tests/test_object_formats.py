@@ -10,7 +10,7 @@ from scenes import read, write
 from labelclean import InputError
 from labelclean.dataset import geometry
 from labelclean.dataset.contents import box_faults
-from labelclean.dataset.formats import dota
+from labelclean.dataset.formats import dota, objects
 
 BOX = "20 12 60 12 60 36 20 36"
 CORNERS = [[20, 12], [60, 12], [60, 36], [20, 36]]
@@ -384,3 +384,8 @@ def test_a_cvat_rotation_is_applied():
         }
     )
     assert geometry.canonical(read().corners).tolist() == [sorted(CORNERS)]
+
+
+def test_coordinates_keep_their_sign_and_zero_has_none():
+    values = (-0.0, -0.00004, -0.00007, 100.0, -2.5)
+    assert [objects.number(value) for value in values] == ["0", "0", "-0.0001", "100", "-2.5"]

@@ -83,7 +83,7 @@ class Format:
 
 def number(value: float) -> str:
     """Write a coordinate in the fewest digits, to a ten-thousandth."""
-    return f"{value + 0.0:.4f}".rstrip("0").rstrip(".").replace("-0", "0", -1e-4 < value < 0)
+    return f"{value:z.4f}".rstrip("0").rstrip(".")
 
 
 def finite(texts: Iterable[object]) -> list[float]:
