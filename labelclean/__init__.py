@@ -5,26 +5,43 @@ from typing import TYPE_CHECKING, Any
 
 from labelclean.errors import InputError
 from labelclean.runtime.observer import Observer
-from labelclean.settings import EmbedOptions, Grid, MethodOptions, ReadOptions, TrainOptions
+from labelclean.settings import (
+    DetectorOptions,
+    EmbedOptions,
+    Grid,
+    LossOptions,
+    MethodOptions,
+    ReadOptions,
+    TrainOptions,
+)
 
 if TYPE_CHECKING:
+    from labelclean.detector.decay import dld_loss, early_learning_end
     from labelclean.workflows.bench import Study, bench
     from labelclean.workflows.demo import demo
     from labelclean.workflows.detect import Detection, detect
+    from labelclean.workflows.eval_det import DetectorEvaluation, eval_det
     from labelclean.workflows.export import Export, export
     from labelclean.workflows.inject import Injection, inject
+    from labelclean.workflows.predict_det import Prediction, predict_det
     from labelclean.workflows.train import Training, train
+    from labelclean.workflows.train_det import DetectorTraining, train_det
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Detection",
+    "DetectorEvaluation",
+    "DetectorOptions",
+    "DetectorTraining",
     "EmbedOptions",
     "Export",
     "Grid",
     "Injection",
     "InputError",
+    "LossOptions",
     "MethodOptions",
     "Observer",
+    "Prediction",
     "ReadOptions",
     "Study",
     "TrainOptions",
@@ -32,29 +49,34 @@ __all__ = [
     "bench",
     "demo",
     "detect",
+    "dld_loss",
+    "early_learning_end",
+    "eval_det",
     "export",
     "inject",
+    "predict_det",
     "train",
+    "train_det",
 ]
 
 # Loaded on first use, so that the command line starts without pandas.
-_WORKFLOW_OF = {
-    "bench": "bench",
-    "Study": "bench",
-    "train": "train",
-    "Training": "train",
-    "demo": "demo",
-    "detect": "detect",
-    "Detection": "detect",
-    "export": "export",
-    "Export": "export",
-    "inject": "inject",
-    "Injection": "inject",
+_NAMES_IN = {
+    "detector.decay": ("dld_loss", "early_learning_end"),
+    "workflows.bench": ("bench", "Study"),
+    "workflows.demo": ("demo",),
+    "workflows.detect": ("detect", "Detection"),
+    "workflows.eval_det": ("eval_det", "DetectorEvaluation"),
+    "workflows.export": ("export", "Export"),
+    "workflows.inject": ("inject", "Injection"),
+    "workflows.predict_det": ("predict_det", "Prediction"),
+    "workflows.train": ("train", "Training"),
+    "workflows.train_det": ("train_det", "DetectorTraining"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _WORKFLOW_OF:
-            raise AttributeError(f"module 'labelclean' has no attribute {name!r}")
-        return getattr(import_module(f"labelclean.workflows.{_WORKFLOW_OF[name]}"), name)
+        for module, names in _NAMES_IN.items():
+            if name in names:
+                return getattr(import_module(f"labelclean.{module}"), name)
+        raise AttributeError(f"module 'labelclean' has no attribute {name!r}")

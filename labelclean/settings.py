@@ -8,22 +8,28 @@ from labelclean.errors import InputError
 
 AnyPath = str | PathLike[str]
 Action = Literal["drop", "relabel"]
+DecayForm = Literal["falling", "printed"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 FilterName = Literal["topofilter", "aum", "cl"]
+Flips = Literal["none", "horizontal", "both", "all"]
 ObjectFormat = Literal["dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc"]
 InputFormat = Literal["auto", "folders", "manifest", ObjectFormat]
 ExportFormat = Literal["source", "folders", "csv", "parquet", ObjectFormat, "patch", "moves"]
 MethodName = Literal["posterior", "topofilter", "aum", "cl"]
 NoiseType = Literal["uniform", "asym", "instance"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Preset = Literal["auto", "cpu", "paper"]
 ProbeName = Literal["frozen", "finetune"]
 PruneRule = Literal[
     "prune_by_noise_rate", "prune_by_class", "both", "confident_learning", "predicted_neq_given"
 ]
+SplitChoice = Literal["auto", "train", "val", "test", "all"]
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 FINETUNED_BACKBONE = "resnet18.tv_in1k"
+MIN_SCORE = 0.05  # of a detection
 OUTPUT_ROOT = "labelclean-out"
+PREDICTIONS_NAME = "predictions.csv"
 
 
 def require_choice(option: str, value: str, choices: Any) -> None:
@@ -125,6 +131,51 @@ class MethodOptions:
         require_range("--folds", self.folds, 2, 100)
         require_choice("--cl-filter", self.cl_filter, PruneRule)
         require_range("--cl-fraction", self.cl_fraction, 0.001, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorOptions:
+    """Which detector is trained, and how. None takes the preset's value."""
+
+    preset: Preset = "auto"  # `paper` on CUDA, `cpu` elsewhere
+    epochs: int | None = None
+    learning_rate: float | None = None
+    scale: float | None = None
+    tile: int | None = None  # after scaling, as is the overlap
+    overlap: int | None = None
+    flips: Flips | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("--preset", self.preset, Preset)
+        require_range("--epochs", self.epochs, 1, 10_000)
+        require_range("--learning-rate", self.learning_rate, 1e-9, 1)
+        require_range("--scale", self.scale, 0.01, 4)
+        require_range("--tile", self.tile, 64, 4096)
+        if self.flips is not None:
+            require_choice("--flips", self.flips, Flips)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossOptions:
+    """A detector's loss on class labels. By default it is plain cross-entropy."""
+
+    dld: bool = False
+    topk: float = 0.05
+    el: float | None = None  # the end of early learning, in epochs; by default from the curve
+    el_degree: int = 2
+    decay: DecayForm = "falling"
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        if 1 < self.topk <= 100:
+            raise InputError(
+                f"--topk is a share, from 0 to 1. For {self.topk:g}%, pass {self.topk / 100:g}."
+            )
+        require_range("--topk", self.topk, 0, 1)
+        require_range("--el", self.el, 0, 10_000)
+        require_range("--el-degree", self.el_degree, 2, 6)
+        require_choice("--decay", self.decay, DecayForm)
+        require_range("--label-smoothing", self.label_smoothing, 0, 0.99)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,6 +22,7 @@ LAYERS = (
         "methods",
         "report",
         "study",
+        "detector",
         "probe",
         "dataset",
         "sampling",

@@ -8,7 +8,17 @@ from typing import Annotated
 import typer
 
 from labelclean import __version__
-from labelclean.cli import bench, demo, detect, export, inject, train
+from labelclean.cli import (
+    bench,
+    demo,
+    detect,
+    eval_det,
+    export,
+    inject,
+    predict_det,
+    train,
+    train_det,
+)
 from labelclean.cli.config import load_defaults
 from labelclean.cli.terminal import reporting_errors
 
@@ -21,8 +31,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Start with [bold]labelclean demo[/], then [bold]labelclean detect YOUR_FOLDER[/].",
 )
-for module in (demo, detect, export, inject, train, bench):
-    app.command(module.__name__.rpartition(".")[2], epilog=module.EXAMPLES)(module.run)
+for module in (demo, detect, export, inject, train, bench, train_det, predict_det, eval_det):
+    name = module.__name__.rpartition(".")[2].replace("_", "-")
+    app.command(name, epilog=module.EXAMPLES)(module.run)
 
 
 def _show_version(wanted: bool) -> None:

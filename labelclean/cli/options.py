@@ -4,6 +4,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -11,6 +12,7 @@ import typer
 
 from labelclean.cli.terminal import Terminal, reporting_errors
 from labelclean.errors import InputError
+from labelclean.runtime.processes import Team
 from labelclean.settings import (
     Device,
     EmbedOptions,
@@ -23,6 +25,7 @@ from labelclean.settings import (
     TrainOptions,
 )
 
+Built = TypeVar("Built")
 Number = TypeVar("Number", int, float)
 
 DATA_HELP = "Class folders, a manifest, or DOTA, YOLO, COCO or XML annotations."
@@ -34,6 +37,13 @@ Out = Annotated[
 Seed = Annotated[int, typer.Option(metavar="N", help="Seeds noise, splits and training.")]
 Rate = Annotated[
     float, typer.Option(metavar="SHARE", help="The share of training labels to change, 0 to 1.")
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from the run in --out.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace that run.")]
+CHECKPOINT_HELP = "The output folder of train-det, or the checkpoint in it."
+Rescale = Annotated[
+    float | None,
+    typer.Option(metavar="FACTOR", help="Resizes every scene.", show_default="as in training"),
 ]
 Features = Annotated[
     Path | None,
@@ -74,6 +84,32 @@ def in_panel(panel: str) -> Callable[..., Any]:
     return option
 
 
+def expanding(
+    **groups: Callable[..., Any],
+) -> Callable[[Callable[..., Built]], Callable[..., Built]]:
+    """Replace each named parameter with the options of the function that builds its value."""
+
+    def decorate(run: Callable[..., Built]) -> Callable[..., Built]:
+        members = {name: inspect.signature(build).parameters for name, build in groups.items()}
+        own = [p for name, p in inspect.signature(run).parameters.items() if name not in groups]
+        parameters = [*own, *(p for group in members.values() for p in group.values())]
+
+        @functools.wraps(run)
+        def expanded(**given: Any) -> Built:
+            built = {
+                name: build(**{option: given.pop(option) for option in members[name]})
+                for name, build in groups.items()
+            }
+            return run(**given, **built)
+
+        signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
+        expanded.__dict__["__signature__"] = signature
+        expanded.__annotations__ = {p.name: p.annotation for p in parameters}
+        return expanded
+
+    return decorate
+
+
 _reading, _images, _output = in_panel("Reading"), in_panel("Images"), in_panel("Terminal")
 _training, _methods = in_panel("Training"), in_panel("Published methods")
 _PUBLISHED = MethodOptions()
@@ -102,24 +138,7 @@ def read_options(
     return ReadOptions(**locals())
 
 
-def embed_options(
-    backbone: Annotated[
-        str | None,
-        _images(
-            "A timm model, by name or as a local .safetensors file.",
-            "NAME",
-            show_default="DINOv2-small; ResNet-18 to fine-tune",
-        ),
-    ] = None,
-    weights: Annotated[
-        Path | None, _images("Local .safetensors weights for the named backbone.", "FILE")
-    ] = None,
-    input_size: Annotated[
-        int | None,
-        _images(
-            "The side that images are resized to.", "PX", show_default="98 for DINOv2, else 224"
-        ),
-    ] = None,
+def pixel_options(
     bands: Annotated[
         str | None, _images("One band or three, counted from 1, such as 4,3,2.", "R,G,B")
     ] = None,
@@ -129,13 +148,10 @@ def embed_options(
     ] = None,
     device: Annotated[Device, _images("Where the network runs.")] = "auto",
     precision: Annotated[Precision, _images("auto uses 16 bits where they are native.")] = "auto",
-    batch_size: Annotated[
-        int | None, _images("Images in a batch.", "N", show_default="by device")
-    ] = None,
     cache_dir: Annotated[
         Path | None,
         _images(
-            "Where embeddings are kept.",
+            "Where embeddings and measurements are kept.",
             "DIR",
             envvar="LABELCLEAN_CACHE_DIR",
             show_default="the platform's cache folder",
@@ -144,16 +160,57 @@ def embed_options(
 ) -> EmbedOptions:
     extent: Any = numbers("--pixel-range", pixel_range, float)  # the record checks its length
     return EmbedOptions(
-        backbone=backbone,
-        weights=weights,
-        input_size=input_size,
         bands=numbers("--bands", bands, int),
         pixel_range=extent,
         device=device,
         precision=precision,
-        batch_size=batch_size,
         cache_dir=cache_dir,
     )
+
+
+_Weights = Annotated[
+    Path | None, _images("Local .safetensors weights for the named backbone.", "FILE")
+]
+
+
+def _backbone(default: str) -> Any:
+    return _images(
+        "A timm model, by name or as a local .safetensors file.", "NAME", show_default=default
+    )
+
+
+@expanding(pixels=pixel_options)
+def embed_options(
+    backbone: Annotated[str | None, _backbone("DINOv2-small; ResNet-18 to fine-tune")] = None,
+    weights: _Weights = None,
+    input_size: Annotated[
+        int | None,
+        _images(
+            "The side that images are resized to.", "PX", show_default="98 for DINOv2, else 224"
+        ),
+    ] = None,
+    batch_size: Annotated[
+        int | None, _images("Images in a batch.", "N", show_default="by device")
+    ] = None,
+    *,
+    pixels: EmbedOptions,
+) -> EmbedOptions:
+    return replace(
+        pixels, backbone=backbone, weights=weights, input_size=input_size, batch_size=batch_size
+    )
+
+
+@expanding(pixels=pixel_options)
+def backbone_options(
+    backbone: Annotated[str | None, _backbone("ResNet-50; cpu: ResNet-18")] = None,
+    weights: _Weights = None,
+    batch_size: Annotated[
+        int | None, _images("Tiles in a step, over all processes.", "N", show_default="8; cpu: 2")
+    ] = None,
+    *,
+    pixels: EmbedOptions,
+) -> EmbedOptions:
+    return replace(pixels, backbone=backbone, weights=weights, batch_size=batch_size)
 
 
 def train_options(
@@ -210,7 +267,8 @@ def terminal_options(
         bool, _output("Print only warnings and errors.", None, "--quiet", "-q")
     ] = False,
 ) -> Terminal:
-    return Terminal(json=json, quiet=quiet)
+    leads = Team.from_environment().leads
+    return Terminal(json=json and leads, quiet=quiet or not leads)
 
 
 ALL_GROUPS: dict[str, Callable[..., Any]] = {
@@ -223,25 +281,5 @@ ALL_GROUPS: dict[str, Callable[..., Any]] = {
 
 
 def command(**groups: Callable[..., Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Replace each named parameter with the options of the function that builds its value."""
-
-    def decorate(run: Callable[..., None]) -> Callable[..., None]:
-        members = {name: inspect.signature(build).parameters for name, build in groups.items()}
-        own = [p for name, p in inspect.signature(run).parameters.items() if name not in groups]
-        parameters = [*own, *(p for group in members.values() for p in group.values())]
-
-        @functools.wraps(run)
-        def expanded(**given: Any) -> None:
-            with reporting_errors():
-                built = {
-                    name: build(**{option: given.pop(option) for option in members[name]})
-                    for name, build in groups.items()
-                }
-                run(**given, **built)
-
-        signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
-        expanded.__dict__["__signature__"] = signature
-        expanded.__annotations__ = {p.name: p.annotation for p in parameters}
-        return expanded
-
-    return decorate
+    """Make a command of a function that takes groups of options."""
+    return lambda run: reporting_errors()(expanding(**groups)(run))

@@ -12,7 +12,7 @@ _CONTEXT, _MARGIN_PX = 1.25, 4
 # A thin object's crop is narrowed this far, so that it shows the object and not its neighbours.
 _NARROWEST = 0.6
 _UPRIGHT_WITHIN = 1e-3
-_PADDING = (124, 116, 104)  # ImageNet's mean colour
+PADDING = (124, 116, 104)  # ImageNet's mean colour
 _SURROUNDINGS, _FEWEST_SURROUNDING_PX = 2.5, 64
 
 
@@ -58,5 +58,5 @@ def _window(
         steps, origin = steps / factor, (origin - low) / factor
     matrix = np.column_stack([steps, origin]).ravel().tolist()
     return scene.transform(
-        (side, side), Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC, fillcolor=_PADDING
+        (side, side), Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC, fillcolor=PADDING
     )

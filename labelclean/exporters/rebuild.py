@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Floats, Ints, Mask, rows_by
-from labelclean.dataset import geometry
+from labelclean.dataset import geometry, tiles
 from labelclean.dataset.contents import box_faults, image_sizes, read_bytes
 from labelclean.dataset.formats import OBJECT_FORMATS
 from labelclean.dataset.formats.objects import Box, Scene
 from labelclean.dataset.images import UnreadableImageError
 from labelclean.dataset.table import SPLITS, Dataset, is_set
 from labelclean.errors import InputError
-from labelclean.exporters import tiles
 from labelclean.exporters.files import Names, Target, safe_name
 
 

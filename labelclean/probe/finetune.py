@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from labelclean.probe.journal import Journal
 from labelclean.probe.networks import Normaliser, timm_model
 from labelclean.runtime.device import choose_device, choose_dtype, fitting_memory, reuse_memory
 from labelclean.runtime.observer import Observer
+from labelclean.runtime.optimising import Group, Optimiser, mixed_precision, seeded
 from labelclean.settings import EmbedOptions
 
 
@@ -93,28 +94,16 @@ class _Network:
         self._model.to(probe.device, memory_format=torch.channels_last)
         if probe.device.type == "cpu":
             multiply_small_maps(self._model)
-        rate = probe.recipe.learning_rate
-        # Fused Adam would copy every channels-last weight at each step, so it gets flat views.
-        self._flat = {weight: _flat(weight.detach()) for weight in self._model.parameters()}
-        # On MPS the fused kernel does not skip the steps in which fp16 overflowed.
-        self._optimiser = torch.optim.Adam(
-            self._flat.values(), lr=rate, fused=probe.device.type != "mps"
-        )
-        self._scaler = torch.GradScaler(probe.device.type, enabled=probe.dtype == torch.float16)
+        weights = Group(list(self._model.parameters()), probe.recipe.learning_rate)
+        self._optimiser = Optimiser([weights], probe.dtype)
         self._class_count = class_count
 
-    @contextmanager
-    def _seeded(self) -> Iterator[None]:
+    def _seeded(self) -> AbstractContextManager[None]:
         """Randomness depends on the epoch alone, so that a resumed run is the same run."""
-        device = self._probe.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []):
-            torch.manual_seed(self._seed + self._epoch)
-            yield
+        return seeded(self._seed + self._epoch, self._probe.device)
 
     def _autocast(self) -> torch.autocast:
-        device, dtype = self._probe.device, self._probe.dtype
-        mixed = dtype != torch.float32
-        return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
+        return mixed_precision(self._probe.device, self._probe.dtype)
 
     def train_epoch(self, rows: Ints) -> Floats:
         self._epoch += 1
@@ -126,13 +115,8 @@ class _Network:
                 with self._autocast():
                     logits = self._model(self._probe.inputs(rows[batch])).float()
                 loss = nn.functional.cross_entropy(logits, self._labels[rows[batch]])
-                torch.autograd.backward(self._scaler.scale(loss))
-                for weight, flat in self._flat.items():
-                    flat.grad = None if weight.grad is None else _flat(weight.grad)
-                    weight.grad = None
-                self._scaler.step(self._optimiser)
-                self._scaler.update()
-                self._optimiser.zero_grad()
+                self._optimiser.backward(loss)
+                self._optimiser.step()
                 seen.append(logits.detach())  # read at the end, so that a GPU never waits
         in_order: Floats = torch.cat(seen).cpu().numpy()[np.argsort(np.concatenate(order))]
         if not np.isfinite(in_order).all():
@@ -156,34 +140,15 @@ class _Network:
 
     def state(self) -> Weights:
         """Return everything that the next epoch depends on."""
-        moments = {
-            f"adam/{parameter}/{name}": value
-            for parameter, values in self._optimiser.state_dict()["state"].items()
-            for name, value in values.items()
-        }
-        scaler = {f"scaler/{k}": np.array([v]) for k, v in self._scaler.state_dict().items()}
-        return self.weights() | _arrays(moments) | scaler | {"run/epoch": np.array([self._epoch])}
+        epoch = {"run/epoch": np.array([self._epoch])}
+        return self.weights() | _arrays(self._optimiser.state()) | epoch
 
     def restore(self, state: Weights) -> None:
         """Take up a state that `state` returned."""
         self._epoch = int(state["run/epoch"].item())
-        self._model.load_state_dict({k: torch.tensor(v) for k, v in state.items() if "/" not in k})
-        optimiser = self._optimiser.state_dict()
-        for key, value in state.items():
-            if key.startswith("adam/"):
-                _, number, name = key.split("/")
-                optimiser["state"].setdefault(int(number), {})[name] = torch.tensor(value)
-        self._optimiser.load_state_dict(optimiser)
-        scaler = {
-            k.partition("/")[2]: v.item() for k, v in state.items() if k.startswith("scaler/")
-        }
-        if scaler:
-            self._scaler.load_state_dict(scaler)
-
-
-def _flat(tensor: Tensor) -> Tensor:
-    """View memory in its own order. Autograd lays a gradient out as its weight is."""
-    return tensor.as_strided((tensor.numel(),), (1,))
+        tensors = {name: torch.tensor(values) for name, values in state.items()}
+        self._model.load_state_dict({name: t for name, t in tensors.items() if "/" not in name})
+        self._optimiser.restore(tensors)
 
 
 def _arrays(tensors: dict[str, Tensor]) -> Weights:

@@ -12,7 +12,13 @@ from labelclean.arrays import Floats, Pixels
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
 from labelclean.probe.networks import build_encoder
-from labelclean.runtime.device import choose_device, choose_dtype, fitting_memory, reuse_memory
+from labelclean.runtime.device import (
+    choose_device,
+    choose_dtype,
+    describe,
+    fitting_memory,
+    reuse_memory,
+)
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import core_count, stream
 from labelclean.search import thumbnail
@@ -42,7 +48,7 @@ class Inference:
         self._cores = torch.get_num_threads() if on_cpu else core_count()
 
     def __str__(self) -> str:
-        return f"{self._device.type}, {str(self._dtype).removeprefix('torch.')}"
+        return describe(self._device, self._dtype)
 
     def run(self, pictures: Iterator[tuple[int, Pixels]]) -> Iterator[tuple[list[int], Floats]]:
         """Yield batches of positions, each with a thumbnail and then its features."""

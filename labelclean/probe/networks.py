@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -52,8 +53,8 @@ def build_encoder(
     return Encoder(network, Normaliser(native.band_mean, native.band_std, device))
 
 
-def timm_model(backbone: Backbone, observer: Observer) -> Any:
-    """Return a pretrained timm network that outputs pooled features."""
+def timm_model(backbone: Backbone, observer: Observer, **variant: Any) -> Any:
+    """Return a pretrained timm network that outputs pooled features, or a `variant` of it."""
     import timm
 
     try:
@@ -70,21 +71,21 @@ def timm_model(backbone: Backbone, observer: Observer) -> Any:
     # Given a file, timm leaves the network alone; by name it would ask the hub on every run.
     file = backbone.weights_file or hub_weights(config.hf_hub_id, None, observer)
     sizing = {"img_size": backbone.side_px} if config.fixed_input_size else {}
+    create = partial(
+        timm.create_model,
+        backbone.name,
+        pretrained=True,
+        pretrained_cfg_overlay={"file": str(file), "custom_load": False},
+    )
     with _fitting(backbone):
-        model = timm.create_model(
-            backbone.name,
-            pretrained=True,
-            pretrained_cfg_overlay={"file": str(file), "custom_load": False},
-            num_classes=0,
-            **sizing,
-        ).eval()
+        model = create(num_classes=0, **sizing).eval()
         # Without its classifier, timm loads what fits and leaves the rest random.
         with safe_open(file, "pt") as stored:
             if absent := dict(model.named_parameters()).keys() - set(stored.keys()):
                 raise KeyError(f"no weights for {min(absent)}")
         with torch.no_grad():
             model(torch.zeros(1, 3, backbone.side_px, backbone.side_px))
-    return model
+        return create(**variant) if variant else model
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The study's plots, as PNG bytes."""
+"""Plots, as PNG bytes."""
 
 import io
 import warnings
@@ -7,7 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from labelclean.arrays import Floats
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00")
@@ -17,6 +19,11 @@ _ROWS = {
     "remaining_noise": "Remaining noise",
     "noise_delta": "Flagged minus true noise",
     "accuracy": "Test accuracy, retrained",
+}
+_PRECISIONS = {
+    "map50": "validation",
+    "mapc": "right training labels (mAPC)",
+    "mapi": "wrong training labels (mAPI)",
 }
 _REFERENCES = {"accuracy_unfiltered": ("unfiltered", "--"), "accuracy_clean": ("clean labels", ":")}
 
@@ -53,8 +60,7 @@ def _draw_metric(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
     axes.set_xticks(rows["rate"].unique())
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.grid(alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
+    _lighten(axes)
 
 
 def result_map(atlas: pd.DataFrame) -> bytes:
@@ -75,6 +81,37 @@ def result_map(atlas: pd.DataFrame) -> bytes:
     figure.legend(handles=keys, loc="outside right upper", frameon=False)
     axes.set(xticks=[], yticks=[])
     return _png(figure)
+
+
+def training_curves(
+    history: pd.DataFrame, accuracy: tuple[Floats, Floats], endpoint: float | None
+) -> bytes:
+    """Plot a detector's training. `accuracy` holds epochs, which may be fractions, and values."""
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    panels = figure.subplots(1, 3, sharex=True)
+    panels[0].plot(history["epoch"], history["loss"], ".-", color=_COLOURS[0])
+    panels[1].plot(*accuracy, ".-", color=_COLOURS[0])
+    for colour, (column, name) in zip(_COLOURS, _PRECISIONS.items(), strict=False):
+        if column in history and history[column].notna().any():
+            panels[2].plot(history["epoch"], history[column], ".-", color=colour, label=name)
+    titles = ("Loss before decay", "Accuracy on the given labels", "mAP50")
+    for axes, title in zip(panels, titles, strict=True):
+        if endpoint is not None:
+            name = f"end of early learning, {endpoint:.3g}"
+            axes.axvline(endpoint, color="#444", linestyle="--", label=name)
+        axes.set(title=title, xlabel="Epoch", xlim=(0, 1.03 * max(len(history), endpoint or 0)))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        _lighten(axes)
+    panels[2].set_ylim(-0.02, 1.02)
+    figure.legend(
+        *panels[2].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
+    )
+    return _png(figure)
+
+
+def _lighten(axes: Axes) -> None:
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _png(figure: Figure) -> bytes:

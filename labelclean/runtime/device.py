@@ -6,21 +6,27 @@ from contextlib import contextmanager
 import torch
 
 from labelclean.errors import InputError
+from labelclean.runtime.processes import Team
 from labelclean.settings import Device, Precision
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def choose_device(requested: Device) -> torch.device:
-    """Return the requested device, or the fastest one present."""
+    """Return the requested device, or the fastest present. Under torchrun, each has its own GPU."""
     if requested == "cpu":
         return torch.device("cpu")
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    if requested == "auto":
-        return torch.device(next((name for name in present if present[name]), "cpu"))
-    if not present[requested]:
+    if requested != "auto" and not present[requested]:
         raise InputError(f"--device {requested}: PyTorch finds no such device. Use --device cpu.")
-    return torch.device(requested)
+    name = next((name for name in present if present[name] and requested in (name, "auto")), "cpu")
+    team = Team.from_environment()
+    if name != "cuda" or team.size == 1:
+        return torch.device(name)
+    if team.local_rank >= (count := torch.cuda.device_count()):
+        raise InputError(f"This machine has {count} GPUs. Pass torchrun --nproc-per-node {count}.")
+    torch.cuda.set_device(team.local_rank)
+    return torch.device(name, team.local_rank)
 
 
 def choose_dtype(requested: Precision, device: torch.device) -> torch.dtype:
@@ -38,15 +44,19 @@ def choose_dtype(requested: Precision, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def describe(device: torch.device, dtype: torch.dtype) -> str:
+    return f"{device.type}, {str(dtype).removeprefix('torch.')}"
+
+
 def reuse_memory() -> None:
     """Freeing one large block makes glibc reuse smaller ones, rather than fault each in anew."""
     torch.empty(31 << 20, dtype=torch.uint8)
 
 
 @contextmanager
-def fitting_memory() -> Iterator[None]:
+def fitting_memory(option: str = "--batch-size") -> Iterator[None]:
     """Name the fix when a batch is too large for the device."""
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise InputError("The device ran out of memory. Pass a smaller --batch-size.") from error
+        raise InputError(f"The device ran out of memory. Pass a smaller {option}.") from error

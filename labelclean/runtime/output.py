@@ -47,22 +47,30 @@ class OutputFolder:
                     "Pass --out with another folder."
                 )
         self._refuse_foreign(targets)
+        with self.writing():
+            tempfile.TemporaryFile(dir=self.path).close()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Make the folder, and name the fix if it is read-only or its disk fills."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.path).close()
+            yield
         except OSError as error:
-            raise self._unwritable(error) from error
+            raise InputError(
+                f"Cannot write into {self.path}: {error.strerror or error}. "
+                "Pass --out with a folder that can be written."
+            ) from error
 
     @contextmanager
     def publishing(self) -> Iterator[Path]:
         """Yield a scratch folder, whose files move into place once all of them are written."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=self.path) as scratch:
-                yield Path(scratch)
-                self._move_in(Path(scratch))
-        except OSError as error:
-            raise self._unwritable(error) from error
+        with (
+            self.writing(),
+            tempfile.TemporaryDirectory(prefix=".unfinished-", dir=self.path) as scratch,
+        ):
+            yield Path(scratch)
+            self._move_in(Path(scratch))
 
     def _move_in(self, scratch: Path) -> None:
         files = sorted(file for file in scratch.rglob("*") if file.is_file())
@@ -94,9 +102,3 @@ class OutputFolder:
                 f"labelclean {self.command} did not write {listing(foreign)}, and will not "
                 "replace it. Move it, or pass --out with another folder."
             )
-
-    def _unwritable(self, error: OSError) -> InputError:
-        return InputError(
-            f"Cannot write into {self.path}: {error.strerror or error}. "
-            "Pass --out with a folder that can be written."
-        )

@@ -11,11 +11,11 @@ from labelclean.dataset.formats.manifest import MANIFEST_NAME
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset
 from labelclean.dataset.tabular import write_exact
+from labelclean.dataset.tiles import Tiling
 from labelclean.errors import InputError
 from labelclean.exporters import class_folders, corrections, source
 from labelclean.exporters.files import Target
 from labelclean.exporters.rebuild import rebuild as write_rebuilt
-from labelclean.exporters.tiles import Tiling
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, owners_in
 from labelclean.settings import AnyPath, EmbedOptions, ExportFormat, ReadOptions, require_choice

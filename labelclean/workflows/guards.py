@@ -1,6 +1,8 @@
 """Checks that stop a run before its long work starts."""
 
 import os
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -35,3 +37,18 @@ def require_apart(folder: OutputFolder, dataset: Dataset, writes_manifest: bool 
         raise InputError(
             f"--out {folder.path} holds the dataset's own images. Name a folder of its own."
         )
+
+
+def require_consent(
+    folder: OutputFolder, weights: Sequence[Path], resume: bool, overwrite: bool
+) -> bool:
+    """Stop rather than replace trained weights unasked. Return whether there is a run to resume."""
+    if resume and overwrite:
+        raise InputError("--resume keeps earlier training, and --overwrite discards it. Pass one.")
+    is_trained = any(file.exists() for file in weights)
+    if is_trained and not (resume or overwrite):
+        raise InputError(
+            f"{folder.path} holds trained weights. Pass --resume to go on from them, --overwrite "
+            "to replace them, or --out with another folder."
+        )
+    return is_trained and resume

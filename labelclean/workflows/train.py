@@ -36,7 +36,7 @@ from labelclean.settings import (
 from labelclean.wording import listing
 from labelclean.workflows import runs
 from labelclean.workflows.evidence import gather
-from labelclean.workflows.guards import require_apart, require_judgeable
+from labelclean.workflows.guards import require_apart, require_consent, require_judgeable
 from labelclean.workflows.summary import versions
 from labelclean.workflows.training import Workshop, accuracy
 
@@ -104,7 +104,7 @@ def train(
     folder = OutputFolder(out, "train")
     require_apart(folder, dataset, writes_manifest=True)
     workshop = Workshop(training, embedding, folder, recorder)
-    _require_consent(workshop, resume, overwrite)
+    require_consent(folder, (folder.path / _WEIGHTS, workshop.checkpoints), resume, overwrite)
     folder.reserve(_OUTPUT_FILES, inputs=(dataset.source, features))
 
     gathered = gather(dataset, embedding, recorder, features, pixels_in=workshop.pixels_in)
@@ -162,19 +162,6 @@ def train(
         write_exact(history, scratch / "history.csv")
         write_json(scratch / "summary.json", content)
     return Training(folder.path, history, content)
-
-
-def _require_consent(workshop: Workshop, resume: bool, overwrite: bool) -> None:
-    if resume and overwrite:
-        raise InputError("--resume keeps earlier training, and --overwrite discards it. Pass one.")
-    folder = workshop.folder.path
-    if not (resume or overwrite) and (
-        (folder / _WEIGHTS).exists() or workshop.checkpoints.exists()
-    ):
-        raise InputError(
-            f"{folder} holds trained weights. Pass --resume to go on from them, --overwrite to "
-            "replace them, or --out with another folder."
-        )
 
 
 def _require_same_run(workshop: Workshop, settings: dict[str, Any]) -> None:

@@ -25,7 +25,7 @@ OBJECT_FORMATS = {
 }
 
 
-def read_dataset(data: AnyPath, options: ReadOptions, observer: Observer) -> Dataset:
+def read_dataset(data: AnyPath, options: ReadOptions, observer: Observer, changes_labels: bool = True) -> Dataset:
     """Read a dataset in any format, and say what was read."""
     source = Path(data)
     if not source.exists():
@@ -36,7 +36,7 @@ def read_dataset(data: AnyPath, options: ReadOptions, observer: Observer) -> Dat
         *notes,
         *_look_alike_names(dataset.classes),
         *_foreign_truth(dataset),
-        *_held_out_name(dataset),
+        *_held_out_name(dataset) * changes_labels,
     ):
         observer.warn(note)
     return replace(dataset, group_regex=options.group_regex)

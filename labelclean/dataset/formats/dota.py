@@ -76,14 +76,14 @@ def parse(content: bytes, file: str = "") -> Parsed:
     return Parsed(annotations, faults, gsd)
 
 
-def _word(label: str) -> str:
+def as_word(label: str) -> str:
     return "-".join(label.split())
 
 
 def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     def rewrite(parts: list[str], edit: Edit) -> None:
         if edit.label is not None:
-            parts[16] = _word(edit.label)
+            parts[16] = as_word(edit.label)
         if edit.ignore and parts[18:] in ([], ["0"]):
             parts[17:] = [parts[15], "1"]
 
@@ -91,12 +91,12 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
 
 
 def write(scenes: Iterator[Scene], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
-    if len(set(map(_word, classes))) < len(classes):
+    if len(set(map(as_word, classes))) < len(classes):
         raise InputError("Two classes differ only by spaces, which DOTA cannot hold. Rename one.")
     for scene in scenes:
         lines = [f"imagesource:unknown\ngsd:{scene.gsd}\n"] if scene.gsd else []
         lines += [
-            f"{' '.join(map(objects.number, box.corners))} {_word(box.label)} "
+            f"{' '.join(map(objects.number, box.corners))} {as_word(box.label)} "
             f"{int(box.difficult or box.ignore)}\n"
             for box in scene.boxes
         ]

@@ -1,0 +1,83 @@
+"""`labelclean eval-det`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import labelclean
+from labelclean.cli import options
+from labelclean.cli.terminal import Terminal
+from labelclean.settings import EmbedOptions, ReadOptions, SplitChoice
+
+EXAMPLES = options.examples(
+    "labelclean eval-det val.json --checkpoint labelclean-out/train-det",
+    "labelclean eval-det DOTA/ --predictions submission/",
+)
+
+
+@options.command(
+    reading=options.read_options, embedding=options.pixel_options, terminal=options.terminal_options
+)
+def run(
+    data: options.Data = Path(),
+    *,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="PATH", help=options.CHECKPOINT_HELP)
+    ] = None,
+    predictions: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH", help="Or a manifest with scores, or a folder of DOTA submission files."
+        ),
+    ] = None,
+    split: Annotated[
+        SplitChoice, typer.Option(help="auto: the first that DATA has of val, test and train.")
+    ] = "auto",
+    out: options.Out = None,
+    scale: options.Rescale = None,
+    reading: ReadOptions,
+    embedding: EmbedOptions,
+    terminal: Terminal,
+) -> None:
+    """Measure rotated mAP, of a checkpoint or of predictions."""
+    result = labelclean.eval_det(
+        data,
+        checkpoint=checkpoint,
+        predictions=predictions,
+        split=split,
+        out=out,
+        scale=scale,
+        reading=reading,
+        embedding=embedding,
+        observer=terminal,
+    )
+    show_precisions(result.summary, terminal)
+    terminal.say(f"Wrote classes.csv and summary.json in {result.out}")
+    next_words = ("labelclean", "predict-det", data, "--checkpoint", checkpoint)
+    terminal.finish(result.summary, *(next_words if checkpoint else ("labelclean", "detect", data)))
+
+
+def show_precisions(summary: dict[str, Any], terminal: Terminal) -> None:
+    """Print each class's average precision, and the mean."""
+
+    def shown(share: float | None) -> str:
+        return "-" if share is None else f"{share:.3f}"
+
+    terminal.table(
+        ("Class", "Objects", "Detections", "Recall", "AP50", "All points"),
+        (
+            (
+                name,
+                *(f"{row[key]:,}" for key in ("objects", "detections")),
+                *(shown(row[key]) for key in ("recall", "ap50", "ap50_all_points")),
+            )
+            for name, row in summary["classes"].items()
+        ),
+    )
+    terminal.say()
+    terminal.say(
+        f"mAP50: {shown(summary['map50'])} (VOC07), {shown(summary['map50_all_points'])} "
+        "over all points",
+        "bold",
+    )

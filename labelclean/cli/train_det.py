@@ -1,0 +1,153 @@
+"""`labelclean train-det`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import labelclean
+from labelclean.cli import options
+from labelclean.cli.eval_det import show_precisions
+from labelclean.cli.terminal import Terminal
+from labelclean.settings import (
+    DecayForm,
+    DetectorOptions,
+    EmbedOptions,
+    Flips,
+    LossOptions,
+    Preset,
+    ReadOptions,
+)
+
+EXAMPLES = options.examples(
+    "labelclean train-det --dld --topk 0.05",
+    "labelclean train-det labelclean-out/detect/cleaned.csv --val val.json",
+    "torchrun --nproc-per-node 4 -m labelclean train-det DOTA/ --preset paper --dld",
+)
+
+_training, _noise = options.in_panel("Training"), options.in_panel("Noisy labels")
+_BY_PRESET = "by preset"
+
+
+def _detector_options(
+    preset: Annotated[
+        Preset,
+        _training(
+            "paper: the published model and schedule. cpu: a light model on reduced images. "
+            "auto: paper on CUDA, else cpu."
+        ),
+    ] = "auto",
+    epochs: Annotated[
+        int | None, _training("Warm-up and schedule follow it.", "N", show_default=_BY_PRESET)
+    ] = None,
+    learning_rate: Annotated[
+        float | None,
+        _training("AdamW's.", "RATE", "--learning-rate", "--lr", show_default=_BY_PRESET),
+    ] = None,
+    scale: Annotated[
+        float | None,
+        _training("Resizes every scene.", "FACTOR", show_default="1; for cpu, by object size"),
+    ] = None,
+    tile: Annotated[
+        int | None, _training("A tile's side, after scaling.", "PX", show_default="1024; cpu: 640")
+    ] = None,
+    overlap: Annotated[
+        int | None, _training("Shared by neighbouring tiles.", "PX", show_default="200 in 1024")
+    ] = None,
+    flips: Annotated[
+        Flips | None,
+        _training(
+            "both: either axis. all: quarter turns too. Upright photos want horizontal.",
+            show_default="both; cpu: all",
+        ),
+    ] = None,
+) -> DetectorOptions:
+    return DetectorOptions(**locals())
+
+
+def _loss_options(
+    dld: Annotated[
+        bool,
+        _noise(
+            "Dynamic Loss Decay: once early learning ends, weight the largest class losses down.",
+            None,
+            "--dld/--no-dld",
+        ),
+    ] = False,
+    topk: Annotated[
+        float,
+        _noise(
+            "The share of the losses that DLD decays. The paper found 0.05 best at 20 to 30% "
+            "noise, and 0.07 at 40%.",
+            "SHARE",
+        ),
+    ] = LossOptions.topk,
+    el: Annotated[
+        float | None,
+        _noise(
+            "The end of early learning.",
+            "EPOCH",
+            show_default="where accuracy flattens; half of the run at the latest",
+        ),
+    ] = None,
+    el_degree: Annotated[
+        int, _noise("Of the polynomial fitted to the accuracy curve.", "N")
+    ] = LossOptions.el_degree,
+    decay: Annotated[
+        DecayForm,
+        _noise("falling: from 1 towards 0. printed: the paper's formula, which stays above 1."),
+    ] = LossOptions.decay,
+    label_smoothing: Annotated[
+        float, _noise("The baseline that DLD is compared with; 0.1 is usual.", "SHARE")
+    ] = 0.0,
+) -> LossOptions:
+    return LossOptions(**locals())
+
+
+@options.command(
+    detector=_detector_options,
+    loss=_loss_options,
+    reading=options.read_options,
+    embedding=options.backbone_options,
+    terminal=options.terminal_options,
+)
+def run(
+    data: options.Data = Path(),
+    *,
+    val: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DATA",
+            help="What each epoch is measured on.",
+            show_default="the validation split, or a tenth of the scenes",
+        ),
+    ] = None,
+    out: options.Out = None,
+    resume: options.Resume = False,
+    overwrite: options.Overwrite = False,
+    seed: options.Seed = 0,
+    detector: DetectorOptions,
+    loss: LossOptions,
+    reading: ReadOptions,
+    embedding: EmbedOptions,
+    terminal: Terminal,
+) -> None:
+    """Train an oriented detector, with Dynamic Loss Decay if its labels are noisy."""
+    result = labelclean.train_det(
+        data,
+        val=val,
+        out=out,
+        resume=resume,
+        overwrite=overwrite,
+        seed=seed,
+        detector=detector,
+        loss=loss,
+        reading=reading,
+        embedding=embedding,
+        observer=terminal,
+    )
+    summary = result.summary
+    show_precisions(summary, terminal)
+    terminal.say(f"Wrote the checkpoint, history.csv and curves.png in {result.out}")
+    next_words = ("predict-det", summary["validation"], "--checkpoint", result.out)
+    terminal.finish(summary, "labelclean", *next_words)

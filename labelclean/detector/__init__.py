@@ -1,0 +1,1 @@
+"""Oriented detectors: their parts, training, tiled inference and evaluation."""

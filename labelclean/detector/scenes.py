@@ -1,0 +1,156 @@
+"""Scenes as a detector sees them: reduced, and cut into tiles."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from labelclean.arrays import Floats, Ints, Mask, Names, Pixels
+from labelclean.dataset import geometry
+from labelclean.dataset.contents import Content
+from labelclean.dataset.crops import PADDING
+from labelclean.dataset.images import MAX_PIXELS, Rendering, UnreadableImageError, scene
+from labelclean.dataset.tiles import Tiling, Window, members
+from labelclean.runtime.observer import Observer
+from labelclean.runtime.parallel import core_count, stream
+from labelclean.runtime.processes import Team
+
+SIDE_MULTIPLE = 32
+
+_THINNEST_PX = 1
+
+
+class Scene(NamedTuple):
+    """An image and its objects, in the image's own pixels."""
+
+    content: Content
+    corners: Floats
+    labels: Names  # "" for an object to be ignored
+    truth: Names
+    difficult: Mask
+
+
+@dataclass(frozen=True)
+class View:
+    """How a scene becomes a network's input."""
+
+    rendering: Rendering
+    scale: float
+    tiling: Tiling
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        bands, extent = self.rendering.bands, self.rendering.pixel_range
+        return {
+            "scale": self.scale,
+            "tile": self.tiling.size,
+            "overlap": self.tiling.overlap,
+            "bands": bands and list(bands),
+            "pixel_range": extent and list(extent),
+        }
+
+    @staticmethod
+    def of(settings: dict[str, Any]) -> "View":
+        bands, extent = settings["bands"], settings["pixel_range"]
+        rendering = Rendering(bands and tuple(bands), extent and tuple(extent))
+        return View(rendering, settings["scale"], Tiling(settings["tile"], settings["overlap"]))
+
+    def pixels(self, content: Content) -> Pixels:
+        """Decode and scale a scene."""
+        with scene(content.read(), content.file, self.rendering) as image:
+            if self.scale == 1:
+                return np.asarray(image)
+            size = [max(1, int(side * self.scale)) for side in image.size]
+            if size[0] * size[1] > MAX_PIXELS:
+                raise UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels, once scaled")
+            # Naming the source region keeps the scale exact, whatever the sides round to.
+            right, bottom = np.minimum(np.array(size) / self.scale, image.size)
+            return np.asarray(
+                image.resize((size[0], size[1]), Image.Resampling.BICUBIC, (0, 0, right, bottom))
+            )
+
+
+class Tile(NamedTuple):
+    """A window on a scaled scene, with the objects that reach into it."""
+
+    scene: Content
+    window: Window
+    objects: Ints  # their places in the scene
+    corners: Floats  # from the window's own corner
+    labels: Ints  # -1: neither a target nor background
+
+    @property
+    def size(self) -> tuple[int, int]:
+        left, top, right, bottom = self.window
+        return right - left, bottom - top
+
+
+class SceneStore:
+    """Scaled scenes on disk, so that each is decoded once and a tile is a slice."""
+
+    def __init__(self, folder: Path, view: View) -> None:
+        self._folder, self.view = folder, view
+
+    @contextmanager
+    def filled(
+        self, contents: Sequence[Content], team: Team, observer: Observer
+    ) -> Iterator[dict[bytes, str]]:
+        """Decode the scenes, and yield why any could not be. They are removed afterwards."""
+        distinct = list({content.digest: content for content in contents}.values())
+        self._folder.mkdir(parents=True, exist_ok=True)
+        try:
+            faults = []
+            with observer.progress("Decoding scenes", len(team.share(distinct))) as advance:
+                for fault in stream(self._store, team.share(distinct), core_count()):
+                    faults.append(fault)
+                    advance(1)
+            pairs = zip(distinct, team.gathered(faults), strict=True)
+            yield {content.digest: fault for content, fault in pairs if fault}
+        finally:
+            if team.leads:
+                shutil.rmtree(self._folder, ignore_errors=True)
+
+    def pixels(self, content: Content) -> Pixels:
+        stored: Pixels = np.load(self._file(content), mmap_mode="r")
+        return stored
+
+    def tiles(self, scene: Scene, classes: Sequence[str]) -> Iterator[Tile]:
+        """Cut a scene. An object that a tile cuts short is ignored there."""
+        height, width, _ = self.pixels(scene.content).shape
+        corners = scene.corners * self.view.scale
+        numbers = {name: number for number, name in enumerate(classes)}
+        labels = np.array([numbers.get(name, -1) for name in scene.labels], dtype=np.int64)
+        sides = geometry.rectangles(corners)
+        labels[np.minimum(sides.width, sides.height) < _THINNEST_PX] = -1
+        low, high = corners.min(axis=1), corners.max(axis=1)
+        windows = self.view.tiling.windows(width, height)
+        for window, whole in zip(windows, members(corners, windows, (width, height)), strict=True):
+            near = np.flatnonzero(((high > window[:2]) & (low < window[2:])).all(axis=1))
+            seen = np.where(np.isin(near, whole), labels[near], -1)
+            yield Tile(scene.content, window, near, corners[near] - window[:2], seen)
+
+    def _store(self, content: Content) -> str:
+        try:
+            np.save(self._file(content), self.view.pixels(content))
+        except UnreadableImageError as error:
+            return str(error)
+        return ""
+
+    def _file(self, content: Content) -> Path:
+        return self._folder / f"{content.digest.hex()}.npy"
+
+
+def stacked(tiles: Sequence[Pixels]) -> Pixels:
+    """Join tiles into a batch, padded below and to the right."""
+    sides = np.max([tile.shape[:2] for tile in tiles], axis=0)
+    height, width = -(-sides // SIDE_MULTIPLE) * SIDE_MULTIPLE
+    batch = np.empty((len(tiles), height, width, 3), dtype=np.uint8)
+    batch[:] = np.tile(np.array(PADDING, dtype=np.uint8), (width, 1))
+    for padded, tile in zip(batch, tiles, strict=True):
+        padded[: tile.shape[0], : tile.shape[1]] = tile
+    return batch

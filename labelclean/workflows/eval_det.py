@@ -1,0 +1,167 @@
+"""Measuring a detector, or its predictions, against a dataset."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from labelclean.arrays import Floats, rows_by
+from labelclean.dataset.formats.manifest import find_columns
+from labelclean.dataset.table import Dataset, numbers_in
+from labelclean.dataset.tabular import write_for_spreadsheet
+from labelclean.detector.evaluation import Detections
+from labelclean.detector.scenes import Scene
+from labelclean.errors import InputError, refuse_faults
+from labelclean.exporters import submission
+from labelclean.runtime.observer import Observer, Recorder
+from labelclean.runtime.output import OutputFolder, write_json
+from labelclean.settings import (
+    MIN_SCORE,
+    PREDICTIONS_NAME,
+    AnyPath,
+    EmbedOptions,
+    ReadOptions,
+    SplitChoice,
+    require_choice,
+)
+from labelclean.wording import counted, listing
+from labelclean.workflows import annotated
+from labelclean.workflows.summary import FORMAT_VERSION, versions
+
+_SCORE_NAMES = (("score",), ("confidence", "conf", "probability"))
+
+
+@dataclass(frozen=True)
+class DetectorEvaluation:
+    """What `eval_det` wrote."""
+
+    out: Path
+    classes: pd.DataFrame
+    summary: dict[str, Any]
+
+
+def eval_det(
+    data: AnyPath = ".",
+    *,
+    checkpoint: AnyPath | None = None,
+    predictions: AnyPath | None = None,
+    split: SplitChoice = "auto",
+    out: AnyPath | None = None,
+    scale: float | None = None,
+    reading: ReadOptions | None = None,
+    embedding: EmbedOptions | None = None,
+    observer: Observer | None = None,
+) -> DetectorEvaluation:
+    """Measure rotated average precision at IoU 0.5, for each class and overall.
+
+    Args:
+        data: The objects to be found, in any format. Where it has `true_label`, that is used.
+        checkpoint: The output folder of `train_det`, or the checkpoint in it.
+        predictions: Instead of a checkpoint, a manifest with a `score` column, the output folder
+            of `predict_det`, or a folder of DOTA submission files.
+        split: The rows of `data` to use. `auto` is the first it has of val, test and train.
+        out: The folder to write into; by default `labelclean-out/eval-det`.
+
+    The other arguments are those of `predict_det`.
+    """
+    require_choice("--split", split, SplitChoice)
+    source = predictions if checkpoint is None else checkpoint
+    if source is None or None not in (checkpoint, predictions):
+        raise InputError("Pass either --checkpoint, to run a detector, or --predictions.")
+    recorder, folder = Recorder(observer), OutputFolder(out, "eval-det")
+    whole = annotated.read_objects(data, reading or ReadOptions(), recorder)
+    dataset = annotated.in_split(whole, split, recorder)
+    folder.reserve(("summary.json", "classes.csv"), inputs=(dataset.source, source))
+    scenes = annotated.scenes_of(dataset, recorder, by_content=checkpoint is not None)
+    if checkpoint is None:
+        classes, found = _supplied(Path(source), scenes, whole, recorder)
+        annotated.check_classes(scenes, classes, recorder)
+    else:
+        from labelclean.workflows.predict_det import Predictor
+
+        predictor = Predictor(checkpoint, scale, embedding or EmbedOptions())
+        classes, found, faults = predictor.classes, [], {}
+        annotated.check_classes(scenes, classes, recorder)
+        results = predictor.run([scene.content for scene in scenes], MIN_SCORE, recorder)
+        for number, result in enumerate(results):
+            if isinstance(result, str):
+                faults[scenes[number].content.digest] = result
+            else:
+                found.append(result[1])
+        scenes = annotated.readable(scenes, faults, dataset.source, recorder)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "source": str(dataset.source),
+        "predictions" if checkpoint is None else "checkpoint": str(source),
+        "images": len(scenes),
+        **annotated.measure(scenes, [scene.truth for scene in scenes], found, classes),
+        "warnings": recorder.warnings,
+        "versions": versions(),
+    }
+    table = pd.DataFrame([{"class": name, **row} for name, row in summary["classes"].items()])
+    with folder.publishing() as scratch:
+        write_json(scratch / "summary.json", summary)
+        write_for_spreadsheet(table.round(6), scratch / "classes.csv")
+    return DetectorEvaluation(folder.path, table, summary)
+
+
+def _supplied(
+    source: Path, scenes: list[Scene], whole: Dataset, observer: Observer
+) -> tuple[list[str], list[Detections]]:
+    """Read predictions, and return their classes and each scene's share of them."""
+    if (source / PREDICTIONS_NAME).is_file():
+        source /= PREDICTIONS_NAME
+    if submission.files_in(source):
+        predicted = submission.read(source, sorted({*whole.truth} - {""}))
+        places = submission.locate(predicted.files, [s.content.file for s in scenes])
+        listed = submission.locate(predicted.files, sorted(set(whole.files))) >= 0
+    else:
+        predicted = annotated.read_objects(source, ReadOptions(literal_labels=True), observer)
+        real = cache(os.path.realpath)
+        numbers = {real(scene.content.file): number for number, scene in enumerate(scenes)}
+        places = np.array([numbers.get(real(file), -1) for file in predicted.files])
+        known = set(map(real, whole.files))
+        listed = np.array([real(file) in known for file in predicted.files])
+    if len(places) and (places < 0).all():
+        raise InputError(
+            f"{source} names none of the images that are measured. Its first is "
+            f"{predicted.files[0]}, and theirs is {scenes[0].content.file}. Check the paths, "
+            "and --split."
+        )
+    if strays := sorted({predicted.files[row] for row in np.flatnonzero(~listed)}):
+        observer.warn(
+            f"Left out the predictions for {counted(len(strays), 'image')} that "
+            f"{whole.source} does not list: {listing(strays, 3)}"
+        )
+    scores = _scores(predicted)
+    used = np.where(predicted.is_sample, places, -1)
+    return predicted.classes, [
+        Detections(predicted.corners[rows], scores[rows], predicted.labels[rows])
+        for rows in rows_by(used, len(scenes))
+    ]
+
+
+def _scores(predicted: Dataset) -> Floats:
+    names = find_columns(list(predicted.rows.columns), _SCORE_NAMES)
+    if not names:
+        raise InputError(
+            f"{predicted.source} has no score column, and precision needs detections ranked. "
+            "Name a manifest with `score`, as predict-det writes."
+        )
+    texts = predicted.rows[names[0]]
+    scores = numbers_in(texts)
+    faulty = np.flatnonzero(predicted.is_sample & (np.isnan(scores) | (predicted.labels < 0)))
+    paths, labels = predicted.rows["path"], predicted.rows["label"]
+    refuse_faults(
+        [
+            f"{predicted.source}: a box in {paths[row]} has the label {labels[row]!r} and the "
+            f"score {texts[row]!r}."
+            for row in faulty
+        ],
+        "Give every box a class, and a number as its score.",
+    )
+    return scores
