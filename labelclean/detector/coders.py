@@ -23,10 +23,10 @@ class MidpointCoder:
         centre, size = _centre_and_size(anchors)
         x, y = corner_offsets(boxes)
         right, bottom = x.amax(dim=0), y.amax(dim=0)
-        top_x = x.masked_fill(y > _TIE_PX - bottom, -math.inf).amax(dim=0)
-        right_y = y.masked_fill(x < right - _TIE_PX, -math.inf).amax(dim=0)
+        top = x.masked_fill(y > _TIE_PX - bottom, -math.inf).argmax(dim=0, keepdim=True)
         hull = 2 * torch.stack([right, bottom], dim=1)
-        offsets = torch.stack([top_x, right_y], dim=1) / hull
+        # The right corner is the next one round. A tie of its own could choose the top one again.
+        offsets = torch.cat([x.gather(0, top), y.gather(0, (top + 1) % 4)]).T / hull
         deltas = torch.cat([(boxes[:, :2] - centre) / size, (hull / size).log(), offsets], dim=1)
         return deltas / deltas.new_tensor(self.stds)
 

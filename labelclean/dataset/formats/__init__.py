@@ -25,7 +25,9 @@ OBJECT_FORMATS = {
 }
 
 
-def read_dataset(data: AnyPath, options: ReadOptions, observer: Observer, changes_labels: bool = True) -> Dataset:
+def read_dataset(
+    data: AnyPath, options: ReadOptions, observer: Observer, changes_labels: bool = True
+) -> Dataset:
     """Read a dataset in any format, and say what was read."""
     source = Path(data)
     if not source.exists():

@@ -1,0 +1,124 @@
+"""A training step beside torchvision's upright Faster R-CNN in fp32.
+
+Both have the same backbone with the same layers frozen, pyramid and head widths, anchors, input,
+proposal and sample counts, and optimiser. Both start from ImageNet's weights and are past warm-up.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import print_table
+from safetensors.torch import load_file
+from torchvision import models, ops
+from torchvision.models.detection import FasterRCNN, backbone_utils, faster_rcnn, rpn
+
+from labelclean import DetectorOptions, EmbedOptions, LossOptions, Observer, ReadOptions
+from labelclean.dataset.images import Rendering
+from labelclean.detector import recipes
+from labelclean.detector.backbones import pretrained_maps
+from labelclean.detector.batches import Batch, Plan, load
+from labelclean.detector.boxes import hulls
+from labelclean.detector.model import Detector
+from labelclean.detector.pyramid import BINS, STRIDES
+from labelclean.detector.scenes import SceneStore, View
+from labelclean.detector.training import Trainer
+from labelclean.probe.backbones import resolve_backbone
+from labelclean.runtime.device import choose_device, choose_dtype
+from labelclean.runtime.processes import Team
+from labelclean.runtime.weights import hub_weights
+from labelclean.workflows.annotated import read_objects
+from labelclean.workflows.detector_data import divide
+
+DEVICE, WARM_UP = choose_device("auto"), 2
+Step = Callable[[Batch], object]
+
+
+def ours(recipe: recipes.Recipe, class_count: int, dtype: torch.dtype) -> Step:
+    maps = pretrained_maps(
+        resolve_backbone(EmbedOptions(), recipe.architecture.backbone), Observer()
+    )
+    detector = Detector(maps, recipe.architecture, class_count).placed(DEVICE).train()
+    trainer = Trainer(detector, recipe.schedule, LossOptions(dld=True), dtype, Team())
+    return lambda batch: trainer.step([batch], seed=0, periods_past=1, rate=0.1)
+
+
+def theirs(recipe: recipes.Recipe, class_count: int) -> Step:
+    shape = recipe.architecture
+    body = models.get_model(shape.backbone.split(".")[0], norm_layer=ops.FrozenBatchNorm2d)
+    body.load_state_dict(load_file(hub_weights(f"timm/{shape.backbone}", None, Observer())))
+    for name, weight in body.named_parameters():
+        weight.requires_grad_(name.startswith(("layer2", "layer3", "layer4")))
+    pyramid = backbone_utils.BackboneWithFPN(
+        body,
+        {f"layer{n + 1}": str(n) for n in range(4)},
+        [body.inplanes // 8 * 2**n for n in range(4)],
+        shape.pyramid_width,
+    )
+    model = FasterRCNN(
+        pyramid,
+        rpn_anchor_generator=rpn.AnchorGenerator(
+            [(stride * shape.anchor_scale,) for stride in STRIDES], [(0.5, 1, 2)] * len(STRIDES)
+        ),
+        rpn_pre_nms_top_n_train=shape.proposals,
+        rpn_post_nms_top_n_train=shape.proposals,
+        box_head=faster_rcnn.TwoMLPHead(shape.pyramid_width * BINS**2, shape.head_width),
+        box_predictor=faster_rcnn.FastRCNNPredictor(shape.head_width, class_count + 1),
+        box_batch_size_per_image=shape.regions,
+        _skip_resize=True,
+    ).to(DEVICE)
+    optimiser = torch.optim.AdamW([w for w in model.parameters() if w.requires_grad], lr=1e-5)
+
+    def step(batch: Batch) -> float:
+        pixels, _, objects = batch.to(DEVICE)
+        targets = [{"boxes": hulls(b[n >= 0]), "labels": n[n >= 0] + 1} for b, n in objects]
+        loss = sum(model(list(pixels.permute(0, 3, 1, 2) / 255), targets).values())
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        return loss.item()
+
+    return step
+
+
+def compare(preset: str, steps: int, args: argparse.Namespace) -> tuple[str, ...]:
+    recipe = recipes.choose(DetectorOptions(preset=preset), 2, DEVICE.type, 1)
+    data = divide(read_objects(args.data, ReadOptions(), Observer()), None, args.work, Observer())
+    scale = recipe.scale or recipes.scale_for([scene.corners for scene in data.training])
+    store = SceneStore(args.work / "scenes", View(Rendering(), scale, recipe.tiling))
+    with store.filled(data.contents, Team(), Observer()):
+        draws = Plan(data.tiles(store, Observer()), recipe.schedule).epoch(np.random.default_rng(0))
+        batches = [load(each, store) for each in draws[: WARM_UP + steps]]
+    count = len(data.classes)
+    contenders = [
+        theirs(recipe, count),
+        ours(recipe, count, choose_dtype("auto", DEVICE)),
+        ours(recipe, count, torch.float32),
+    ]
+    seconds: list[list[float]] = [[] for _ in contenders]
+    for batch in batches:  # in turns, so that any drift of the machine touches all alike
+        for step, own in zip(contenders, seconds, strict=True):
+            started = time.perf_counter()
+            step(batch)
+            own.append(time.perf_counter() - started)
+    slow, *fast = (statistics.mean(own[WARM_UP:]) for own in seconds)
+    return preset, f"{slow:.2f} s", *(f"{each:.2f} s ({slow / each:.1f}x)" for each in fast)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="an object dataset")
+    parser.add_argument("--work", type=Path, default=Path("labelclean-out/benchmarks"))
+    args = parser.parse_args()
+    print_table(
+        ("Preset", "Faster R-CNN, fp32", "labelclean", "labelclean, fp32"),
+        (compare(preset, steps, args) for preset, steps in (("cpu", 30), ("paper", 4))),
+    )
+
+
+if __name__ == "__main__":
+    main()
