@@ -48,7 +48,7 @@ def test_percentages_are_refused(batch):
 
 
 def saturating(count, pace):
-    return [0.95 - 0.1 * math.exp(-n / pace) for n in range(count)]
+    return [0.95 - 0.05 * math.exp(-n / pace) for n in range(count)]
 
 
 def test_the_endpoint_is_where_the_curve_flattens_and_then_stays():
@@ -61,6 +61,13 @@ def test_the_endpoint_is_where_the_curve_flattens_and_then_stays():
     assert abs(early_learning_end(curve + jitter) - end) <= 2
 
 
+def test_neither_a_steady_climb_nor_a_lucky_fit_is_flat():
+    assert early_learning_end([0.5 + 0.01 * n for n in range(36)]) is None
+    for seed in range(20):
+        jitter = np.random.default_rng(seed).normal(0, 0.01, 36)
+        assert early_learning_end(np.clip(saturating(36, pace=5) + jitter, 0, 1)) >= 10
+
+
 def follow(accuracy_at, steps_per_epoch, epochs, **options):
     curve, pasts = Curve(steps_per_epoch, epochs, LossOptions(dld=True, **options)), []
     for step in range(steps_per_epoch * epochs):
@@ -71,7 +78,7 @@ def follow(accuracy_at, steps_per_epoch, epochs, **options):
 
 def test_a_short_run_finds_the_endpoint_of_a_long_one():
     def accuracy_at(progress):
-        return 0.95 - 0.1 * math.exp(-12 * progress)
+        return 0.95 - 0.05 * math.exp(-12 * progress)
 
     (short, short_pasts), (long, long_pasts) = (
         follow(accuracy_at, 120, 3),

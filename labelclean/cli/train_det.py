@@ -42,7 +42,7 @@ def _detector_options(
     ] = None,
     learning_rate: Annotated[
         float | None,
-        _training("AdamW's.", "RATE", "--learning-rate", "--lr", show_default=_BY_PRESET),
+        _training("Of the new layers.", "RATE", "--learning-rate", "--lr", show_default=_BY_PRESET),
     ] = None,
     scale: Annotated[
         float | None,

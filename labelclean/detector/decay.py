@@ -18,7 +18,8 @@ def early_learning_end(
     """Return the epoch, counted from 1, at which training accuracy flattened, or None.
 
     That is the first epoch where a polynomial fitted to the curve so far has a second derivative
-    smaller than `flatness`. Later accuracies never change the answer.
+    smaller than `flatness`, by at least its standard error. A straight climb has none either, so
+    the slope must also be under half of its average. Later accuracies never change the answer.
 
     Args:
         accuracies: Each epoch's accuracy against the given labels, as a fraction.
@@ -29,9 +30,14 @@ def early_learning_end(
     require_range("degree", degree, 2)
     for accuracy in accuracies:
         require_range("An accuracy", accuracy, 0, 1)
-    for epoch in range(max(shortest, degree + 1), len(accuracies) + 1):
-        curve = np.polynomial.Polynomial.fit(np.arange(1, epoch + 1), accuracies[:epoch], degree)
-        if abs(curve.deriv(2)(epoch)) < flatness:
+    for epoch in range(max(shortest, degree + 2), len(accuracies) + 1):
+        # With time counted back from this epoch, the coefficients are the derivatives there.
+        coefficients, covariance = np.polyfit(
+            np.arange(1 - epoch, 1), accuracies[:epoch], degree, cov=True
+        )
+        slope, bend = coefficients[-2], 2 * (abs(coefficients[-3]) + covariance[-3, -3] ** 0.5)
+        rise = coefficients[-1] - np.polyval(coefficients, 1 - epoch)
+        if bend < flatness and slope < max(flatness, rise / (epoch - 1) / 2):
             return epoch
     return None
 

@@ -13,6 +13,9 @@ from labelclean.detector.overlap import rotated_overlaps
 from labelclean.detector.pyramid import BINS, Pyramid
 from labelclean.detector.recipes import Architecture
 
+# Standard deviations: of the shifts and log sides relative to the box, and of the angle.
+_JITTER = RegionCoder(stds=(0.12, 0.15, 0.2, 0.24, 0.12))
+
 
 class Classified(NamedTuple):
     """The sampled regions' logits and labels. The last class is background."""
@@ -28,6 +31,7 @@ class RegionHead(nn.Module):
         super().__init__()
         self._coder, self._background = coder, class_count
         self._matcher = Matcher(0.5, 0.5, count=architecture.regions, positive_share=0.25)
+        self._copies = architecture.jittered_copies
         self._finest_px = BINS * architecture.anchor_scale
         width = architecture.head_width
         self.first = nn.Linear(BINS * BINS * architecture.pyramid_width, width)
@@ -63,7 +67,7 @@ class RegionHead(nn.Module):
         """Return a sample's class scores, whose loss is the caller's choice, and its box loss."""
         sampled, classes, wanted = [], [], []
         for regions, (boxes, labels) in zip(proposals, targets, strict=True):
-            regions = torch.cat([boxes[labels >= 0], regions])
+            regions = torch.cat([self._around(boxes[labels >= 0]), regions])
             usable = torch.ones_like(regions[:, 0], dtype=torch.bool)
             sample = self._matcher.sample(rotated_overlaps(regions, boxes), labels, usable)
             sampled.append(regions[torch.cat([sample.positives, sample.negatives])])
@@ -75,3 +79,8 @@ class RegionHead(nn.Module):
             deltas[labels != self._background], torch.cat(wanted), reduction="sum"
         )
         return Classified(logits, labels), box_loss / max(1, len(labels))
+
+    def _around(self, objects: Tensor) -> Tensor:
+        """Return the objects themselves, and copies that are nearly right."""
+        copies = objects.repeat(self._copies, 1)
+        return torch.cat([objects, _JITTER.decode(copies, torch.randn_like(copies))])

@@ -16,6 +16,7 @@ from labelclean.detector.pyramid import FeaturePyramid
 from labelclean.detector.recipes import Architecture
 
 NMS_IOU = 0.1
+OUTPUT_LAYERS = ("output", "classifier", "regressor")
 
 
 class Found(NamedTuple):

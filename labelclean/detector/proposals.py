@@ -16,7 +16,6 @@ from labelclean.detector.pyramid import STRIDES, Pyramid
 from labelclean.detector.recipes import Architecture
 
 _RATIOS = (0.5, 1, 2)
-_MATCHER = Matcher(positive_iou=0.7, negative_iou=0.3, count=256, positive_share=0.5, rescues=True)
 _NMS_IOU = 0.8
 
 
@@ -26,6 +25,9 @@ class ProposalNetwork(nn.Module):
     def __init__(self, architecture: Architecture, coder: MidpointCoder) -> None:
         super().__init__()
         self._architecture, self._coder = architecture, coder
+        self._matcher = Matcher(
+            architecture.anchor_iou, 0.3, count=256, positive_share=0.5, rescues=True
+        )
         self._per_anchor = 1 + len(coder.stds)
         width = architecture.pyramid_width
         self.hidden = nn.Conv2d(width, width, 3, padding=1)
@@ -67,7 +69,7 @@ class ProposalNetwork(nn.Module):
         chosen, tiles, is_object, wanted = [], [], [], []
         for tile, (boxes, labels) in enumerate(targets):
             overlaps = hull_overlaps(anchors, hulls(boxes))
-            sample = _MATCHER.sample(overlaps, labels, self._usable(anchors, sizes[tile]))
+            sample = self._matcher.sample(overlaps, labels, self._usable(anchors, sizes[tile]))
             chosen.append(torch.cat([sample.positives, sample.negatives]))
             tiles.append(torch.full_like(chosen[-1], tile))
             is_object.append(torch.arange(len(chosen[-1])) < len(sample.positives))

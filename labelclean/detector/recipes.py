@@ -29,8 +29,10 @@ class Architecture:
     head_width: int
     anchor_scale: int  # an anchor's side, in strides
     anchors_may_overhang: bool
+    anchor_iou: float  # from which an anchor is positive
     proposals: int  # for each tile
     regions: int  # sampled from each tile in training
+    jittered_copies: int  # of each object, added to its tile's proposals in training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,7 @@ class Schedule:
     batch_size: int  # tiles in a step, over all processes
     learning_rate: float
     backbone_rate: float  # as a share of the learning rate
+    muon: bool  # instead of AdamW, for the hidden layers of the pyramid and the heads
     annealing: Literal["steps", "cosine"]
     flips: Flips
     empty_tiles: float  # used in an epoch, for each tile that holds an object
@@ -72,14 +75,17 @@ PRESETS = {
             head_width=1024,
             anchor_scale=8,
             anchors_may_overhang=False,
+            anchor_iou=0.7,
             proposals=2000,
             regions=512,
+            jittered_copies=0,
         ),
         schedule=Schedule(
             epochs=36,
             batch_size=8,
             learning_rate=1e-4,
             backbone_rate=1,
+            muon=False,
             annealing="steps",
             flips="both",
             empty_tiles=0,
@@ -87,22 +93,27 @@ PRESETS = {
         scale=1,
         tiling=Tiling(1024, 200),
     ),
+    # A few thousand steps are too few for the published recipe to learn which way an object lies.
+    # More positives, and Muon, teach it that within two epochs.
     "cpu": Recipe(
         name="cpu",
         architecture=Architecture(
             backbone="resnet18.tv_in1k",
             pyramid_width=64,
-            head_width=512,
+            head_width=256,
             anchor_scale=4,
             anchors_may_overhang=True,
+            anchor_iou=0.5,
             proposals=600,
             regions=128,
+            jittered_copies=4,
         ),
         schedule=Schedule(
             epochs=12,
             batch_size=2,
-            learning_rate=5e-4,
-            backbone_rate=0.2,
+            learning_rate=3e-3,
+            backbone_rate=0.05,
+            muon=True,
             annealing="cosine",
             flips="all",
             empty_tiles=0.2,

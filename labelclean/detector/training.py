@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from labelclean.detector.batches import Batch, Draw, Plan, load
 from labelclean.detector.curve import Curve
 from labelclean.detector.decay import dld_loss
-from labelclean.detector.model import Detector
+from labelclean.detector.model import OUTPUT_LAYERS, Detector
 from labelclean.detector.recipes import Schedule
 from labelclean.detector.scenes import SceneStore
 from labelclean.errors import InputError
@@ -119,10 +119,12 @@ class Trainer:
 
 def _groups(detector: Detector, schedule: Schedule) -> list[Group]:
     """The backbone has a rate of its own, and biases and norms do not decay."""
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for name, weight in detector.named_parameters():
+        is_new, is_matrix = not name.startswith("backbone."), weight.dim() > 1
+        is_hidden = is_new and is_matrix and name.split(".")[-2] not in OUTPUT_LAYERS
+        rate = schedule.learning_rate * (1 if is_new else schedule.backbone_rate)
+        key = (rate, _WEIGHT_DECAY * is_matrix, is_hidden and schedule.muon)
         if weight.requires_grad:
-            share = schedule.backbone_rate if name.startswith("backbone.") else 1
-            key = (share * schedule.learning_rate, _WEIGHT_DECAY * (weight.dim() > 1))
             groups.setdefault(key, []).append(weight)
     return [Group(weights, *key) for key, weights in groups.items()]

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from labelclean.runtime.muon import Muon
+
 
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
@@ -25,30 +27,43 @@ class Group(NamedTuple):
     weights: Sequence[nn.Parameter]
     learning_rate: float
     weight_decay: float = 0.0
+    by_muon: bool = False
 
 
 class Optimiser:
-    """Fused AdamW, with loss scaling for fp16 and optional clipping of the gradient's norm."""
+    """Fused AdamW or Muon, with loss scaling for fp16 and optional clipping of the gradient."""
 
     def __init__(
         self, groups: Sequence[Group], dtype: torch.dtype, largest_norm: float | None = None
     ) -> None:
-        self._groups, self._largest_norm = groups, largest_norm
-        # The fused kernel would copy every channels-last weight at each step; flat views avoid it.
-        self._flat = {
-            weight: _flat(weight.detach()) for group in groups for weight in group.weights
+        self._largest_norm = largest_norm
+        # The fused kernel would copy every channels-last weight at each step, so it gets views.
+        self._views = {
+            weight: _in_memory_order(weight.detach()).view(
+                (len(weight), -1) if group.by_muon else -1
+            )
+            for group in groups
+            for weight in group.weights
         }
-        device = next(iter(self._flat)).device
-        self._adam = torch.optim.AdamW(
+        adam, muon = (
             [
                 {
-                    "params": [self._flat[w] for w in group.weights],
+                    "params": [self._views[weight] for weight in group.weights],
+                    "full_rate": group.learning_rate,
                     "weight_decay": group.weight_decay,
                 }
                 for group in groups
-            ],
-            fused=device.type != "mps",  # there it does not skip the steps that overflowed
+                if group.by_muon == wanted
+            ]
+            for wanted in (False, True)
         )
+        device = next(iter(self._views)).device
+        # On MPS the fused kernel does not skip the steps in which fp16 overflowed.
+        self._parts: dict[str, torch.optim.Optimizer] = {
+            "adam": torch.optim.AdamW(adam, fused=device.type != "mps")
+        }
+        if muon:
+            self._parts["muon"] = Muon(muon, dtype)
         self._scaler = torch.GradScaler(device.type, enabled=dtype == torch.float16)
 
     def backward(self, loss: Tensor) -> None:
@@ -56,26 +71,29 @@ class Optimiser:
 
     def step(self, rate_share: float = 1.0) -> None:
         """Apply the gradients gathered since the last step."""
-        for weight, flat in self._flat.items():
-            flat.grad = None if weight.grad is None else _flat(weight.grad)
+        for weight, view in self._views.items():
+            view.grad = None if weight.grad is None else _in_memory_order(weight.grad).view_as(view)
             weight.grad = None
-        for group, settings in zip(self._groups, self._adam.param_groups, strict=True):
-            settings["lr"] = group.learning_rate * rate_share
+        for part in self._parts.values():
+            self._scaler.unscale_(part)
+            for group in part.param_groups:
+                group["lr"] = group["full_rate"] * rate_share
         if self._largest_norm is not None:
-            self._scaler.unscale_(self._adam)
-            gradients = [flat.grad for flat in self._flat.values() if flat.grad is not None]
-            norm = nn.utils.get_total_norm(gradients)
-            if norm > self._largest_norm:
-                nn.utils.clip_grads_with_norm_(self._flat.values(), self._largest_norm, norm)
-        self._scaler.step(self._adam)
+            views = list(self._views.values())
+            norm = nn.utils.get_total_norm([view.grad for view in views if view.grad is not None])
+            if norm > self._largest_norm:  # seldom, so the pass over the gradients is saved
+                nn.utils.clip_grads_with_norm_(views, self._largest_norm, norm)
+        for part in self._parts.values():
+            self._scaler.step(part)
+            part.zero_grad()
         self._scaler.update()
-        self._adam.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
         """Return everything that the next step depends on, other than the weights."""
         moments = {
-            f"adam/{number}/{name}": value
-            for number, values in self._adam.state_dict()["state"].items()
+            f"{kind}/{number}/{name}": value
+            for kind, part in self._parts.items()
+            for number, values in part.state_dict()["state"].items()
             for name, value in values.items()
         }
         scaler = self._scaler.state_dict()
@@ -83,18 +101,19 @@ class Optimiser:
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         """Take up what `state` returned. Other keys are passed over."""
-        adam, scaler = self._adam.state_dict(), {}
+        parts, scaler = {kind: part.state_dict() for kind, part in self._parts.items()}, {}
         for key, value in state.items():
             match key.split("/"):
-                case "adam", number, name:
-                    adam["state"].setdefault(int(number), {})[name] = value
+                case kind, number, name:
+                    parts[kind]["state"].setdefault(int(number), {})[name] = value
                 case "scaler", name:
                     scaler[name] = value.item()
-        self._adam.load_state_dict(adam)
+        for kind, part in self._parts.items():
+            part.load_state_dict(parts[kind])
         if scaler:
             self._scaler.load_state_dict(scaler)
 
 
-def _flat(tensor: Tensor) -> Tensor:
-    """View memory in its own order. Autograd lays a gradient out as its weight is."""
+def _in_memory_order(tensor: Tensor) -> Tensor:
+    """Flatten without a copy. Autograd lays a gradient out as its weight is."""
     return tensor.as_strided((tensor.numel(),), (1,))
