@@ -18,12 +18,16 @@ import labelclean
 SEEDS = (0, 1, 2)
 
 
-def arguments(description: str | None, sets: Sequence[str], peer: bool) -> argparse.Namespace:
+def arguments(
+    description: str | None, sets: Sequence[str], peer: bool, parts: Sequence[str] = ()
+) -> argparse.Namespace:
     """Parse the command line of a benchmark."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="a folder with one dataset in each subfolder")
     parser.add_argument("--sets", nargs="+", default=sets, help="the subfolders to use")
     parser.add_argument("--work", type=Path, default=Path("labelclean-out/benchmarks"))
+    if parts:
+        parser.add_argument("--parts", nargs="+", default=parts, choices=parts)
     if peer:
         parser.add_argument(
             "--peer",

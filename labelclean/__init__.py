@@ -8,6 +8,7 @@ from labelclean.runtime.observer import Observer
 from labelclean.settings import (
     DetectorOptions,
     EmbedOptions,
+    GateOptions,
     Grid,
     LossOptions,
     MethodOptions,
@@ -18,23 +19,27 @@ from labelclean.settings import (
 if TYPE_CHECKING:
     from labelclean.detector.decay import dld_loss, early_learning_end
     from labelclean.workflows.bench import Study, bench
+    from labelclean.workflows.check import Check, check
     from labelclean.workflows.demo import demo
-    from labelclean.workflows.detect import Detection, detect
+    from labelclean.workflows.detect import detect
     from labelclean.workflows.eval_det import DetectorEvaluation, eval_det
     from labelclean.workflows.export import Export, export
     from labelclean.workflows.inject import Injection, inject
     from labelclean.workflows.predict_det import Prediction, predict_det
+    from labelclean.workflows.results import Detection
     from labelclean.workflows.train import Training, train
     from labelclean.workflows.train_det import DetectorTraining, train_det
 
 __version__ = "0.2.0"
 __all__ = [
+    "Check",
     "Detection",
     "DetectorEvaluation",
     "DetectorOptions",
     "DetectorTraining",
     "EmbedOptions",
     "Export",
+    "GateOptions",
     "Grid",
     "Injection",
     "InputError",
@@ -47,6 +52,7 @@ __all__ = [
     "TrainOptions",
     "Training",
     "bench",
+    "check",
     "demo",
     "detect",
     "dld_loss",
@@ -63,8 +69,10 @@ __all__ = [
 _NAMES_IN = {
     "detector.decay": ("dld_loss", "early_learning_end"),
     "workflows.bench": ("bench", "Study"),
+    "workflows.check": ("check", "Check"),
     "workflows.demo": ("demo",),
-    "workflows.detect": ("detect", "Detection"),
+    "workflows.detect": ("detect",),
+    "workflows.results": ("Detection",),
     "workflows.eval_det": ("eval_det", "DetectorEvaluation"),
     "workflows.export": ("export", "Export"),
     "workflows.inject": ("inject", "Injection"),

@@ -54,9 +54,9 @@ def find_copies(features: Floats | None, thumbnails: Floats | None, labels: Ints
 
     The numbers only decide what is held out together, so joining too much costs little.
     """
-    spaces = [] if features is None else [(_sketch(features), _COPY_RATIO_IN_FEATURES)]
+    spaces = [] if features is None else [(sketch(features), _COPY_RATIO_IN_FEATURES)]
     if thumbnails is not None:
-        spaces.append((_without_orientation(thumbnails), _COPY_RATIO_IN_PIXELS))
+        spaces.append((without_orientation(thumbnails), _COPY_RATIO_IN_PIXELS))
     count = len(labels)
     if count <= 2 * _REFERENCE_NEIGHBOUR:
         return np.arange(count)
@@ -83,7 +83,7 @@ def _links(distances: Floats, nearest: Ints, ratio: float) -> Ints:
     return np.stack([np.nonzero(close)[0], nearest[close]])
 
 
-def _sketch(features: Floats) -> Floats:
+def sketch(features: Floats) -> Floats:
     """Project at random, which keeps distances well enough to tell a copy from a neighbour."""
     if features.shape[1] <= _SKETCH_WIDTH:
         return features
@@ -91,7 +91,7 @@ def _sketch(features: Floats) -> Floats:
     return features @ np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
 
 
-def _without_orientation(thumbnails: Floats) -> Floats:
+def without_orientation(thumbnails: Floats) -> Floats:
     """Flips change only the signs of cosine coefficients, and quarter turns also transpose them."""
     steps = np.arange(THUMBNAIL_SIDE, dtype=np.float32)
     basis = np.cos(np.pi / THUMBNAIL_SIDE * np.outer(steps, steps + 0.5))

@@ -1,6 +1,7 @@
 """Option records shared by the commands. Importing them costs nothing, so `--help` stays quick."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, Literal, get_args
 
@@ -23,13 +24,57 @@ ProbeName = Literal["frozen", "finetune"]
 PruneRule = Literal[
     "prune_by_noise_rate", "prune_by_class", "both", "confident_learning", "predicted_neq_given"
 ]
+ReportFormat = Literal["text", "json", "sarif", "junit", "markdown"]
+RuleName = Literal[
+    "too-little-assessed",
+    "noise",
+    "class-noise",
+    "added-labels",
+    "edited-label",
+    "alike-classes",
+    "similar-class-names",
+    "unreadable-image",
+    "missing-label-file",
+    "invalid-box",
+    "duplicate-box",
+    "duplicate-conflict",
+    "duplicate-leak",
+    "duplicate",
+    "no-class",
+    "stale-decision",
+    "wrong-label",
+]
+Severity = Literal["error", "warning", "off"]
 SplitChoice = Literal["auto", "train", "val", "test", "all"]
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 FINETUNED_BACKBONE = "resnet18.tv_in1k"
+BASELINE_NAME = "labelclean-baseline.txt"
 MIN_SCORE = 0.05  # of a detection
 OUTPUT_ROOT = "labelclean-out"
 PREDICTIONS_NAME = "predictions.csv"
+REPORT_LIMIT = 300  # suspects in a page
+
+# Each rule's default severity, and what it objects to.
+RULES: dict[RuleName, tuple[Severity, str]] = {
+    "too-little-assessed": ("error", "Too few labels could be judged, or the result is weak."),
+    "noise": ("error", "The estimated noise is above the limit."),
+    "class-noise": ("error", "A class's estimated noise is above the limit."),
+    "added-labels": ("error", "Added samples hold more wrong labels than a clean batch would."),
+    "edited-label": ("error", "A label was edited into one that is clearly wrong."),
+    "alike-classes": ("error", "Classes cannot be told apart."),
+    "similar-class-names": ("error", "Class names look like typos of each other."),
+    "unreadable-image": ("error", "An image is missing, or cannot be decoded."),
+    "missing-label-file": ("error", "An image has no label file."),
+    "invalid-box": ("error", "A box has no area, crosses itself, or is outside its image."),
+    "duplicate-box": ("error", "One object is boxed twice."),
+    "duplicate-conflict": ("error", "Copies of an image have different labels."),
+    "duplicate-leak": ("error", "Copies of an image are in different splits."),
+    "duplicate": ("warning", "An image is a copy of another."),
+    "no-class": ("warning", "An image is blank, or unlike every class."),
+    "stale-decision": ("warning", "A decision's sample has changed."),
+    "wrong-label": ("warning", "A label looks wrong."),
+}
 
 
 def require_choice(option: str, value: str, choices: Any) -> None:
@@ -131,6 +176,33 @@ class MethodOptions:
         require_range("--folds", self.folds, 2, 100)
         require_choice("--cl-filter", self.cl_filter, PruneRule)
         require_range("--cl-fraction", self.cl_fraction, 0.001, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateOptions:
+    """What `check` lets pass."""
+
+    max_noise: float = 0.05
+    max_class_noise: float | None = None
+    min_assessed: float = 0.5
+    select: tuple[RuleName, ...] | None = None  # by default every rule
+    severity: Mapping[RuleName, Severity] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require_range("--max-noise", self.max_noise, 0, 1)
+        require_range("--max-class-noise", self.max_class_noise, 0, 1)
+        require_range("--min-assessed", self.min_assessed, 0, 1)
+        for rule in self.select or ():
+            require_choice("A rule in --select", rule, RuleName)
+        for rule, level in self.severity.items():
+            require_choice("A rule in --severity", rule, RuleName)
+            require_choice(f"The severity of {rule}", level, Severity)
+        if all(self.severity_of(rule) == "off" for rule in RULES):
+            raise InputError("No rule is left to check. Name some with --select.")
+
+    def severity_of(self, rule: RuleName) -> Severity:
+        is_selected = self.select is None or rule in self.select
+        return self.severity.get(rule, RULES[rule][0]) if is_selected else "off"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,17 @@
 """Putting values into words, the same way in messages, the terminal and pages."""
 
 import math
+import re
 from collections.abc import Sequence
+
+_CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
+
+
+def printable(text: str, in_line: bool = False) -> str:
+    """Spell out control codes, which a terminal would obey and XML cannot hold."""
+    return _CONTROL_CODES.sub(
+        lambda code: "\n" if code[0] == "\n" and not in_line else repr(code[0])[1:-1], text
+    )
 
 
 def listing(items: Sequence[object], limit: int = 8, separator: str = ", ") -> str:

@@ -20,6 +20,7 @@ LAYERS = (
         "workflows",
         "exporters",
         "methods",
+        "audit",
         "report",
         "study",
         "detector",

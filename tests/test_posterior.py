@@ -44,7 +44,9 @@ def test_held_out_scores_equal_refitting_without_the_group(monkeypatch, landmark
 def test_the_calibrations_gradient():
     rng = np.random.default_rng(0)
     scores, labels = rng.normal(size=(2, 40, 3)), rng.integers(0, 3, 40)
-    shape = NoiseShape.learn(labels, softmax(scores[0]), softmax(scores[1]))
+    shape = NoiseShape.uniform(labels, np.arange(len(labels)) < 5, scores.shape[2]).learn(
+        softmax(scores[0]), softmax(scores[1])
+    )
 
     def loss(x):
         return Calibration(x[:2], x[2:5], x[5:8], x[8]).loss(scores, shape, 0.1)

@@ -10,6 +10,7 @@ import typer
 from labelclean import __version__
 from labelclean.cli import (
     bench,
+    check,
     demo,
     detect,
     eval_det,
@@ -31,7 +32,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Start with [bold]labelclean demo[/], then [bold]labelclean detect YOUR_FOLDER[/].",
 )
-for module in (demo, detect, export, inject, train, bench, train_det, predict_det, eval_det):
+for module in (demo, detect, check, export, inject, train, bench, train_det, predict_det, eval_det):
     name = module.__name__.rpartition(".")[2].replace("_", "-")
     app.command(name, epilog=module.EXAMPLES)(module.run)
 

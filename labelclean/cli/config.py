@@ -15,7 +15,11 @@ def load_defaults(context: typer.Context) -> dict[str, dict[str, Any]]:
     file, settings = _read()
     commands = getattr(context.command, "commands")  # noqa: B009 (typer hides the group's class)
     options = {name: _options_of(command) for name, command in commands.items()}
-    shared = {key: value for key, value in settings.items() if not isinstance(value, dict)}
+    shared = {
+        key: value
+        for key, value in settings.items()
+        if not isinstance(value, dict) or key == "severity"
+    }
     _require_known(file, shared, {key for known in options.values() for key in known})
     sections = {_spelt(key): value for key, value in settings.items() if key not in shared}
     _require_known(file, sections, set(options))
@@ -55,8 +59,10 @@ def _spelt(key: str) -> str:
 
 def _as_typed(value: Any, parameter: Any) -> str | list[str]:
     """Values go through the same parsing and checks as on the command line."""
+    if isinstance(value, dict):
+        value = [f"{key}={part}" for key, part in value.items()]
     values = [str(part) for part in (value if isinstance(value, list) else [value])]
-    return values if parameter.nargs == -1 else ",".join(values)
+    return values if parameter.nargs == -1 or parameter.multiple else ",".join(values)
 
 
 def _require_known(place: object, keys: Any, known: set[str]) -> None:

@@ -10,7 +10,6 @@ import labelclean
 from labelclean.cli import options
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.settings import (
-    Action,
     EmbedOptions,
     MethodName,
     MethodOptions,
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 
 EXAMPLES = options.examples(
     "labelclean detect photos/",
+    "labelclean detect photos/ --decisions decisions.csv",
     "labelclean detect labels.csv --action relabel",
     "labelclean detect photos/ --method topofilter --probe finetune --epochs 20",
     "labelclean detect sentinel/ --bands 4,3,2",
@@ -33,42 +33,13 @@ EXAMPLES = options.examples(
 _ROWS_SHOWN = 5
 
 
-@options.command(**options.ALL_GROUPS)
+@options.command(judging=options.judging_options, **options.ALL_GROUPS)
 def run(
-    data: Annotated[
-        Path | None,
-        typer.Argument(metavar="DATA", help=options.DATA_HELP, show_default="."),
-    ] = None,
+    data: options.OptionalData = None,
     *,
     out: options.Out = None,
-    method: Annotated[
-        MethodName,
-        typer.Option(help="posterior, or a published filter: TopoFilter, AuM, Confident Learning."),
-    ] = "posterior",
-    action: Annotated[
-        Action | None,
-        typer.Option(
-            help="What cleaned.csv does with a wrong training label. relabel needs a nearly sure "
-            "suggestion; without one an image is dropped, and an object marked to be ignored.",
-            show_default="drop for images, relabel for objects",
-        ),
-    ] = None,
-    features: options.Features = None,
-    pred_probs: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Your own out-of-fold probabilities: a table with a column for each class, "
-            "or a .npy with the classes sorted by name.",
-        ),
-    ] = None,
-    from_train: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR", help="Use what `labelclean train` wrote, without training again."
-        ),
-    ] = None,
-    seed: options.Seed = 0,
+    method: Annotated[MethodName, typer.Option(help=options.METHOD_HELP)] = "posterior",
+    judging: dict[str, Any],
     reading: ReadOptions,
     embedding: EmbedOptions,
     training: TrainOptions,
@@ -80,11 +51,7 @@ def run(
         data,
         out=out,
         method=method,
-        action=action,
-        features=features,
-        pred_probs=pred_probs,
-        from_train=from_train,
-        seed=seed,
+        **judging,
         reading=reading,
         embedding=embedding,
         training=training,
@@ -93,7 +60,7 @@ def run(
     )
     show(result, terminal)
     if len(result.changes):
-        terminal.say(f"To see the suspects, open {result.out / 'report.html'}")
+        terminal.say(f"To review the suspects, open {result.out / 'report.html'}")
         terminal.finish(result.summary, "labelclean", "export", result.out / "cleaned.csv")
     else:
         terminal.finish(result.summary, *opener(result.out / "report.html"))

@@ -14,6 +14,8 @@ from labelclean.cli.terminal import Terminal, reporting_errors
 from labelclean.errors import InputError
 from labelclean.runtime.processes import Team
 from labelclean.settings import (
+    REPORT_LIMIT,
+    Action,
     Device,
     EmbedOptions,
     InputFormat,
@@ -30,6 +32,10 @@ Number = TypeVar("Number", int, float)
 
 DATA_HELP = "Class folders, a manifest, or DOTA, YOLO, COCO or XML annotations."
 Data = Annotated[Path, typer.Argument(metavar="DATA", help=DATA_HELP)]
+OptionalData = Annotated[
+    Path | None, typer.Argument(metavar="DATA", help=DATA_HELP, show_default=".")
+]
+METHOD_HELP = "posterior, or a published filter: TopoFilter, AuM, Confident Learning."
 Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where to write.", show_default="labelclean-out/<command>"),
@@ -113,6 +119,47 @@ def expanding(
 _reading, _images, _output = in_panel("Reading"), in_panel("Images"), in_panel("Terminal")
 _training, _methods = in_panel("Training"), in_panel("Published methods")
 _PUBLISHED = MethodOptions()
+
+
+def judging_options(
+    action: Annotated[
+        Action | None,
+        typer.Option(
+            help="What cleaned.csv does with a wrong training label. relabel needs a nearly sure "
+            "suggestion; without one an image is dropped, and an object marked to be ignored.",
+            show_default="drop for images, relabel for objects",
+        ),
+    ] = None,
+    decisions: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Decisions saved from report.html, which overrule the method. Repeatable; the "
+            "last wins.",
+        ),
+    ] = None,
+    report_limit: Annotated[
+        int, typer.Option(metavar="N", help="The most suspects that report.html holds.")
+    ] = REPORT_LIMIT,
+    features: Features = None,
+    pred_probs: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Your own out-of-fold probabilities: a table with a column for each class, "
+            "or a .npy with the classes sorted by name.",
+        ),
+    ] = None,
+    from_train: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Use what `labelclean train` wrote, without training again."
+        ),
+    ] = None,
+    seed: Seed = 0,
+) -> dict[str, Any]:
+    """The arguments that `detect` and `check` share."""
+    return locals() | {"decisions": decisions or ()}
 
 
 def read_options(

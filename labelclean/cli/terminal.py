@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -18,14 +17,14 @@ from rich.text import Text
 
 from labelclean.errors import InputError
 from labelclean.runtime.observer import Observer
+from labelclean.wording import printable
 
-_CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LOG_LINES = 15
 
 
 def plain(text: object, style: str = "") -> Text:
     """Keep users' text as text: neither rich markup nor the terminal's own codes."""
-    return Text(_CONTROL_CODES.sub(lambda code: repr(code[0])[1:-1], str(text)), style)
+    return Text(printable(str(text)), style)
 
 
 def _console(stderr: bool) -> Console:
@@ -103,6 +102,11 @@ class Terminal(Observer):
     def say(self, text: object = "", style: str = "") -> None:
         """Print a line of the result."""
         self._out.print(plain(text, style))
+
+    def report(self, *parts: tuple[str, str]) -> None:
+        """Print a warning or an error that is part of the result, in styled parts."""
+        if not self._json:  # --quiet keeps these
+            _console(stderr=False).print(*(plain(text, style) for text, style in parts if text))
 
     def table(
         self, header: Sequence[str], rows: Iterable[Sequence[object]], texts: int = 1

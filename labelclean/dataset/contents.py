@@ -65,9 +65,11 @@ def identify(files: list[str], observer: Observer) -> list[Content]:
     return [found[file] for file in files]
 
 
-def identify_samples(dataset: Dataset, observer: Observer) -> list[Content]:
-    """Identify every row. An object that cannot be cut out has its reason as the fault."""
-    contents = identify(dataset.files, observer)
+def identify_samples(
+    dataset: Dataset, observer: Observer, files: list[Content] | None = None
+) -> list[Content]:
+    """Identify every row, whose file may be known already. An invalid box's reason is its fault."""
+    contents = identify(dataset.files, observer) if files is None else files
     if not dataset.has_objects:
         return contents
     boxes = zip(

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Floats, Ints, Mask, join_groupings
+from labelclean.arrays import Floats, Ints, Mask, Names, join_groupings
 from labelclean.dataset.geometry import canonical
 from labelclean.errors import InputError
 
@@ -49,6 +49,15 @@ def is_set(column: "pd.Series[str]") -> Mask:
     return ~column.str.strip().str.lower().isin(("", "0", "0.0", "false", "no")).to_numpy()
 
 
+class Place(NamedTuple):
+    """Where a sample is: its image, and the line or id of its annotation."""
+
+    path: str
+    annotation: str | None = None
+    line: int | None = None
+    id: str | None = None
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Samples as rows of text, exactly as they were given.
@@ -64,6 +73,10 @@ class Dataset:
     group_regex: str | None = None
     companions: tuple[str, ...] = ()  # files that belong to the dataset, and hold no annotation
     class_order: tuple[str, ...] = ()  # where the source declares one
+    lines: Ints | None = None  # of a manifest's rows, in its file
+    unannotated: tuple[str, ...] = ()  # images without a label file
+    imageless: tuple[str, ...] = ()  # label files without an image, which have no rows either
+    fixed_classes: tuple[str, ...] | None = None  # see `relabelled`
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -112,6 +125,8 @@ class Dataset:
     @cached_property
     def classes(self) -> list[str]:
         """Class names, sorted. A blank label is no class."""
+        if self.fixed_classes is not None:
+            return list(self.fixed_classes)
         return sorted(name for name in self.rows["label"].unique() if name.strip())
 
     @cached_property
@@ -173,7 +188,34 @@ class Dataset:
     def select(self, chosen: Mask) -> Self:
         """Return the dataset of the chosen rows."""
         files = [self.files[row] for row in np.flatnonzero(chosen)]
-        return replace(self, rows=self.rows[chosen].reset_index(drop=True), files=files)
+        lines = None if self.lines is None else self.lines[chosen]
+        return replace(
+            self, rows=self.rows[chosen].reset_index(drop=True), files=files, lines=lines
+        )
+
+    def relabelled(self, labels: Names) -> Self:
+        """Return the dataset under other labels, with its classes as they were.
+
+        Probabilities and recorded evidence have a column for each of those. A new name is no label.
+        """
+        rows = self.rows.assign(label=pd.Series(labels, dtype=str))
+        return replace(self, rows=rows, fixed_classes=tuple(self.classes))
+
+    @property
+    def root(self) -> Path:
+        """The folder that the source's own paths start from."""
+        return self.source.resolve() if self.source.is_dir() else self.source.parent.resolve()
+
+    def place_of(self, row: int, of_image: bool = False) -> Place:
+        """Say where a person would go to mend a row."""
+        if self.lines is not None:
+            return Place(self.files[row], str(self.root / self.source.name), int(self.lines[row]))
+        if of_image or "source_ref" not in self.rows or not self.rows["source_ref"].iloc[row]:
+            return Place(self.files[row])
+        source, ref = self.rows["source"].iloc[row], self.rows["source_ref"].iloc[row]
+        if self.format == "coco":
+            return Place(self.files[row], source, id=ref)
+        return Place(self.files[row], source, int(re.split("[^0-9]", ref)[0]))
 
     def rows_from(self, folder: Path) -> pd.DataFrame:
         """Return the rows with paths that hold for a manifest kept in `folder`."""

@@ -28,7 +28,9 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_\-]+", "", name).casefold()
 
 
-def read_table(path: Path, is_header: HeaderTest, rows: int | None = None) -> pd.DataFrame:
+def read_table(
+    path: Path, is_header: HeaderTest, rows: int | None = None, may_be_empty: bool = False
+) -> pd.DataFrame:
     """Read a table, indexed by line number. Cells are text, except in Parquet and JSON Lines.
 
     With `rows`, reading may stop after that many.
@@ -57,7 +59,7 @@ def read_table(path: Path, is_header: HeaderTest, rows: int | None = None) -> pd
     repeated = table.columns[table.columns.duplicated()].tolist()
     if repeated:
         raise InputError(f"{path}: several columns are named {listing(repeated)}. Keep one.")
-    if table.empty:
+    if table.empty and not may_be_empty:
         raise InputError(f"{path}: the table has no rows. Add one row for each image.")
     return table
 
@@ -102,7 +104,7 @@ def _read_delimited(path: Path, is_header: HeaderTest, rows: int | None) -> pd.D
         while part := dict(islice(fitted, _ROWS_PER_STEP)):
             parts.append(pd.DataFrame(list(part.values()), index=list(part), dtype=str))
     if not parts:
-        return pd.DataFrame()
+        return pd.DataFrame(columns=[name.strip() for name in header if name.strip()])
     cells = pd.concat(parts)
     wanted = [n for n, name in enumerate(header) if name.strip() or cells[n].str.strip().any()]
     return cells[wanted].set_axis([header[n].strip() or f"unnamed_{n + 1}" for n in wanted], axis=1)

@@ -27,6 +27,7 @@ class Problem:
     copies: Ints  # (train_count,) rows that show one picture
     groups: Ints  # (train_count,) rows that may all be wrong together: copies, or one scene's
     assessable: Mask  # (n,) rows whose class is large enough to judge
+    trusted: Mask  # (n,) rows whose label a person has confirmed
     features: Floats | None  # (n, d)
     probabilities: Floats | None  # (n, classes) out of fold, from the user's model
 

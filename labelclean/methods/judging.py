@@ -1,9 +1,9 @@
 """Applying a method, and laying its verdict back over the samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from labelclean.arrays import Mask
-from labelclean.methods.contract import Method, Records, Verdict
+from labelclean.arrays import Mask, one_hot
+from labelclean.methods.contract import Method, Problem, Records, Verdict
 from labelclean.methods.posing import Posed
 from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
@@ -24,5 +24,16 @@ def judge(
 ) -> Judgement:
     """Decide from what the method recorded, now or in an earlier run."""
     verdict, rows = method.decide(posed.problem, records, options, observer), posed.rows
+    if posed.problem.trusted.any():
+        verdict = _deferring(verdict, posed.problem)
     assessed = (rows >= 0) & posed.problem.assessable[rows] & (not verdict.blind)
     return Judgement(posed, verdict, assessed, assessed & verdict.flagged[rows])
+
+
+def _deferring(verdict: Verdict, problem: Problem) -> Verdict:
+    """A person's word stands, whatever the method makes of it."""
+    trusted = problem.trusted
+    belief, suggestions = verdict.belief.copy(), verdict.suggestions.copy()
+    belief[trusted] = suggestions[trusted] = one_hot(problem.labels[trusted], problem.class_count)
+    score, flagged = verdict.score * ~trusted, verdict.flagged & ~trusted
+    return replace(verdict, score=score, flagged=flagged, belief=belief, suggestions=suggestions)

@@ -36,6 +36,7 @@ class Evidence:
     digests: list[bytes] | None = None  # of the images
     copies: Ints | None = None  # near copies, where an earlier run has found them
     sizes: Floats | None = None  # (n, 2) the logarithms of objects' long and short sides
+    trusted: Mask | None = None  # labels that a person has confirmed
     standardise: bool = False  # whether the features' columns are in unrelated units
 
 
@@ -89,7 +90,7 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     samples = distinct[kept]
     labels = column_of[evidence.labels[samples]]
     train_groups = join_groupings(groups[train], copies)[kept[: len(train)]]
-    supplied = evidence.probabilities
+    supplied, trusted = evidence.probabilities, evidence.trusted
     if features is not None and evidence.sizes is not None:
         scaling |= _size_scaling(features[: len(train)], evidence.sizes[train])
         sizes = (evidence.sizes[distinct] - scaling["sizes.mean"]) / scaling["sizes.scale"]
@@ -101,6 +102,7 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
         splits=evidence.splits[samples],
         copies=join_groupings(copies[kept[: len(train)]]),
         groups=train_groups,
+        trusted=np.zeros(len(samples), dtype=bool) if trusted is None else trusted[samples],
         assessable=np.isin(evidence.labels[samples], large),
         features=features if features is None or kept.all() else features[kept],
         probabilities=None if supplied is None else among(supplied[samples], classes),

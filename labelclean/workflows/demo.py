@@ -12,7 +12,8 @@ from labelclean.dataset.tabular import write_exact
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import OutputFolder
 from labelclean.settings import OUTPUT_ROOT, AnyPath, EmbedOptions, require_range
-from labelclean.workflows.detect import OUTPUT_FILES, Detection, detect
+from labelclean.workflows.detect import detect
+from labelclean.workflows.results import OUTPUT_FILES, Detection
 
 _DARKEST = 16
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, Pixels
 from labelclean.dataset import geometry
-from labelclean.dataset.contents import box_faults, identify_samples
+from labelclean.dataset.contents import Content, box_faults, identify_samples
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import Dataset, numbers_in
@@ -79,13 +79,15 @@ def gather(
     features: AnyPath | None = None,
     pred_probs: AnyPath | None = None,
     pixels_in: Path | None = None,
+    files: list[Content] | None = None,
 ) -> Gathered:
     """Read the numbers that the user supplied or, without any, embed the images.
 
     With `pixels_in`, a folder to work in, the images are decoded for fine-tuning instead.
+    `files` are the rows' images, if they have been identified already.
     """
     if features is None and pred_probs is None:
-        return _from_images(dataset, embedding, pixels_in, observer)
+        return _from_images(dataset, embedding, pixels_in, files, observer)
     if pixels_in is not None:
         raise InputError(
             "--probe finetune trains on the images, and has no use for --features or "
@@ -103,10 +105,14 @@ def gather(
 
 
 def _from_images(
-    dataset: Dataset, options: EmbedOptions, pixels_in: Path | None, observer: Observer
+    dataset: Dataset,
+    options: EmbedOptions,
+    pixels_in: Path | None,
+    files: list[Content] | None,
+    observer: Observer,
 ) -> Gathered:
     backbone = resolve_backbone(options, FINETUNED_BACKBONE if pixels_in else DEFAULT_BACKBONE)
-    contents = identify_samples(dataset, observer)
+    contents = identify_samples(dataset, observer, files)
     _require_most(dataset, [content.fault for content in contents])
     rendering = choose_rendering(contents, dataset.training, options, observer)
     features = pixels = None

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Floats, Ints
+from labelclean.audit.review import Review
 from labelclean.dataset.formats.manifest import spare_name
 from labelclean.dataset.geometry import is_box_fault
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, without
@@ -63,6 +64,23 @@ def _suggestions(dataset: Dataset, judgement: Judgement) -> tuple[Ints, Floats]:
     return judgement.posed.classes[best], sureness.astype(float)
 
 
+def with_decisions(assessment: pd.DataFrame, review: Review) -> pd.DataFrame:
+    """Add the column `decision`, and say what was decided. The index holds the dataset's rows."""
+    actions, labels = (
+        pd.Series(each, dtype=str)[assessment.index] for each in (review.actions, review.labels)
+    )
+    is_classed = actions.isin(("keep", "relabel"))
+    is_settled = is_classed & ~assessment["status"].isin(("unreadable", "invalid"))
+    return assessment.assign(
+        score=assessment["score"].mask(is_settled, 0),
+        status=assessment["status"].mask(is_settled, "ok"),
+        reason=assessment["reason"].mask(actions != "", "decided: " + actions),
+        suggested_label=assessment["suggested_label"].mask(is_classed, labels),
+        suggestion_score=assessment["suggestion_score"].mask(is_classed, 1),
+        decision=actions,
+    )
+
+
 def rank(manifest: pd.DataFrame, assessment: pd.DataFrame) -> pd.DataFrame:
     """Join the two, most suspect first. The index still gives each row's place in the dataset."""
     taken = [*manifest.columns, *assessment.columns]
@@ -80,13 +98,18 @@ def rank(manifest: pd.DataFrame, assessment: pd.DataFrame) -> pd.DataFrame:
 
 
 def clean(
-    dataset: Dataset, manifest: pd.DataFrame, assessment: pd.DataFrame, action: Action
+    dataset: Dataset,
+    manifest: pd.DataFrame,
+    assessment: pd.DataFrame,
+    action: Action,
+    review: Review,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the cleaned manifest and the list of changes. Only training rows change."""
-    assessment = assessment.set_axis(np.flatnonzero(dataset.is_sample)).reindex(manifest.index)
+    """Return the cleaned manifest and its changes. The method changes only training rows."""
+    assessment = assessment.reindex(manifest.index)
     wrong = (assessment["status"] == "wrong") & dataset.training
     sure = _NEARLY_SURE_OF_OBJECTS if dataset.has_objects else _NEARLY_SURE
     relabelled = wrong & (assessment["suggestion_score"] >= sure) & (action == "relabel")
+    relabelled |= review.actions == "relabel"
     cleaned = manifest.assign(
         label=manifest["label"].mask(relabelled, assessment["suggested_label"])
     )
@@ -94,9 +117,9 @@ def clean(
     ignored = wrong & ~relabelled & (dataset.has_objects and action == "relabel")
     if ignored.any():
         cleaned["ignore"] = dataset.column("ignore").mask(ignored, "1")
-    dropped = wrong & ~relabelled & ~ignored
+    dropped = (wrong & ~relabelled & ~ignored) | (review.actions == "drop")
     if not dataset.has_objects:
-        dropped |= (assessment["status"] == "unreadable") & dataset.training
+        dropped |= (assessment["status"] == "unreadable") & dataset.training & ~review.decided
     named = [
         "id",
         "path",

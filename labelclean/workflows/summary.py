@@ -10,6 +10,7 @@ import pandas as pd
 
 from labelclean import __version__
 from labelclean.arrays import Floats, Mask, sum_by
+from labelclean.audit.review import Review
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.methods.judging import Judgement
 from labelclean.methods.posing import MIN_CLASS_SIZE
@@ -27,6 +28,25 @@ def versions() -> dict[str, str]:
     return {"labelclean": __version__, "python": platform.python_version(), **libraries}
 
 
+def heading(method: str | None, dataset: Dataset) -> dict[str, Any]:
+    source = {"source": str(dataset.source), "input_format": dataset.format}
+    return {"format_version": FORMAT_VERSION, "method": method, **source}
+
+
+def decisions(review: Review) -> dict[str, int]:
+    """Count the samples that decisions settle, and the decisions that could not be applied."""
+    settled = {name: int((review.actions == name).sum()) for name in ("keep", "relabel", "drop")}
+    return settled | {"stale": len(review.stale), "unmatched": review.unmatched}
+
+
+def doubts(dataset: Dataset, judgement: Judgement) -> Floats:
+    """Return the chance that each label is wrong, or 0 where it was not assessed."""
+    doubt, assessed = np.zeros(len(dataset)), judgement.assessed
+    columns = np.searchsorted(judgement.posed.classes, dataset.labels[assessed])
+    doubt[assessed] = 1 - judgement.verdict.belief[judgement.posed.rows[assessed], columns]
+    return doubt.clip(0, 1)
+
+
 def estimated_counts(dataset: Dataset, judgement: Judgement) -> Floats:
     """Return the expected number of assessed samples by true class (rows) and label (columns)."""
     class_count, assessed = len(dataset.classes), judgement.assessed
@@ -42,9 +62,7 @@ def figures(
     """Count the findings overall, by split and by class."""
     verdict, assessed = judgement.verdict, judgement.assessed
     flagged = judgement.flagged
-    doubt = np.zeros(len(dataset))
-    columns = np.searchsorted(judgement.posed.classes, dataset.labels[assessed])
-    doubt[assessed] = (1 - verdict.belief[judgement.posed.rows[assessed], columns]).clip(0, 1)
+    doubt = doubts(dataset, judgement)
 
     def tally(samples: float, assessed: float, flagged: float, doubt: float) -> dict[str, Any]:
         return {

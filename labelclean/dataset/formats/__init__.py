@@ -1,6 +1,7 @@
 """The formats that are read into the table, and written from it."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -44,10 +45,15 @@ def read_dataset(
     return replace(dataset, group_regex=options.group_regex)
 
 
+def spelling_of(name: str) -> str:
+    """Reduce a class's name to what is left without its case and spacing."""
+    return re.sub(r"[\s_]+|(?<=[^\W\d])-", "", unicodedata.normalize("NFC", name)).casefold()
+
+
 def _look_alike_names(classes: list[str]) -> list[str]:
     spellings = defaultdict(list)
     for name in classes:
-        spellings[re.sub(r"[\s_]+|(?<=[^\W\d])-", "", name).casefold()].append(repr(name))
+        spellings[spelling_of(name)].append(repr(name))
     return [
         f"{' and '.join(names)} differ only by case or spacing, and are likely the same class."
         for names in spellings.values()

@@ -51,11 +51,7 @@ class ObjectTable:
     def add(self, image: str, split: str, file: str, checksum: int, parsed: Parsed) -> None:
         """Add an image's annotations. One without any keeps a row."""
         self._faults += [f"{file}:{line}: {fault}." for line, fault in parsed.faults]
-        path = (
-            os.path.relpath(image, self._root).replace(os.sep, "/")
-            if image.startswith(self._root)
-            else image
-        )
+        path = self._from_root(image)
         source_hash = f"h{checksum:08x}" if file else ""
         for ref, label, corners, difficult, ignore, invalid in self._upright(image, parsed):
             self._rows.append(
@@ -105,6 +101,10 @@ class ObjectTable:
             a._replace(corners=c) for a, c in zip(parsed.annotations, turned.tolist(), strict=True)
         ]
 
+    def _from_root(self, file: str) -> str:
+        is_inside = file.startswith(self._root)
+        return os.path.relpath(file, self._root).replace(os.sep, "/") if is_inside else file
+
     def _pack(self) -> None:
         self._parts.append(pd.DataFrame(self._rows, columns=_COLUMNS, dtype=str))
         self._rows = []
@@ -123,8 +123,8 @@ class ObjectTable:
         rows = rows.drop(columns=[name for name in _OPTIONAL if (rows[name] == "").all()])
         rows = rows.assign(source_dataset=str(self._source.resolve()), source_format=self.format)
         remarks = (
-            (self.imageless, "label files have no image"),
-            (self.unlabelled, "images have no label file"),
+            ([*map(self._from_root, self.imageless)], "label files have no image"),
+            ([*map(self._from_root, self.unlabelled)], "images have no label file"),
             (self._resized, "images are not the size that their annotations declare"),
         )
         notes = [
@@ -137,6 +137,8 @@ class ObjectTable:
             self.format,
             companions=tuple(companions),
             class_order=tuple(class_order),
+            unannotated=tuple(self.unlabelled),
+            imageless=tuple(sorted({*self.imageless} - {*rows["source"].unique()})),
         )
         return dataset, self.notes + notes
 
@@ -154,7 +156,7 @@ def pair_with_images(
     for route in routes:
         file, stem = tree.path(route), os.path.splitext(route[-1])[0]
         if stem not in images:
-            table.imageless.append("/".join(route))
+            table.imageless.append(file)
             pairs.append(
                 (
                     route,
@@ -174,7 +176,7 @@ def pair_with_images(
     )
     folders |= {os.path.dirname(image) for image in owner}
     table.unlabelled += [
-        os.path.relpath(image, around.root)
+        image
         for found in images.values()
         for image in found
         if image not in owner

@@ -91,7 +91,14 @@ def read_manifest(file: Path, options: ReadOptions) -> Dataset:
             rows[name] = rows[name].mask(
                 rows[name] != "", pd.Series(locate(rows[name].tolist(), file.parent), rows.index)
             )
-    return Dataset(rows.reset_index(drop=True), files, file, "manifest", tuple(roles))
+    return Dataset(
+        rows.reset_index(drop=True),
+        files,
+        file,
+        "manifest",
+        tuple(roles),
+        lines=rows.index.to_numpy(),
+    )
 
 
 def _check_corners(rows: pd.DataFrame, file: Path) -> None:

@@ -41,7 +41,7 @@ def read(source: Path, config: Config) -> tuple[Dataset, list[str]]:
     for split, image in config.images:
         file = label_file(image)
         if not os.path.exists(file):  # by YOLO's convention, an image without objects
-            table.unlabelled.append(os.path.basename(image))
+            table.unlabelled.append(image)
             table.add(image, split, "", 0, Parsed([]))
             continue
         if used.setdefault(file, image) != image:
@@ -54,7 +54,7 @@ def read(source: Path, config: Config) -> tuple[Dataset, list[str]]:
         tried = label_file(config.images[0][1])
         raise InputError(f"{source}: no image has a label file. The first that was tried: {tried}")
     strays = [] if config.is_listed else _strays(set(used))
-    table.imageless += [os.path.basename(file) for file in strays]
+    table.imageless += strays
     table.format = "yolo-obb" if widths == {8} else "yolo"
     return table.finish(
         "Write a class number, then four coordinates from 0 to 1, or eight for an oriented box.",

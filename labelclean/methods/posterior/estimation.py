@@ -79,14 +79,14 @@ class _Estimation:
         """Alternate between the beliefs and the models behind them."""
         levels = (LOWEST_LEVEL, float(logit(highest_rate)))
         train_count, fitted = self._problem.train_count, self._fitted
-        labels = self._labels[fitted]
+        labels, trusted = self._labels[fitted], self._problem.trusted
         targets = one_hot(self._labels[:train_count], self._class_count)
         for round_number in range(_ROUNDS):
             scores = self._with_supplied(self._ridge.held_out(targets)[:, fitted], fitted)
             units = np.sqrt(np.einsum("knc,knc->k", scores, scores) / len(fitted)) / 2 + 1e-12
             scores /= units[:, None, None]
             if round_number == 0:
-                opening = Opening.fit(scores, scores[len(STRENGTHS) - 1], labels)
+                opening = Opening.fit(scores, scores[len(STRENGTHS) - 1], labels, trusted[fitted])
                 calibration, shape = opening.calibration, opening.shape
             if round_number > 0 or calibration.level > levels[1]:
                 calibration = calibration.refit(scores, shape, opening.sharpness, levels)
@@ -94,8 +94,10 @@ class _Estimation:
             prior = softmax(logits)
             belief = shape.update(prior, calibration.level)
             if round_number < _ROUNDS - 1:
-                shape = NoiseShape.learn(labels, prior, belief)
-                targets[fitted] = _without_echo(belief, logits)
+                shape = shape.learn(prior, belief)
+                targets[fitted] = np.where(
+                    trusted[fitted, None], belief, _without_echo(belief, logits)
+                )
             advance(1)
 
         is_clustered = clustered(scores[len(STRENGTHS) // 2])
@@ -107,7 +109,9 @@ class _Estimation:
             scores = self._with_supplied(scores, others) / units[:, None, None]
             priors[others] = softmax(calibration.logits(scores))
             splits = self._problem.splits[others]
-            beliefs[others] = _judge_held_out(priors[others], self._labels[others], splits, levels)
+            beliefs[others] = _judge_held_out(
+                priors[others], self._labels[others], trusted[others], splits, levels
+            )
         return _Estimate(priors, beliefs, float(expit(calibration.level)), opening, is_clustered)
 
     def _with_supplied(self, scores: Floats, rows: Ints) -> Floats:
@@ -128,15 +132,15 @@ def _without_echo(belief: Floats, logits: Floats) -> Floats:
 
 
 def _judge_held_out(
-    prior: Floats, labels: Ints, splits: Ints, levels: tuple[float, float]
+    prior: Floats, labels: Ints, trusted: Mask, splits: Ints, levels: tuple[float, float]
 ) -> Floats:
     """Give each split a noise process of its own: a test set is often cleaner than the rest."""
     belief = prior.copy()
     for rows in filter(len, rows_by(np.where(labels >= 0, splits, -1), int(splits.max()) + 1)):
-        shape = NoiseShape.uniform(labels[rows], prior.shape[1])
+        shape = NoiseShape.uniform(labels[rows], trusted[rows], prior.shape[1])
         for _ in range(_HELD_OUT_ROUNDS):
             belief[rows] = shape.update(prior[rows], fit_level(prior[rows], shape, levels))
-            shape = NoiseShape.learn(labels[rows], prior[rows], belief[rows])
+            shape = shape.learn(prior[rows], belief[rows])
     return belief
 
 

@@ -50,6 +50,7 @@ def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -
         copies=join_groupings(problem.groups[rows][first]),
         groups=join_groupings(problem.groups[rows][first]),
         assessable=np.concatenate([known_elsewhere, np.zeros(len(members), dtype=bool)]),
+        trusted=np.bincount(cell, problem.trusted[rows], len(sizes) + len(members)) > 0,
         features=np.vstack([_as_long_as(sums, points, cell), points[crowded]]),
         probabilities=None,
     )

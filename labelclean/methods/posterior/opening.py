@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from labelclean.arrays import Floats, Ints, softmax
+from labelclean.arrays import Floats, Ints, Mask, softmax
 from labelclean.methods.posterior.calibration import Calibration
 from labelclean.methods.posterior.transitions import NoiseShape
 
@@ -30,19 +30,19 @@ class Opening:
     sharpness: float
 
     @classmethod
-    def fit(cls, scores: Floats, smoothest: Floats, labels: Ints) -> "Opening":
+    def fit(cls, scores: Floats, smoothest: Floats, labels: Ints, trusted: Mask) -> "Opening":
         """Hold the level at the share of disputed labels in the clearer half of the set."""
         kinds, count, class_count = scores.shape
         margins = _margins(smoothest)
         disputed = (smoothest.argmax(axis=1) != labels)[margins >= np.median(margins)].mean()
         level = float(logit(np.clip(disputed, 0.01, 0.9 * (class_count - 1) / class_count)))
         calibration = Calibration.initial(kinds, class_count, level)
-        shape = NoiseShape.uniform(labels, class_count)
+        shape = NoiseShape.uniform(labels, trusted, class_count)
         for step in range(_SHAPE_STEPS + 1):
             calibration = calibration.refit(scores, shape, 0, (level, level))
             prior = softmax(calibration.logits(scores))
             if step < _SHAPE_STEPS:
-                shape = NoiseShape.learn(labels, prior, shape.update(prior, level))
+                shape = shape.learn(prior, shape.update(prior, level))
         shares = np.unique(labels, return_counts=True)[1] / count
         gain = shape.log_likelihood(prior, level) / count - float(shares @ np.log(shares))
         return cls(
@@ -57,7 +57,7 @@ class Opening:
         held = self.calibration.level
         lower = float(logit(0.8 * expit(held)))  # errors of the model inflate the held level
         noisy = max(self._best_fit(self.shape, level) for level in (held, lower))
-        plain = NoiseShape.uniform(self.shape.labels, self.scores.shape[2])
+        plain = NoiseShape.uniform(self.shape.labels, self.shape.trusted, self.scores.shape[2])
         needed = _PROOF_NATS + _EXTRA_NATS * min(1, _SMALL_SET / self.scores.shape[1])
         return noisy - self._best_fit(plain, _NO_NOISE_LEVEL) > needed
 

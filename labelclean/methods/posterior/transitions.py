@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from labelclean.arrays import Floats, Ints, sum_by
+from labelclean.arrays import Floats, Ints, Mask, sum_by
 
 # Candidate prior weights, in samples. The first of each all but pools the classes.
 _TARGET_PRIORS = (1e3, 10.0, 3.0, 1.0, 0.3, 0.1)
@@ -21,19 +21,19 @@ class NoiseShape:
     """
 
     labels: Ints  # (n,)
+    trusted: Mask  # (n,) labels that are known to be right
     targets: Floats  # (n, classes) the share of each class's mistakes that get this label
     offsets: Floats  # (n, classes) each class's log-odds of a mistake, above the overall level
 
     @classmethod
-    def uniform(cls, labels: Ints, class_count: int) -> "NoiseShape":
+    def uniform(cls, labels: Ints, trusted: Mask, class_count: int) -> "NoiseShape":
         shape = (len(labels), class_count)
         targets = np.broadcast_to(np.float32(1 / (class_count - 1)), shape)
-        return cls(labels, targets, np.broadcast_to(np.float32(0), shape))
+        return cls(labels, trusted, targets, np.broadcast_to(np.float32(0), shape))
 
-    @classmethod
-    def learn(cls, labels: Ints, prior: Floats, belief: Floats) -> "NoiseShape":
+    def learn(self, prior: Floats, belief: Floats) -> "NoiseShape":
         """Count the believed mistakes, shrinking towards uniform noise as far as predicts best."""
-        count, class_count = belief.shape
+        labels, (count, class_count) = self.labels, belief.shape
         mistakes = belief.copy()
         mistakes[np.arange(count), labels] = 0
         totals, wrong_totals = belief.sum(axis=0), mistakes.sum(axis=0)
@@ -45,7 +45,8 @@ class NoiseShape:
             same = (to_label[labels[rows]] - mistakes[rows]).clip(min=0)
             level = (wrong + level_prior * rate) / (totals - belief[rows] + level_prior)
             targets = (same + target_prior) / (wrong + target_prior * (class_count - 1))
-            return cls(labels[rows], targets, logit(level.clip(1e-7, 1 - 1e-6)) - logit(rate))
+            offsets = logit(level.clip(1e-7, 1 - 1e-6)) - logit(rate)
+            return NoiseShape(labels[rows], self.trusted[rows], targets, offsets)
 
         def fit(target_prior: float, level_prior: float) -> float:
             rows = slice(_ROWS_COMPARED)
@@ -57,11 +58,15 @@ class NoiseShape:
 
     def head(self, count: int) -> "NoiseShape":
         """Return the view of the first samples."""
-        return NoiseShape(self.labels[:count], self.targets[:count], self.offsets[:count])
+        return NoiseShape(
+            self.labels[:count], self.trusted[:count], self.targets[:count], self.offsets[:count]
+        )
 
     def rates(self, level: float) -> Floats:
         """Return each class's chance of a mistake, given the overall log-odds."""
-        return np.asarray(expit(self.offsets + np.float32(level)))
+        rates: Floats = expit(self.offsets + np.float32(level))
+        rates[self.trusted] = 0
+        return rates
 
     def likelihood(self, rates: Floats) -> Floats:
         """Return p(the sample's label | class) for every class."""

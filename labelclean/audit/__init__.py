@@ -1,0 +1,1 @@
+"""The gate's rules, its baseline, and the decisions of a review."""

@@ -1,0 +1,146 @@
+"""`labelclean check`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import labelclean
+from labelclean.cli import options
+from labelclean.cli.terminal import Terminal, opener
+from labelclean.errors import InputError
+from labelclean.report import gate_formats
+from labelclean.settings import (
+    RULES,
+    EmbedOptions,
+    GateOptions,
+    MethodName,
+    MethodOptions,
+    ReadOptions,
+    ReportFormat,
+    TrainOptions,
+)
+
+EXAMPLES = options.examples(
+    "labelclean check photos/ --max-noise 0.02",
+    "labelclean check photos/ --baseline labelclean-baseline.txt --update-baseline",
+    "labelclean check photos/ --baseline labelclean-baseline.txt --decisions decisions.csv",
+    "labelclean check DOTA/ --select invalid-box,duplicate-box --format sarif",
+)
+
+_gate = options.in_panel("The gate")
+
+
+def _gate_options(
+    max_noise: Annotated[
+        float,
+        _gate("The most estimated noise: overall or, with a baseline, in what changed.", "SHARE"),
+    ] = GateOptions.max_noise,
+    max_class_noise: Annotated[float | None, _gate("The same, for each class.", "SHARE")] = None,
+    min_assessed: Annotated[
+        float, _gate("The least share of the labels that must be judged.", "SHARE")
+    ] = GateOptions.min_assessed,
+    select: Annotated[
+        list[str] | None,
+        _gate(f"Only these rules, of: {', '.join(RULES)}.", "LIST", show_default="all"),
+    ] = None,
+    severity: Annotated[
+        list[str] | None, _gate("Such as duplicate=error,no-class=off,invalid-box=warning.", "LIST")
+    ] = None,
+) -> GateOptions:
+    pairs = [
+        word.split("=") for word in options.words(re.sub(r"\s*=\s*", "=", ",".join(severity or ())))
+    ]
+    if faulty := [pair for pair in pairs if len(pair) != 2]:
+        raise InputError(
+            f"--severity has {'='.join(faulty[0])!r}. Write RULE=error, warning or off."
+        )
+    rules: Any = None if select is None else options.words(",".join(select))
+    levels: Any = dict(pairs)
+    return GateOptions(
+        max_noise=max_noise,
+        max_class_noise=max_class_noise,
+        min_assessed=min_assessed,
+        select=rules,
+        severity=levels,
+    )
+
+
+@options.command(judging=options.judging_options, gate=_gate_options, **options.ALL_GROUPS)
+def run(
+    data: options.OptionalData = None,
+    *,
+    out: options.Out = None,
+    method: Annotated[
+        MethodName | None,
+        typer.Option(help=options.METHOD_HELP, show_default="the baseline's, or posterior"),
+    ] = None,
+    baseline: Annotated[
+        Path | None, _gate("What was accepted before. Only what has changed is judged.", "FILE")
+    ] = None,
+    update_baseline: Annotated[
+        bool, _gate("Accept the dataset as it is, into that file.", None, "--update-baseline")
+    ] = False,
+    format: Annotated[
+        ReportFormat, _gate("What is printed. Every format is also a file.")
+    ] = "text",
+    judging: dict[str, Any],
+    gate: GateOptions,
+    reading: ReadOptions,
+    embedding: EmbedOptions,
+    training: TrainOptions,
+    parameters: MethodOptions,
+    terminal: Terminal,
+) -> None:
+    """Gate CI on label quality. Exits with 0 if it passes, 1 if it fails, and 2 on bad input."""
+    result = labelclean.check(
+        data,
+        out=out,
+        gate=gate,
+        baseline=baseline,
+        update_baseline=update_baseline,
+        method=method,
+        **judging,
+        reading=reading,
+        embedding=embedding,
+        training=training,
+        parameters=parameters,
+        observer=terminal,
+    )
+    if format == "text":
+        _show(result, data, terminal)
+    elif format == "json":
+        Terminal(json=True, quiet=True).finish(result.summary)
+    else:
+        typer.echo(gate_formats.render(result.summary, format), nl=False)
+    raise typer.Exit(0 if result.passed else 1)
+
+
+def _show(result: "labelclean.Check", data: Path | None, terminal: Terminal) -> None:
+    summary, gate = result.summary, result.summary["gate"]
+    for place, rule, message in gate_formats.listed(gate):
+        is_error = rule.startswith("error")
+        terminal.report(
+            (place, "bold"), (rule, "bold red" if is_error else "yellow"), (message, "")
+        )
+    terminal.say()
+    for line in (
+        *(f"Not checked: {note}" for note in gate["not_checked"]),
+        *gate_formats.scope(summary),
+    ):
+        terminal.say(line)
+    terminal.say(gate_formats.verdict(summary), "bold green" if result.passed else "bold red")
+    written = [
+        *["report.html"] * bool(result.detection),
+        "summary.json",
+        *gate_formats.FILES.values(),
+    ]
+    terminal.say(f"Wrote {', '.join(written)} in {result.out}")
+    if gate["baseline_updated"]:
+        terminal.say(f"Commit {gate['baseline']}")
+        terminal.finish(summary, "labelclean", "check", data or ".", "--baseline", gate["baseline"])
+    else:
+        if not result.passed:
+            terminal.say("To accept the dataset as it is, add --update-baseline.")
+        terminal.finish(summary, *opener(result.out / written[0]))

@@ -1,0 +1,204 @@
+"""The gate's outcome for a terminal, a pull request, and the tools of CI."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+from xml.etree import ElementTree
+
+from labelclean.settings import RULES, ReportFormat
+from labelclean.wording import counted, percent, printable
+
+Summary = dict[str, Any]
+
+FILES: dict[ReportFormat, str] = {
+    "sarif": "check.sarif",
+    "junit": "junit.xml",
+    "markdown": "summary.md",
+}
+LINES_SHOWN = 10  # of each rule
+
+_SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/os/schemas/sarif-schema-2.1.0.json"
+_MOST_MARKDOWN_CHARACTERS = 50_000  # a comment on GitHub holds 65,536
+
+
+def render(summary: Summary, kind: ReportFormat) -> str:
+    """Return a whole document. Text is for the terminal to lay out."""
+    return {"sarif": _sarif, "junit": _junit, "markdown": _markdown}[kind](summary) + "\n"
+
+
+def line_parts(violation: dict[str, Any]) -> tuple[str, str, str]:
+    """Return a linter's line: the place, the severity with the rule, and the message."""
+    first, *others = violation["locations"]
+    details = [f"image {first['path']}"] * bool(first["annotation"])
+    for other in others:
+        details.append(
+            f"other {_place(other)}" + f", image {other['path']}" * bool(other["annotation"])
+        )
+    message = violation["message"] + f" ({'; '.join(details)})" * bool(details)
+    return (
+        printable(f"{_place(first)}:", in_line=True),
+        f"{violation['severity']}[{violation['rule']}]",
+        printable(message, in_line=True),
+    )
+
+
+def listed(gate: Summary, limit: int = LINES_SHOWN) -> Iterator[tuple[str, str, str]]:
+    """Yield the first lines of each rule, and then a count of its others."""
+    seen = Counter[str]()
+    for violation in gate["violations"]:
+        rule = violation["rule"]
+        seen[rule] += 1
+        if seen[rule] <= limit:
+            yield line_parts(violation)
+        if seen[rule] == limit and (rest := _count(gate["rules"][rule]) - limit):
+            yield "", "", f"and {rest:,} more of {rule}"
+
+
+def verdict(summary: Summary) -> str:
+    """Say in a line whether the gate passed."""
+    gate = summary["gate"]
+    if gate["baseline_updated"]:
+        samples = counted(summary["samples"], "sample")
+        return f"Accepted {samples} and {counted(gate['known'], 'finding')}."
+    counts = f"{counted(gate['errors'], 'error')}, {counted(gate['warnings'], 'warning')}"
+    known = f", {gate['known']:,} known" if gate["changes"] else ""
+    return f"{'Passed' if gate['passed'] else 'Failed'}: {counts}{known}."
+
+
+def scope(summary: Summary) -> list[str]:
+    """Say how much was looked at."""
+    lines = []
+    if summary.get("assessed"):
+        lines.append(
+            f"Judged {summary['assessed']:,} of {counted(summary['samples'], 'label')}. "
+            f"Estimated noise: {percent(summary['estimated_noise'])}."
+        )
+    if changes := summary["gate"]["changes"]:
+        lines.append(
+            "Since the baseline: {added:,} added, {edited:,} edited, {moved:,} moved to another "
+            "split, {removed:,} removed.".format(**changes)
+        )
+    return lines
+
+
+def _place(location: dict[str, Any]) -> str:
+    if location["id"] is not None:
+        return f"{location['annotation']} id {location['id']}"
+    return f"{location['annotation']}:{location['line']}" if location["line"] else location["path"]
+
+
+def _count(rule: dict[str, Any]) -> int:
+    return int(rule["errors"] + rule["warnings"])
+
+
+def _joined(parts: tuple[str, str, str]) -> str:
+    return " ".join(parts).strip()
+
+
+def _markdown(summary: Summary) -> str:
+    gate = summary["gate"]
+    blocks = [f"### labelclean: {verdict(summary)}", *scope(summary)]
+    if found := [(name, rule) for name, rule in gate["rules"].items() if _count(rule)]:
+        rows = [
+            f"| `{n}` | {r['errors']:,} | {r['warnings']:,} | {RULES[n][1]} |" for n, r in found
+        ]
+        blocks.append(
+            "\n".join(["| Rule | Errors | Warnings | Meaning |", "|---|--:|--:|---|", *rows])
+        )
+        # Inside a fence, no name of a file or class can become a link, a mention or markup.
+        text = "\n".join(map(_joined, listed(gate)))[:_MOST_MARKDOWN_CHARACTERS]
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+        opening = "<details>" if gate["passed"] else "<details open>"
+        blocks += [
+            f"{opening}<summary>Findings</summary>",
+            f"{fence}text\n{text}\n{fence}",
+            "</details>",
+        ]
+    if gate["not_checked"]:
+        blocks += ["Not checked:", "\n".join(f"- {note}" for note in gate["not_checked"])]
+    return "\n\n".join(blocks)
+
+
+def _junit(summary: Summary) -> str:
+    """Each rule is a test."""
+    gate, suite = summary["gate"], ElementTree.Element("testsuite", name="labelclean")
+    for name, rule in gate["rules"].items():
+        case = ElementTree.SubElement(suite, "testcase", classname="labelclean", name=name)
+        lines = "\n".join(_joined(line_parts(v)) for v in gate["violations"] if v["rule"] == name)
+        if rule["skipped"]:
+            ElementTree.SubElement(case, "skipped", message=rule["skipped"])
+        elif rule["errors"]:
+            message = f"{counted(rule['errors'], 'error')}. {RULES[name][1]}"
+            ElementTree.SubElement(case, "failure", type=name, message=message).text = lines
+        elif lines:
+            ElementTree.SubElement(case, "system-out").text = lines
+    for attribute, path in (
+        ("tests", "*"),
+        ("failures", "*/failure"),
+        ("errors", "*/error"),
+        ("skipped", "*/skipped"),
+    ):
+        suite.set(attribute, str(len(suite.findall(path))))
+    root = ElementTree.Element("testsuites")
+    root.append(suite)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode()  # type: ignore[no-any-return]
+
+
+def _sarif(summary: Summary) -> str:
+    gate, names = summary["gate"], list(RULES)
+    rules = [
+        {
+            "id": name,
+            "shortDescription": {"text": meaning},
+            "defaultConfiguration": {"level": level},
+        }
+        for name, (level, meaning) in RULES.items()
+    ]
+    results = []
+    for violation in gate["violations"]:
+        first, *others = map(_sarif_location, violation["locations"])
+        text = line_parts(violation)[2]
+        results.append(
+            {
+                "ruleId": violation["rule"],
+                "ruleIndex": names.index(violation["rule"]),
+                "level": violation["severity"],
+                "message": {"text": _sarif_text(text)},
+                "locations": [first],
+                "relatedLocations": others,
+                "partialFingerprints": {"labelclean/v1": violation["key"]},
+            }
+        )
+    notes = [
+        {"level": "note", "message": {"text": f"Not checked: {n}"}} for n in gate["not_checked"]
+    ]
+    run = {
+        "tool": {
+            "driver": {
+                "name": "labelclean",
+                "version": summary["versions"]["labelclean"],
+                "rules": rules,
+            }
+        },
+        "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],
+        "results": results,
+    }
+    return json.dumps({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2)
+
+
+def _sarif_text(text: str) -> str:
+    """In a SARIF message, brackets make links and braces placeholders."""
+    return re.sub(r"[{}]", r"\g<0>\g<0>", re.sub(r"[\[\]\\]", r"\\\g<0>", text))
+
+
+def _sarif_location(location: dict[str, Any]) -> dict[str, Any]:
+    file = Path(location["annotation"] or location["path"])
+    uri = file.as_uri() if file.is_absolute() else quote(file.as_posix())
+    # Some services drop a result that has no line, so an image has a first one.
+    region = {"startLine": location["line"] or 1}
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}

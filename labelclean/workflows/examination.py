@@ -1,0 +1,233 @@
+"""The steps that `detect` and `check` share: reading, gathering evidence, judging and writing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from labelclean.arrays import Ints, Mask
+from labelclean.audit.baseline import Changes
+from labelclean.audit.decisions import read_decisions
+from labelclean.audit.identity import numbered_copies, sample_keys
+from labelclean.audit.review import Review, review
+from labelclean.dataset.contents import Content, identify
+from labelclean.dataset.formats import read_dataset
+from labelclean.dataset.images import Rendering
+from labelclean.dataset.table import SPLITS, Dataset
+from labelclean.errors import InputError
+from labelclean.methods import METHODS
+from labelclean.methods.contract import Records
+from labelclean.methods.judging import Judgement, judge
+from labelclean.methods.posing import MIN_CLASS_SIZE, Evidence, among, pose
+from labelclean.runtime.observer import Observer, Recorder
+from labelclean.runtime.output import OutputFolder
+from labelclean.settings import (
+    Action,
+    AnyPath,
+    EmbedOptions,
+    MethodName,
+    MethodOptions,
+    ReadOptions,
+    TrainOptions,
+    require_choice,
+    require_range,
+)
+from labelclean.wording import counted, listing
+from labelclean.workflows import summary
+from labelclean.workflows.evidence import Gathered, gather
+from labelclean.workflows.guards import require_apart
+from labelclean.workflows.runs import open_run
+from labelclean.workflows.training import Workshop
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The arguments that `detect` documents."""
+
+    method: MethodName
+    action: Action | None
+    features: AnyPath | None
+    pred_probs: AnyPath | None
+    from_train: AnyPath | None
+    decisions: AnyPath | Sequence[AnyPath]
+    report_limit: int
+    seed: int
+    reading: ReadOptions
+    embedding: EmbedOptions
+    training: TrainOptions
+    parameters: MethodOptions
+
+    def __post_init__(self) -> None:
+        require_choice("--method", self.method, MethodName)
+        if self.action is not None:
+            require_choice("--action", self.action, Action)
+        require_range("--seed", self.seed, 0)
+        require_range("--report-limit", self.report_limit, 0, 100_000)
+        if self.pred_probs and not self.from_train and self.method not in ("posterior", "cl"):
+            raise InputError(
+                f"--method {self.method} watches a model train, so it cannot use --pred-probs. "
+                "Pass --features instead, or choose posterior or cl."
+            )
+
+    @property
+    def decision_files(self) -> Sequence[AnyPath]:
+        return [self.decisions] if isinstance(self.decisions, str | PathLike) else self.decisions
+
+
+class Examination:
+    """One dataset under one request. Each costly step runs once, when it is first needed."""
+
+    def __init__(
+        self, data: AnyPath | None, request: Request, folder: OutputFolder, observer: Recorder
+    ) -> None:
+        self.folder, self.observer = folder, observer
+        self._run = None if request.from_train is None else open_run(Path(request.from_train))
+        if self._run is not None:
+            if request.features or request.pred_probs or request.training != TrainOptions():
+                observer.info("With --from-train, options for features and training are not used.")
+            self._run.require(request.method)
+            parameters = self._run.options(request.parameters)
+            request = replace(request, features=None, pred_probs=None, parameters=parameters)
+            if data is None:
+                reading = ReadOptions(group_regex=self._run.summary["settings"]["group_regex"])
+                data, request = self._run.manifest, replace(request, reading=reading)
+        self.request = request
+        self.whole = read_dataset("." if data is None else data, request.reading, observer)
+        self.samples = self.whole.samples()
+        self.sample_rows = np.flatnonzero(self.whole.is_sample)
+        self.workshop = Workshop(request.training, request.embedding, folder, observer)
+        self._uses_images = not (request.features or request.pred_probs or request.from_train)
+
+    def reserve(self, names: Sequence[str], *inputs: AnyPath | None) -> None:
+        """Check the output folder, before any long work."""
+        request = self.request
+        require_apart(self.folder, self.samples)
+        own = (self.samples.source, request.features, request.pred_probs, *request.decision_files)
+        self.folder.reserve(names, (*own, *inputs))
+
+    @cached_property
+    def files(self) -> list[Content]:
+        return identify(self.whole.files, self.observer)
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return sample_keys(self.whole, self.files)
+
+    def identities(self, rows: Ints) -> pd.DataFrame:
+        """Return what decisions on these rows would be known by, reading no more than it must."""
+        if "files" in self.__dict__:
+            return numbered_copies(self.whole, self.keys).iloc[rows]
+        files = pd.Series(self.whole.files, dtype=str)
+        chosen = files.isin(files.iloc[rows]).to_numpy()
+        part = self.whole.select(chosen)
+        keys = sample_keys(part, identify(part.files, Observer()))
+        return numbered_copies(part, keys).set_axis(np.flatnonzero(chosen)).loc[rows]
+
+    @cached_property
+    def review(self) -> Review:
+        if not (files := self.request.decision_files):
+            return review(self.whole, [], [])
+        found = review(self.whole, self.keys, read_decisions(files, self.whole, self.keys))
+        self.observer.info(f"Decisions settle {counted(int(found.decided.sum()), 'sample')}")
+        for note in _notes_on(found, self.whole):
+            self.observer.warn(note)
+        return found
+
+    @cached_property
+    def reviewed(self) -> Dataset:
+        """The samples, under the labels that decisions give them."""
+        if not self.review.decided.any():
+            return self.samples
+        return self.samples.relabelled(self.review.labels[self.sample_rows])
+
+    @cached_property
+    def _gathering(self) -> tuple[Gathered, Records | None]:
+        if self._run is not None:
+            return self._run.evidence(self.samples, self.observer)
+        request, files = self.request, None
+        if self._uses_images:
+            files = [self.files[row] for row in self.sample_rows]
+        supplied = (request.features, request.pred_probs, self.workshop.pixels_in, files)
+        return gather(self.samples, request.embedding, self.observer, *supplied), None
+
+    @property
+    def gathered(self) -> Gathered:
+        return self._gathering[0]
+
+    @property
+    def rendering(self) -> Rendering:
+        embedding = self.request.embedding
+        return self.gathered.rendering or Rendering(embedding.bands, embedding.pixel_range)
+
+    def judge(self, changes: Changes | None = None) -> tuple[Judgement, dict[str, Any]]:
+        """Return the method's judgement, and the settings that led to it."""
+        request, method = self.request, METHODS[self.request.method]
+        trusted = self.review.decided[self.sample_rows] & (self.reviewed.labels >= 0)
+        gathered, saved = self._gathering
+        labels = np.where(self.samples.ignored, -1, self.reviewed.labels)
+        evidence = replace(gathered.evidence, labels=labels, trusted=trusted & (labels >= 0))
+        if changes is not None:
+            added, edited = (
+                rows[self.sample_rows] & ~trusted for rows in (changes.added, changes.edited)
+            )
+            evidence = _holding_out(evidence, added, edited, self.observer)
+        posed = pose(evidence, method.sees_small_classes)
+        if saved is None:
+            trainer = self.workshop.trainer(gathered, posed, request.seed)
+            records = method.record(posed.problem, trainer, request.parameters)
+        else:
+            records = {name: values[posed.samples] for name, values in saved.items()}
+            if "pred_probs" in records:
+                records["pred_probs"] = among(records["pred_probs"], posed.classes)
+        judgement = judge(method, posed, records, request.parameters, self.observer)
+        for caution in summary.cautions(self.reviewed, judgement):
+            self.observer.warn(caution)
+        return judgement, {
+            "seed": request.seed,
+            "group_regex": request.reading.group_regex,
+            **(self.workshop.settings if records and saved is None else {}),
+            **gathered.settings,
+            **(asdict(request.parameters) if request.method != "posterior" else {}),
+        }
+
+
+def _holding_out(evidence: Evidence, added: Mask, edited: Mask, observer: Observer) -> Evidence:
+    """Give the added and the edited samples splits of their own, which nothing is learnt from.
+
+    A class that was too small to learn from before has only its new samples to go by.
+    """
+    usable = evidence.readable & (evidence.labels >= 0)
+    for_learning = evidence.splits == evidence.splits[usable].min(initial=len(SPLITS))
+    before = evidence.labels[usable & for_learning & ~added & ~edited]
+    is_known = np.bincount(before, minlength=evidence.class_count) >= MIN_CLASS_SIZE
+    if is_known.sum() < 2:
+        observer.warn(
+            "Too few samples are as they were in the baseline, so the changed ones are judged by "
+            "each other."
+        )
+        return evidence
+    held = is_known[evidence.labels] | ~for_learning
+    own_splits = (len(SPLITS), len(SPLITS) + 1)
+    return replace(
+        evidence, splits=np.select([added & held, edited & held], own_splits, evidence.splits)
+    )
+
+
+def _notes_on(found: Review, dataset: Dataset) -> Iterator[str]:
+    paths = dataset.rows["path"]
+    if stale := [f"{paths.iloc[row]} ({reason})" for _, row, reason in found.stale]:
+        yield f"Not applied: {counted(len(stale), 'stale decision')}, on {listing(stale, 3, '; ')}"
+    if found.unmatched:
+        yield f"No sample of this dataset fits {counted(found.unmatched, 'decision')}."
+    if contradicted := paths[found.contradicted].tolist():
+        yield (
+            f"A decision overrules the label given since to {listing(contradicted, 3)}. "
+            "To keep that label, remove the decision."
+        )
+    if fresh := sorted({*found.labels[found.decided]} - {"", *dataset.classes}):
+        yield f"Decisions name classes that are new to the dataset: {listing([*map(repr, fresh)])}"
