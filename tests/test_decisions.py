@@ -194,16 +194,13 @@ def test_a_faulty_file_names_its_lines(detect, text, message):
 
 
 def test_trusted_labels_teach_the_default_method():
-    """A rare look of class 0 lies inside class 1. Once some of it is confirmed, the rest passes."""
-    features, labels = blobs([150, 150, 150])
-    rare = np.arange(150, 156)
-    features[rare, 9] += 7
+    """A rare look of class 0 lies beside class 1. Once some of it is confirmed, the rest passes."""
+    features, truth = blobs([150] * 3)
+    labels, rare = mislabel(truth, 0.15), np.arange(150, 162)
+    features[rare, 9] += 2
     labels[rare] = 0
-    labels[np.arange(5, 450, 9)[np.arange(5, 450, 9) // 150 == 1][1:]] = 0
-    trusted = np.isin(np.arange(450), rare[:4])
-    scores = []
-    for mask in (None, trusted):
-        judgement = judged("posterior", features, labels, trusted=mask)
-        scores.append(judgement.verdict.score[judgement.posed.rows[rare]])
-    assert (scores[1][:4] == 0).all()
-    assert scores[1][4:].max() < scores[0][4:].min() - 0.1
+    unaided = judged("posterior", features, labels)
+    aided = judged("posterior", features, labels, trusted=np.isin(np.arange(450), rare[:8]))
+    assert unaided.flagged[rare[8:]].all()
+    assert aided.flagged[rare[8:]].sum() <= 1
+    assert not aided.flagged[rare[:8]].any()

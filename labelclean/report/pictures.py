@@ -57,5 +57,6 @@ def _of_one_file(dataset: Dataset, sides: dict[int, int], rendering: Rendering) 
 
 def _jpeg(picture: Image.Image) -> str:
     encoded = io.BytesIO()
-    picture.save(encoded, "JPEG", quality=85, subsampling=0, optimize=True)
+    halves_colour = max(picture.size) > 100  # a smaller one is enlarged, and would smear
+    picture.save(encoded, "JPEG", quality=85, subsampling=2 * halves_colour, optimize=True)
     return data_url(encoded.getvalue(), "jpeg")

@@ -20,7 +20,7 @@ from labelclean.report.page import render_page
 from labelclean.report.pictures import picture_urls
 from labelclean.settings import RULES, RuleName
 
-_FEWEST_SUSPECTS = 12
+_FEWEST_SUSPECTS, _LINES_SHOWN = 12, 3
 _MOST_MATRIX_CLASSES, _MOST_LISTED_CLASSES = 30, 200
 _SUSPECT_PX, _TYPICAL_PX = 208, 128
 _RULE_OF_STATUS: dict[str, RuleName] = {
@@ -106,7 +106,9 @@ def write_report(file: Path, page: Page) -> None:
         script="review.js",
         summary=summary,
         gate_verdict=gate_formats.verdict(summary) if "gate" in summary else None,
-        gate_lines=list(gate_formats.listed(summary["gate"])) if "gate" in summary else [],
+        gate_lines=list(gate_formats.listed(summary["gate"], _LINES_SHOWN))
+        if "gate" in summary
+        else [],
         classes=by_noise[:_MOST_LISTED_CLASSES],
         matrix=_matrix(dataset.classes, page.counts),
         suspects=suspects,

@@ -10,7 +10,7 @@ import numpy as np
 from labelclean.audit import gate as rules
 from labelclean.audit.baseline import Changes, read_baseline, write_baseline
 from labelclean.audit.copies import Prints
-from labelclean.audit.subject import Opinion, Subject
+from labelclean.audit.subject import Opinion, Subject, Violation
 from labelclean.errors import InputError, TooLittleDataError
 from labelclean.report import gate_formats
 from labelclean.report.review_page import Remark
@@ -205,9 +205,13 @@ def _publish(
 
 def _remarks(outcome: rules.Outcome, with_known: bool) -> dict[int, list[Remark]]:
     """List what a decision could settle, errors first. Of a pair, either may be the one to go."""
+
+    def urgency(violation: Violation) -> tuple[bool, bool]:
+        return outcome.severity(violation) != "error", violation.rule != "wrong-label"
+
     remarks: dict[int, list[Remark]] = {}
     violations = [*outcome.new, *outcome.known * with_known]
-    for violation in sorted(violations, key=lambda each: outcome.severity(each) != "error"):
+    for violation in sorted(violations, key=urgency):
         for row in (
             () if violation.of_images and outcome.subject.dataset.has_objects else violation.rows
         ):

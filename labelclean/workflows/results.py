@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Ints, rows_by
+from labelclean.arrays import Floats, rows_by
 from labelclean.audit.baseline import Changes
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
 from labelclean.report.review_page import Page, Remark, choose_suspects, write_report
@@ -98,7 +98,7 @@ class Results:
         return Detection(examination.folder.path, ranked, cleaned, changes, self.summary)
 
     def _typical(self, classes: Sequence[str]) -> dict[str, list[int]]:
-        """Choose rows that show each class: surely right, central, and of several groups."""
+        """Choose rows that show each class: among the surely right, those most like the rest."""
         examination, posed = self._examination, self.judgement.posed
         dataset, scores = examination.reviewed, self.assessment["score"].to_numpy()
         is_sound = (self.assessment["status"] == "ok").to_numpy()
@@ -111,9 +111,17 @@ class Results:
                     : min(_TYPICAL_CANDIDATES, max(_TYPICAL_SHOWN, len(samples) // 2))
                 ]
                 if posed.problem.features is not None:
-                    points = posed.problem.features[posed.rows[samples]]
-                    samples = samples[np.argsort(((points - points.mean(axis=0)) ** 2).sum(axis=1))]
-                is_repeat = pd.Series(dataset.groups[samples]).duplicated().to_numpy()
-                chosen: Ints = samples[np.argsort(is_repeat, kind="stable")[:_TYPICAL_SHOWN]]
-                typical[name] = examination.sample_rows[chosen].tolist()
+                    samples = samples[_representatives(posed.problem.features[posed.rows[samples]])]
+                typical[name] = examination.sample_rows[samples[:_TYPICAL_SHOWN]].tolist()
         return typical
+
+
+def _representatives(points: Floats) -> list[int]:
+    """Choose a few points, each in turn bringing the others nearest to one of them."""
+    squares = np.einsum("ij,ij->i", points, points)
+    distances = squares[:, None] + squares - 2 * points @ points.T
+    chosen, nearest = [], np.full(len(points), np.inf)
+    for _ in range(_TYPICAL_SHOWN):
+        chosen.append(int(np.minimum(distances, nearest).sum(axis=1).argmin()))
+        nearest = np.minimum(nearest, distances[chosen[-1]])
+    return list(dict.fromkeys(chosen))
