@@ -1,6 +1,7 @@
 # Save as .github/workflows/labels.yml. It expects the dataset in data/, labelclean's source in
 # tools/labelclean (a submodule, say), and a committed baseline:
 #   labelclean check data/ --update-baseline
+# Name any decisions in labelclean.toml, so that every run has them: decisions = ["decisions.csv"]
 name: Labels
 on:
   pull_request:

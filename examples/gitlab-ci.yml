@@ -1,6 +1,7 @@
 # Add to .gitlab-ci.yml. It expects the dataset in data/, labelclean's source in tools/labelclean
 # (a submodule, say), and a committed baseline:
 #   labelclean check data/ --update-baseline
+# Name any decisions in labelclean.toml, so that every run has them: decisions = ["decisions.csv"]
 labels:
   image: python:3.12
   variables:

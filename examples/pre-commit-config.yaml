@@ -6,5 +6,5 @@ repos:
         name: Check labels
         entry: labelclean check data/ --baseline labelclean-baseline.txt --quiet
         language: system
-        files: ^(data/|labelclean-baseline\.txt$)
+        files: ^(data/|labelclean-baseline\.txt$|labelclean\.toml$|decisions\.csv$)
         pass_filenames: false

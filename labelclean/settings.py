@@ -75,6 +75,15 @@ RULES: dict[RuleName, tuple[Severity, str]] = {
     "stale-decision": ("warning", "A decision's sample has changed."),
     "wrong-label": ("warning", "A label looks wrong."),
 }
+LABEL_RULES: tuple[RuleName, ...] = (
+    "too-little-assessed",
+    "noise",
+    "class-noise",
+    "added-labels",
+    "edited-label",
+    "alike-classes",
+    "wrong-label",
+)
 
 
 def require_choice(option: str, value: str, choices: Any) -> None:
@@ -201,7 +210,9 @@ class GateOptions:
             raise InputError("No rule is left to check. Name some with --select.")
 
     def severity_of(self, rule: RuleName) -> Severity:
-        is_selected = self.select is None or rule in self.select
+        """Selecting any rule on labels selects `too-little-assessed`, without which it is blind."""
+        implied = LABEL_RULES if rule == "too-little-assessed" else (rule,)
+        is_selected = self.select is None or any(each in self.select for each in implied)
         return self.severity.get(rule, RULES[rule][0]) if is_selected else "off"
 
 

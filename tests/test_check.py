@@ -21,10 +21,10 @@ from test_decisions import decide
 import labelclean
 from labelclean import GateOptions, InputError
 from labelclean.audit import gate as rules
-from labelclean.settings import RULES
+from labelclean.settings import LABEL_RULES, RULES
 
 ROOT = Path(__file__).parents[1]
-FILE_RULES = GateOptions(select=tuple(set(RULES) - rules.METHOD_RULES))
+FILE_RULES = GateOptions(select=tuple(set(RULES) - {*LABEL_RULES}))
 
 
 def found(result, severity=None):
@@ -106,6 +106,11 @@ def test_it_never_passes_by_judging_nothing():
         blind = check_supplied(*blobs([60, 60], separation=0), **options)
         assert "too-little-assessed" in found(blind, "error")
     assert not Path("labelclean-baseline.txt").exists()
+    assert not check_supplied(
+        *blobs([60, 60], separation=0), gate=GateOptions(select=("noise",))
+    ).passed
+    with pytest.raises(InputError, match=r"No selected rule.*invalid-box"):
+        check_supplied(*blobs([60, 60]), gate=GateOptions(select=("invalid-box",)))
     mostly_tiny = check_supplied(*blobs([15, 15, *[5] * 20]))
     assert "Only 30 of 130 samples" in only(mostly_tiny, "too-little-assessed")[0]["message"]
     with pytest.raises(InputError, match=r"one class.*--select"):
@@ -140,6 +145,8 @@ def test_faults_in_an_object_dataset_name_their_lines(check):
     assert 'id="filter-rule"' in (check(root).out / "report.html").read_text()
     check(root, update_baseline=True)
     assert check(root, baseline="labelclean-baseline.txt").violations == []
+    check(root, update_baseline=True, gate=GateOptions(select=("noise",)))
+    os.rename(root / "images/s2.png", root / "images/renamed.png")
     (root / "labelTxt/s4.txt").unlink()
     assert found(check(root, baseline="labelclean-baseline.txt")) == ["missing-label-file"]
 
@@ -207,9 +214,30 @@ def test_copies_warn_and_fail_when_they_conflict_or_leak(check):
     }
     assert "Its twin" in (result.out / "report.html").read_text()
     choices = {"test/red/leak.jpg": "drop", "train/blue/clash.png": "drop"}
-    settled = check("d", decisions=decide("d", choices | {"train/red/00.png": "keep"}))
+    settled = check(
+        "d",
+        decisions=decide(
+            "d", choices | dict.fromkeys(("train/red/00.png", "train/red/exact.png"), "keep")
+        ),
+    )
     assert settled.passed
     assert len(pairs(settled)) == 2
+
+
+def test_a_decision_does_not_excuse_a_later_copy_or_move(check):
+    train = textured(Path("d/train"))
+    Path("d/test/blue").mkdir(parents=True)
+    shutil.copy(train / "blue/00.png", train / "blue/twin.png")
+    kept = dict.fromkeys(("train/red/00.png", "train/blue/00.png", "train/blue/twin.png"), "keep")
+    file = decide("d", kept)
+    assert pairs(check("d", decisions=file)) == set()
+    shutil.copy(train / "red/00.png", "d/test/blue/copy.png")
+    os.rename(train / "blue/twin.png", "d/test/blue/twin.png")
+    assert pairs(check("d", decisions=file)) == {
+        ("duplicate-conflict", "00.png", "copy.png"),
+        ("duplicate-leak", "00.png", "copy.png"),
+        ("duplicate-leak", "00.png", "twin.png"),
+    }
 
 
 def test_stretches_of_sea_are_not_copies_and_many_copies_are(check):
@@ -235,6 +263,8 @@ def test_a_resized_scene_leaks_and_its_boxes_are_compared(check):
     result = check("d", gate=FILE_RULES)
     assert found(result) == ["duplicate-conflict", "duplicate-leak"]
     assert [place["line"] for place in result.violations[0]["locations"]] == [6, 3]
+    file = decide("d", {6: "keep", 54: "keep"})
+    assert found(check("d", gate=FILE_RULES, decisions=file)) == ["duplicate-leak"]
 
 
 def test_images_of_no_class_are_a_warning(photos, check):
@@ -319,6 +349,14 @@ def test_a_class_may_be_renamed_or_added_but_not_split_in_two():
     assert data.check(batch).passed
 
 
+def test_whole_classes_cannot_be_swapped_or_merged():
+    data = Growing()
+    before = data.labels
+    for names in (["1", "0", "2", "3"], ["1", "1", "2", "3"]):
+        data.labels = np.array(names)[before.astype(int)]
+        assert any("Most of '0'" in v["message"] for v in only(data.check(), "edited-label"))
+
+
 def test_the_baseline_is_sorted_stable_and_follows_its_samples(photos, check):
     check(photos, baseline=photos / "known.txt", update_baseline=True)
     text = (photos / "known.txt").read_text()
@@ -344,6 +382,9 @@ def test_a_label_changed_against_a_decision_fails(photos, check):
     picture(COLOURS["red"], np.random.default_rng(5)).save(photos / "red/01.png")
     result = check(photos, decisions=file)
     assert (found(result, "error"), len(only(result, "stale-decision"))) == (["edited-label"], 1)
+    assert 'title="blue/moved.png"' in (result.out / "report.html").read_text()
+    again = decide(photos, {"blue/moved.png": "keep", "red/01.png": "keep"}, "again.csv")
+    assert set(found(check(photos, decisions=[file, again]))) == {"wrong-label"}
 
 
 def test_the_baseline_pins_its_settings(photos, check, embedding):

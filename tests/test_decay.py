@@ -38,6 +38,16 @@ def test_only_the_largest_losses_are_weighted(batch, decay, past, weight):
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=0)
 
 
+def test_dense_logits_and_ignored_labels_mean_what_they_do_in_cross_entropy():
+    logits, labels = torch.randn(2, 3, 4, 4), torch.randint(3, (2, 4, 4))
+    labels[0, :2] = -100
+    torch.testing.assert_close(
+        dld_loss(logits, labels, 0), functional.cross_entropy(logits, labels)
+    )
+    flat = logits.movedim(1, -1)[labels >= 0], labels[labels >= 0]
+    torch.testing.assert_close(dld_loss(logits, labels, 9), dld_loss(*flat, 9))
+
+
 def test_percentages_are_refused(batch):
     with pytest.raises(InputError, match="from 0 to 1"):
         dld_loss(*batch, 1, topk=5)

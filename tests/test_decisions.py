@@ -5,12 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from samples import (
     COLOURS,
     Listener,
     blobs,
     flagged_names,
     judged,
+    mislabel,
     picture,
     write_supplied,
 )
@@ -84,16 +86,15 @@ def test_decisions_overrule_the_method_and_silence_it(photos, detect, method):
     assert 'title="red/stray0.png"' not in page
 
 
-def test_a_person_may_change_validation_rows_and_name_a_new_class():
+def test_a_person_may_change_validation_rows():
     features, labels = blobs([20, 20])
     write_supplied(features, labels, split=["train", "train", "train", "val"] * 10)
-    file = decide("rows.csv", {3: "new", 7: "drop"})
+    file = decide("rows.csv", {3: "1", 7: "drop"})
     result = labelclean.detect("rows.csv", features="features.npy", decisions=file)
     assert result.changes[["action", "new_label"]].values.tolist() == [
-        ["relabel", "new"],
+        ["relabel", "1"],
         ["drop", ""],
     ]
-    assert "'new'" in result.summary["warnings"][0]
 
 
 def test_a_decision_follows_a_rename_and_a_move(photos, detect):
@@ -122,11 +123,11 @@ def test_a_changed_image_is_stale_and_judged_again(photos, detect):
 
 
 def test_a_renamed_class_is_not_brought_back(photos, detect):
-    file = decide(photos, {"red/00.png": "keep"})
+    file = decide(photos, {"red/00.png": "keep", "blue/00.png": "red"})
     os.rename(photos / "red", photos / "crimson")
     result = detect(file)
     assert set(result.cleaned["label"]) == {"blue", "green", "crimson"}
-    assert "no longer a class 'red'" in result.summary["warnings"][0]
+    assert "no class 'red'" in result.summary["warnings"][0]
 
 
 def test_the_last_file_wins(photos, tiny_weights):
@@ -150,6 +151,17 @@ def test_dropping_one_copy_spares_the_other_even_once_it_is_gone(photos, detect)
     assert "blue/00.png" in labels_of(detect(file))
 
 
+def test_a_drop_spares_a_copy_that_was_added_since_or_was_not_shown(photos, detect):
+    file = decide(photos, {"red/stray0.png": "drop"})
+    shutil.copy(photos / "red/stray0.png", photos / "blue/stray0.png")
+    labels = labels_of(detect(file))
+    assert ("blue/stray0.png" in labels, "red/stray0.png" in labels) == (True, False)
+    files = read_dataset(photos, ReadOptions(), Listener()).files
+    np.save("colours.npy", [np.asarray(Image.open(each)).mean(axis=(0, 1)) for each in files])
+    page = (detect(features="colours.npy", report_limit=2).out / "report.html").read_text()
+    assert (page.count('"copies": 2'), page.count('"copies": 1')) == (1, 1)
+
+
 def test_objects_are_known_by_their_corners(embedding):
     root = write_dota(Path("d"))
     file = decide(root, {0: "blue", 1: "drop", 2: "keep"})
@@ -165,7 +177,7 @@ def test_objects_are_known_by_their_corners(embedding):
 
 def test_a_typed_or_resaved_file_is_read(photos, detect):
     Path("typed.csv").write_text(
-        "\ufeffPath;Decision;New Label\r\nred\\stray0.png;Relabel ;blue\r\n\r\n"
+        "\ufeffPath;Decision;New Label\r\nred\\stray0.png;Relabel ; blue\r\n\r\n"
         "photos/red/stray1.png;keep;\r\nred/00.png;;\r\n"
     )
     Path("none.csv").write_text("path,decision,new_label\n")
@@ -182,6 +194,7 @@ def test_a_typed_or_resaved_file_is_read(photos, detect):
             r"(?s)csv:2: .*'yes'.*csv:3: relabel",
         ),
         ("path,decision,new_label\nred/00.png,keep,blue", "only relabel takes one"),
+        ("path,decision,new_label\nred/00.png,relabel,bleu", "none of the classes"),
         ("path,decision\nred/absent.png,drop", "no sample with the path"),
         ("sample,decision\n1.2E+15,drop", "not one that report.html wrote"),
         ("path,decision,format_version\nred/00.png,drop,2", "newer labelclean"),

@@ -74,6 +74,23 @@ def test_submission_files_give_the_same_figures(case):
         eval_det("truth.csv", predictions="dota")
 
 
+@pytest.mark.parametrize("name", ["a", "a.png", "val__a.png"])
+def test_a_stem_that_two_splits_share_is_found_under_either_name(name):
+    rows = [(f"{split}/a.png", "ship", box(20), split) for split in ("train", "val")]
+    manifest("truth.csv", rows, "split")
+    write({"dota/Task1_ship.txt": f"{name} 1 {' '.join(map(str, box(20)))}"})
+    summary = eval_det("truth.csv", predictions="dota").summary
+    assert (summary["map50"], summary["warnings"]) == (1, [])
+
+
+def test_images_that_were_never_predicted_are_named(case):
+    manifest("found.csv", [("a.png", "ship", box(20), 1)], "score")
+    assert (
+        "no row for 1 image"
+        in eval_det("truth.csv", predictions="found.csv").summary["warnings"][0]
+    )
+
+
 def test_the_command_needs_no_images_and_no_torch(case):
     assert "torch" not in imports("eval-det", "truth.csv", "--predictions", "found.csv")
     assert json.loads(Path("labelclean-out/eval-det/summary.json").read_text())["map50"] == 0.75

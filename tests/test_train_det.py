@@ -104,7 +104,7 @@ def test_it_learns_and_writes_its_record(trained):
     assert 0 < result.summary["early_learning_end"] <= 4
     assert checkpoints.description_of(result.checkpoint)["classes"] == ["blue", "green", "red"]
     assert Image.open(result.out / "curves.png").width > 500
-    assert not (result.out / ".scenes").exists()
+    assert not (result.out / ".labelclean-scenes").exists()
 
 
 def test_the_checkpoint_and_both_forms_of_its_predictions_score_alike(trained):
@@ -349,7 +349,7 @@ def test_bad_input_names_its_fix(train, backbone, photos):
         ({"data": "d/one.csv", "val": None}, "too few scenes"),
         ({"data": "d/ignored.csv"}, "no labelled, valid box"),
         ({"val": "d/ignored.csv"}, "no object to measure"),
-        ({"loss": LossOptions(dld=True, el=3)}, "after the last of 2"),
+        ({"embedding": EmbedOptions(backbone="resnet18.nope")}, "no pretrained network"),
         ({"detector": DetectorOptions(scale=0.02)}, "under a pixel wide"),
         ({"detector": DetectorOptions(tile=128, overlap=128)}, "--overlap"),
         ({"embedding": EmbedOptions(backbone="vit_tiny_patch16_224")}, "strides 4, 8"),

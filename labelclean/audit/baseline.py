@@ -27,6 +27,7 @@ PINNED = ("method", "backbone", "weights_sha256", "input_size", "bands", "pixel_
 _HEADING = (
     "# labelclean baseline. To accept the dataset as it is: labelclean check --update-baseline"
 )
+_FEWEST_EMPTIED = 10
 _UPDATE = "Pass --update-baseline to write it anew."
 
 Sample = tuple[str, str, str]  # key, split, label
@@ -40,6 +41,7 @@ class Changes:
     edited: Mask  # given another label
     moved: Mask  # to another split
     removed: int
+    emptied: list[tuple[str, str, int]]  # classes that are mostly another old one now, and how many
     known: frozenset[tuple[str, str]]  # findings, by rule and key
 
     @property
@@ -52,7 +54,7 @@ class Baseline:
     file: Path
     settings: dict[str, Any]
     samples: list[Sample]
-    findings: frozenset[tuple[str, str]]
+    findings: dict[tuple[str, str], str]  # notes, by rule and key
 
     def completing(self, options: EmbedOptions) -> EmbedOptions:
         """Fill in the pinned settings that the user has not given."""
@@ -72,9 +74,10 @@ class Baseline:
             then, now = self.settings.get(name), settings.get(name)
             if then != now and (then is not None or name != "pixel_range"):
                 then, now = ("none" if value is None else value for value in (then, now))
+                option = name.removesuffix("_sha256").replace("_", "-")
                 raise InputError(
-                    f"{self.file} pins {name} to {then}, and this run has {now}. Use the pinned "
-                    "setting, or pass --update-baseline to change it."
+                    f"{self.file} pins {name} to {then}, and this run has {now}. Use the same "
+                    f"--{option}, or pass --update-baseline to change it."
                 )
 
     def compare(self, dataset: Dataset, keys: Sequence[str]) -> Changes:
@@ -83,17 +86,24 @@ class Baseline:
         renamed = _renamed_classes(self.samples, now)
         left = [(key, split, renamed.get(label, label)) for key, split, label in self.samples]
         rows, matches = list(range(len(now))), np.full(len(now), 3)
+        sizes, edits = Counter(label for _, _, label in left), Counter[tuple[str, str]]()
         for closeness, fields in enumerate((slice(3), slice(0, 3, 2), slice(1))):
             waiting = defaultdict(list)
             for sample in left:
                 waiting[sample[fields]].append(sample)
             for row in rows:
                 if partners := waiting.get(now[row][fields]):
-                    partners.pop()
+                    edits[partners.pop()[2], now[row][2]] += closeness == 2
                     matches[row] = closeness
             left = [sample for samples in waiting.values() for sample in samples]
             rows = np.flatnonzero(matches == 3).tolist()
-        return Changes(matches == 3, matches == 2, matches == 1, len(left), self.findings)
+        emptied = [
+            (old, new, count)
+            for (old, new), count in edits.items()
+            if old and new and new in sizes and count >= max(_FEWEST_EMPTIED, sizes[old] / 2)
+        ]
+        known = frozenset(self.findings)
+        return Changes(matches == 3, matches == 2, matches == 1, len(left), emptied, known)
 
 
 def read_baseline(file: Path) -> Baseline:
@@ -108,15 +118,15 @@ def read_baseline(file: Path) -> Baseline:
         raise InputError(f"{file} is not a labelclean baseline. Name another file.")
     if any(line.split()[:1] == ["format"] and line.split()[1:] != ["1"] for line in lines):
         raise InputError(f"{file} was written by a newer labelclean. Upgrade to read it.")
-    settings, samples, findings, faults = {}, [], set(), []
+    settings, samples, findings, faults = {}, [], {}, []
     parse = cache(json.loads)
     for number, line in enumerate(lines, 1):
         try:
             match line.split(maxsplit=3):
                 case "sample", key, split, label if KEY.fullmatch(key) and split in SPLITS:
                     samples.append((key, split, str(parse(label))))
-                case "finding", rule, key, *_:
-                    findings.add((rule, key))
+                case "finding", rule, key, note:
+                    findings[rule, key] = str(json.loads(note))
                 case "setting", name, *value if name in PINNED:
                     settings[name] = json.loads(" ".join(value))
                 case [] | ["format", _] | ["#", *_]:
@@ -132,7 +142,7 @@ def read_baseline(file: Path) -> Baseline:
             )
             faults.append(f"{file}:{number}: {fault}.")
     refuse_faults(faults, f"Mend the file, or delete it. {_UPDATE}")
-    return Baseline(file, settings, samples, frozenset(findings))
+    return Baseline(file, settings, samples, findings)
 
 
 def write_baseline(

@@ -43,12 +43,20 @@ def read_decisions(
     files: Sequence[AnyPath], dataset: Dataset, keys: Sequence[str]
 ) -> list[Decision]:
     """Read the files in order. A later decision on a sample replaces an earlier one."""
-    latest: dict[tuple[str, int], Decision] = {}
-    for file in map(Path, files):
-        for decision in _read(file, dataset, keys):
-            latest.pop((decision.sample, decision.copy), None)
-            latest[decision.sample, decision.copy] = decision
-    return list(latest.values())
+    made = [decision for file in files for decision in _read(Path(file), dataset, keys)]
+    standing: dict[str, list[Decision]] = {}
+    for decision in reversed(made):
+        later = standing.setdefault(decision.sample, [])
+        if not any(_replaces(other, decision) for other in later):
+            later.append(decision)
+    return [decision for later in standing.values() for decision in later][::-1]
+
+
+def _replaces(later: Decision, earlier: Decision) -> bool:
+    """Copies are numbered anew when one is added or removed, and then only the path tells."""
+    return (
+        later.copy == earlier.copy if later.copies == earlier.copies else later.path == earlier.path
+    )
 
 
 def _read(file: Path, dataset: Dataset, keys: Sequence[str]) -> list[Decision]:
@@ -89,6 +97,7 @@ def _parse(cells: list[str]) -> Decision | None:
         )
     if sample and not KEY.fullmatch(sample):
         raise ValueError(f"the sample {sample!r} is not one that report.html wrote")
+    copy, copies = (number.strip().removesuffix(".0") for number in (copy, copies))
     if not all(re.fullmatch("[0-9]*", number) for number in (copy, copies)):
         raise ValueError(f"copy and copies are {copy!r} and {copies!r}, and must be whole numbers")
     return Decision(path, label, action, new_label, split, sample, int(copy or 1), int(copies or 1))
@@ -99,8 +108,7 @@ class _PathIndex:
 
     def __init__(self, dataset: Dataset, keys: Sequence[str], file: Path) -> None:
         self._dataset, self._identities = dataset, numbered_copies(dataset, keys)
-        source = dataset.source
-        self._folders = (source if source.is_dir() else source.parent, file.parent, Path())
+        self._folders, self._classes = (dataset.root, file.parent, Path()), set(dataset.classes)
         self._rows: dict[str, list[int]] = {}
         for row in np.flatnonzero(dataset.is_sample).tolist():
             self._rows.setdefault(dataset.files[row], []).append(row)
@@ -114,9 +122,15 @@ class _PathIndex:
             )
         if self._dataset.has_objects and len(rows) > 1:
             raise ValueError(f"{decision.path} has several objects; decide on them in report.html")
+        names = [n for n in (decision.new_label, decision.new_label.strip()) if n in self._classes]
+        if decision.decision == "relabel" and not names:
+            raise ValueError(
+                f"{decision.new_label!r} is none of the classes: {listing(self._dataset.classes)}"
+            )
         sample, copy, copies = self._identities.iloc[rows[0]].tolist()
         return decision._replace(
             label=decision.label or self._dataset.rows["label"].iloc[rows[0]],
+            new_label=next(iter(names), ""),
             split=SPLITS[self._dataset.splits[rows[0]]],
             sample=sample,
             copy=int(copy),

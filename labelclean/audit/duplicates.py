@@ -37,8 +37,9 @@ def duplicates(subject: Subject) -> Iterator[Violation]:
             ),
         )
         for other in others:
-            if dataset.has_objects or not subject.review.decided[[first[0], other[0]]].all():
-                yield from _compare(subject, first, other)
+            for violation in _compare(subject, first, other):
+                if violation.of_images or not subject.review.settles(*violation.rows):
+                    yield violation
 
 
 def _items(subject: Subject) -> list[Ints]:

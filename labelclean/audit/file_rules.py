@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from labelclean.audit.subject import Subject, Violation
+from labelclean.dataset.contents import identify
 from labelclean.dataset.formats import spelling_of
 from labelclean.dataset.geometry import is_box_fault
 
@@ -31,13 +32,14 @@ def faulty_files(subject: Subject) -> Iterator[Violation]:
         elif dataset.files[row] not in seen:
             seen.add(dataset.files[row])
             yield Violation("unreadable-image", _sentence(fault), (row,), of_images=True)
-    for rule, files, message in (
-        ("missing-label-file", dataset.unannotated, "The image has no label file."),
-        ("unreadable-image", dataset.imageless, "This label file has no image."),
-    ):
-        for file in files:
-            key = os.path.relpath(file, dataset.root).replace(os.sep, "/")
-            yield Violation(rule, message, key=key, file=file)  # type: ignore[arg-type]
+    for image in identify(list(dataset.unannotated), subject.observer):
+        key = image.digest.hex() or os.path.basename(image.file)
+        yield Violation(
+            "missing-label-file", "The image has no label file.", key=key, file=image.file
+        )
+    for file in dataset.imageless:
+        key = os.path.basename(file)
+        yield Violation("unreadable-image", "This label file has no image.", key=key, file=file)
 
 
 def duplicate_boxes(subject: Subject) -> Iterator[Violation]:
@@ -62,7 +64,7 @@ def duplicate_boxes(subject: Subject) -> Iterator[Violation]:
     shared = shapely.area(shapely.intersection(first, second))
     same = shared > _SAME_BOX_IOU * (shapely.area(first) + shapely.area(second) - shared)
     for later, earlier in {b: a for a, b in rows[pairs[same].astype(int)].tolist()}.items():
-        if not subject.review.decided[[earlier, later]].all():
+        if not subject.review.settles(earlier, later):
             names = f"as {labels[later]!r}"
             names += f" and as {labels[earlier]!r}" * (labels[later] != labels[earlier])
             yield Violation(
@@ -97,9 +99,7 @@ def class_names(subject: Subject) -> Iterator[Violation]:
 
 def stale_decisions(subject: Subject) -> Iterator[Violation]:
     for decision, row, reason in subject.review.stale:
-        message = (
-            f"The decision to {decision.decision} {decision.label!r} is not applied: {reason}."
-        )
+        message = f"The decision to {decision.decision} is not applied: {reason}. Remove its row."
         yield Violation(
             "stale-decision", message, key=decision.sample, file=subject.dataset.files[row]
         )

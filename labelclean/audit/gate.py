@@ -1,6 +1,7 @@
 """Running the rules, and settling what passes."""
 
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -14,17 +15,17 @@ from labelclean.audit.identity import image_key
 from labelclean.audit.strays import strays
 from labelclean.audit.subject import Subject, Violation
 from labelclean.dataset.table import Place
+from labelclean.errors import InputError
 from labelclean.settings import RULES, RuleName, Severity
 from labelclean.wording import counted
 
 MOST_LISTED = 1000  # of each rule
-NOT_APPLICABLE = "does not apply"
+_NOT_APPLICABLE, _TURNED_OFF = "does not apply", "turned off"
 
 
 class _Check(NamedTuple):
     rules: tuple[RuleName, ...]
     run: Callable[[Subject], Iterable[Violation]]
-    needs_method: bool = False
 
 
 _CHECKS = (
@@ -33,14 +34,13 @@ _CHECKS = (
     _Check(("similar-class-names",), file_rules.class_names),
     _Check(("stale-decision",), file_rules.stale_decisions),
     _Check(("duplicate", "duplicate-conflict", "duplicate-leak"), duplicates),
-    _Check(("no-class",), strays, needs_method=True),
-    _Check(("wrong-label", "edited-label"), label_rules.wrong_labels, needs_method=True),
-    _Check(("noise", "class-noise"), label_rules.noise, needs_method=True),
-    _Check(("added-labels",), label_rules.added_labels, needs_method=True),
-    _Check(("alike-classes",), label_rules.alike_classes, needs_method=True),
-    _Check(("too-little-assessed",), label_rules.too_little_assessed, needs_method=True),
+    _Check(("no-class",), strays),
+    _Check(("wrong-label", "edited-label"), label_rules.wrong_labels),
+    _Check(("noise", "class-noise"), label_rules.noise),
+    _Check(("added-labels",), label_rules.added_labels),
+    _Check(("alike-classes",), label_rules.alike_classes),
+    _Check(("too-little-assessed",), label_rules.too_little_assessed),
 )
-METHOD_RULES = frozenset(rule for check in _CHECKS if check.needs_method for rule in check.rules)
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,11 @@ class Outcome:
     def baseline_entries(self) -> Iterator[tuple[str, str, str]]:
         paths = self.subject.dataset.rows["path"].tolist()
         for violation in self.known:
-            note = paths[violation.rows[0]] if violation.rows else violation.key
+            note = (
+                paths[violation.rows[0]]
+                if violation.rows
+                else os.path.basename(violation.file) or violation.key
+            )
             yield violation.rule, _key(violation, self.subject), note
 
     @cached_property
@@ -126,6 +130,9 @@ class Outcome:
 def run_rules(subject: Subject) -> Outcome:
     """Apply every selected rule that can be applied."""
     skipped, found = _skipped(subject), []
+    if len(skipped) == len(RULES):
+        reasons = (f"{rule} ({why})" for rule, why in skipped.items() if why != _TURNED_OFF)
+        raise InputError(f"No selected rule can be checked: {', '.join(reasons)}. Select others.")
     for check in _CHECKS:
         if wanted := set(check.rules) - set(skipped):
             found += [violation for violation in check.run(subject) if violation.rule in wanted]
@@ -160,10 +167,10 @@ def _skipped(subject: Subject) -> dict[RuleName, str]:
         (
             not dataset.has_objects,
             ("invalid-box", "duplicate-box", "missing-label-file"),
-            NOT_APPLICABLE,
+            _NOT_APPLICABLE,
         ),
-        (dataset.format in ("manifest", "coco"), ("missing-label-file",), NOT_APPLICABLE),
-        (not subject.review.decisions, ("stale-decision",), NOT_APPLICABLE),
+        (dataset.format in ("manifest", "coco"), ("missing-label-file",), _NOT_APPLICABLE),
+        (not subject.review.decisions, ("stale-decision",), _NOT_APPLICABLE),
         (not dataset.splits.any(), ("duplicate-leak",), "there are no splits"),
         (dataset.has_objects, ("no-class",), "it is for whole images"),
         (
@@ -181,7 +188,7 @@ def _skipped(subject: Subject) -> dict[RuleName, str]:
             "there is no baseline",
         ),
     ]
-    skipped = {rule: "turned off" for rule in RULES if options.severity_of(rule) == "off"}
+    skipped = {rule: _TURNED_OFF for rule in RULES if options.severity_of(rule) == "off"}
     for applies, rules, reason in reasons:
         skipped = {rule: reason for rule in rules if applies} | skipped
     return {rule: skipped[rule] for rule in RULES if rule in skipped}
@@ -191,7 +198,7 @@ def _not_checked(subject: Subject, skipped: dict[RuleName, str]) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for rule, reason in skipped.items():
         by_reason.setdefault(reason, []).append(rule)
-    by_reason.pop(NOT_APPLICABLE, None)
+    by_reason.pop(_NOT_APPLICABLE, None)
     notes = [f"{', '.join(rules)}: {reason}" for reason, rules in by_reason.items()]
     if subject.opinion is not None:
         reasons = subject.opinion.assessment["reason"][

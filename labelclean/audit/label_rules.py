@@ -7,6 +7,7 @@ from scipy.special import bdtrc
 
 from labelclean.arrays import Ints, Mask, rows_by
 from labelclean.audit.subject import Subject, Violation
+from labelclean.dataset.formats import spelling_of
 from labelclean.settings import GateOptions, RuleName
 from labelclean.wording import counted, listing, percent
 
@@ -29,6 +30,14 @@ def wrong_labels(subject: Subject) -> Iterator[Violation]:
         verb = "Changed to" if edited[row] else "Labelled"
         message = f"{verb} {labels[row]!r}, and looks like {suggested!r} (score {score:.2f})."
         yield Violation(rule, message, (row,))
+    # With most of a class gone, the method cannot say that its samples belonged there.
+    for old, new, count in () if subject.changes is None else subject.changes.emptied:
+        is_decided = not (
+            subject.touched & ~subject.review.decided & (subject.review.labels == new)
+        ).any()
+        if spelling_of(old) != spelling_of(new) and not is_decided:
+            message = f"Most of {old!r} ({count:,}) is now labelled {new!r}."
+            yield Violation("edited-label", message, key=f"{old}\n{new}", acceptable=False)
     for row in np.flatnonzero(subject.review.contradicted).tolist():
         message = (
             f"Changed to {labels[row]!r}, after a decision for {subject.review.labels[row]!r}."

@@ -4,6 +4,8 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -31,12 +33,17 @@ class Review:
     actions: Names  # keep, relabel, drop or "", relative to the row's present label
     labels: Names  # "" where the row is dropped
     contradicted: Mask  # given, since the decision, a label that it did not choose
+    as_seen: Mask  # decided, and since then neither copied nor moved to another split
     stale: list[Stale]
     unmatched: int  # decisions whose image is no longer in the dataset
 
-    @property
+    @cached_property
     def decided(self) -> Mask:
         return np.asarray(self.actions != "")
+
+    def settles(self, first: int, second: int) -> bool:
+        """Say whether a person has looked at both rows of a pair, and let them stand."""
+        return bool(self.as_seen[first] and self.as_seen[second])
 
 
 def review(dataset: Dataset, keys: Sequence[str], decisions: list[Decision]) -> Review:
@@ -52,34 +59,40 @@ def review(dataset: Dataset, keys: Sequence[str], decisions: list[Decision]) -> 
         if key in by_sample:
             rows_of.setdefault(key, []).append(row)
 
-    classes = set(dataset.classes)
+    classes, as_seen = set(dataset.classes), contradicted.copy()
     for key, rows in rows_of.items():
         for row, decision in _assigned(dataset, rows, by_sample[key]).items():
             wanted = decision.true_class
-            is_edited = labels[row] not in (decision.label, wanted)
             if decision.decision == "drop":
                 actions[row], labels[row] = "drop", ""
-            elif is_edited and wanted not in classes:  # as when a class is renamed
-                stale.append(Stale(decision, row, f"there is no longer a class {wanted!r}"))
+            elif wanted.strip() and wanted not in classes:  # as when a class is renamed
+                stale.append(Stale(decision, row, f"there is no class {wanted!r}"))
             else:
                 actions[row] = "keep" if labels[row] == wanted else "relabel"
-                contradicted[row], labels[row] = is_edited and len(rows) == 1, wanted
+                contradicted[row], labels[row] = labels[row] not in (decision.label, wanted), wanted
+                is_in_place = decision.split in ("", SPLITS[dataset.splits[row]])
+                as_seen[row] = is_in_place and len(rows) <= decision.copies
     lost = [decision for decision in decisions if decision.sample not in rows_of]
     changed, unmatched = _explain(lost, dataset, keys) if lost else ([], 0)
-    return Review(decisions, actions, labels, contradicted, stale + changed, unmatched)
+    # Once its image has been decided on again, an old decision has nothing more to say.
+    settled = {dataset.files[row] for row in np.flatnonzero(actions != "")} if changed else set()
+    stale += [
+        each for each in changed if dataset.has_objects or dataset.files[each.row] not in settled
+    ]
+    return Review(decisions, actions, labels, contradicted, as_seen, stale, unmatched)
 
 
 def _assigned(dataset: Dataset, rows: list[int], decisions: list[Decision]) -> dict[int, Decision]:
-    """Share out the decisions on one content between the rows that have it.
+    """Give each decision on one content to the row that is most like the one that was seen.
 
-    A class holds for every copy. Dropping one of several copies must spare the others, also once
-    that copy is gone from the dataset and another looks like its new name.
+    Dropping one of several copies must spare the others, also once that copy is gone from the
+    dataset and another looks like its new name.
     """
-    latest = decisions[-1]
-    if latest.copies == 1:
-        return dict.fromkeys(rows, latest)
-    decisions = [decision for decision in decisions if decision.copies > 1]
-    spared = latest.copies - sum(decision.decision == "drop" for decision in decisions)
+    decisions = decisions[::-1]  # where two fit alike, the later wins
+    if len(rows) == 1 and decisions[0].copies == 1:
+        return {rows[0]: decisions[0]}
+    drops = [decision.copies for decision in decisions if decision.decision == "drop"]
+    droppable = len(rows) - max(drops, default=0) + len(drops)
 
     def likeness(pair: tuple[int, Decision]) -> tuple[bool, ...]:
         (path, label), decision = dataset.rows[["path", "label"]].iloc[pair[0]], pair[1]
@@ -91,19 +104,11 @@ def _assigned(dataset: Dataset, rows: list[int], decisions: list[Decision]) -> d
         )
 
     assigned: dict[int, Decision] = {}
-    droppable = len(rows) - spared
-    for row, decision in sorted(
-        ((r, d) for r in rows for d in decisions), key=likeness, reverse=True
-    ):
-        is_drop = decision.decision == "drop"
-        if (
-            row not in assigned
-            and decision not in assigned.values()
-            and (droppable > 0 or not is_drop)
-        ):
+    for row, decision in sorted(product(rows, decisions), key=likeness, reverse=True):
+        is_drop, is_free = decision.decision == "drop", decision not in assigned.values()
+        if row not in assigned and is_free and (droppable > 0 or not is_drop):
             assigned[row], droppable = decision, droppable - is_drop
-    classed = [decision for decision in decisions if decision.decision != "drop"]
-    return (dict.fromkeys(rows, classed[-1]) if classed else {}) | assigned
+    return assigned
 
 
 def _explain(

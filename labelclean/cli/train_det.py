@@ -33,7 +33,7 @@ def _detector_options(
     preset: Annotated[
         Preset,
         _training(
-            "paper: the published model and schedule. cpu: a light model on reduced images. "
+            "paper: the published heads and schedule. cpu: a light model on reduced images. "
             "auto: paper on CUDA, else cpu."
         ),
     ] = "auto",

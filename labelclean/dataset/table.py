@@ -196,7 +196,7 @@ class Dataset:
     def relabelled(self, labels: Names) -> Self:
         """Return the dataset under other labels, with its classes as they were.
 
-        Probabilities and recorded evidence have a column for each of those. A new name is no label.
+        Probabilities and recorded evidence have a column for each, even if it is now empty.
         """
         rows = self.rows.assign(label=pd.Series(labels, dtype=str))
         return replace(self, rows=rows, fixed_classes=tuple(self.classes))

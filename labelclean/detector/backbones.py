@@ -64,7 +64,7 @@ def pretrained_maps(backbone: Backbone, observer: Observer) -> FeatureMaps:
     """Return a backbone ready to be trained."""
     if timm.is_model(backbone.name):
         with torch.device("meta"):  # refuse an unsuited network before its weights are fetched
-            blank_maps(backbone.name)
+            blank_maps(backbone.name.partition(".")[0])
     maps = FeatureMaps(backbone.name, timm_model(backbone, observer, **_options(backbone.name)))
     maps.freeze_early_layers()
     return maps
@@ -81,7 +81,7 @@ def blank_maps(name: str) -> FeatureMaps:
 
 
 def _options(name: str) -> dict[str, Any]:
-    config = timm.models.get_pretrained_cfg(name)
+    config = timm.models.get_pretrained_cfg(name.partition(".")[0])
     is_fixed = config is not None and config.fixed_input_size
     return {"features_only": True, **({"strict_img_size": False} if is_fixed else {})}
 

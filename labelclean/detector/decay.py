@@ -10,6 +10,7 @@ from torch.nn import functional
 from labelclean.settings import DecayForm, require_choice, require_range
 
 _DECAY_EPOCHS = 10
+_IGNORED = -100  # as in `cross_entropy`
 
 
 def early_learning_end(
@@ -54,8 +55,8 @@ def dld_loss(
     """Return a batch's mean cross-entropy, with its largest losses weighted down.
 
     Args:
-        logits: (n, classes) scores.
-        labels: (n,) class numbers.
+        logits: (n, classes) scores, with any further dimensions that `cross_entropy` takes.
+        labels: Class numbers. Those of -100 are left out.
         epochs_past: The current epoch minus `early_learning_end`. While that is None, or not yet
             positive, the loss is plain cross-entropy.
         topk: The share of the batch that is weighted, rounded up.
@@ -67,7 +68,7 @@ def dld_loss(
     require_choice("decay", decay, DecayForm)
     losses = functional.cross_entropy(
         logits, labels, reduction="none", label_smoothing=label_smoothing
-    )
+    )[labels != _IGNORED]
     if epochs_past is not None and epochs_past > 0:
         exponent = (
             _DECAY_EPOCHS / epochs_past if decay == "printed" else -epochs_past / _DECAY_EPOCHS

@@ -13,7 +13,7 @@ from labelclean.runtime.device import fitting_memory
 from labelclean.runtime.optimising import mixed_precision
 from labelclean.settings import MIN_SCORE
 
-_GPU_TILES_AT_ONCE = 8
+_GPU_TILES_AT_ONCE = 4  # these take less memory than the two of a training step
 _EDGE_PX = 4
 
 
@@ -30,7 +30,7 @@ def detect_in(
     for start in range(0, len(windows), at_once):
         batch = windows[start : start + at_once]
         tiles = stacked([pixels[top:bottom, left:right] for left, top, right, bottom in batch])
-        with mixed_precision(device, dtype), fitting_memory("--tile"):
+        with mixed_precision(device, dtype), fitting_memory("Pass --device cpu."):
             found = detector.detect(torch.from_numpy(tiles).to(device), min_score)
         for each, window in zip(found, batch, strict=True):
             each.boxes[:, :2] += each.boxes.new_tensor(window[:2])

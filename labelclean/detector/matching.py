@@ -48,10 +48,12 @@ class Matcher:
         if self.rescues:
             matched |= near & _is_best(iou, objects, len(labels))
         matched &= ~ignored
-        owners = torch.full_like(usable, -1, dtype=torch.int64)
-        owners.scatter_reduce_(0, candidates[matched], objects[matched], "amax")
+        owners = iou.new_full(usable.shape, -1)  # MPS before macOS 15 cannot reduce int64
+        owners.scatter_reduce_(0, candidates[matched], objects[matched].to(iou), "amax")
         positives = _draw(owners >= 0, round(self.count * self.positive_share))
-        return Sample(positives, owners[positives], _draw(background, self.count - len(positives)))
+        return Sample(
+            positives, owners[positives].long(), _draw(background, self.count - len(positives))
+        )
 
 
 def _is_best(iou: Tensor, keys: Tensor, key_count: int) -> Tensor:

@@ -46,7 +46,7 @@ class Trainer:
         self.optimiser = Optimiser(_groups(detector, schedule), dtype, _LARGEST_NORM)
         self._network: nn.Module = detector
         if team.size > 1:
-            self._network = DistributedDataParallel(detector, broadcast_buffers=False)
+            self._network = DistributedDataParallel(detector)
         reuse_memory()
 
     def run_epoch(
@@ -82,7 +82,7 @@ class Trainer:
             with (
                 self._network.no_sync() if waits else nullcontext(),  # type: ignore[operator]
                 seeded(seed + self.team.rank * len(parts) + number, self._device),
-                fitting_memory("--tile"),
+                fitting_memory("Pass a smaller --tile."),
             ):
                 loss, plain, right, regions = self._losses(part.to(self._device), periods_past)
                 self.optimiser.backward(loss * share * self.team.size)  # gradients are averaged

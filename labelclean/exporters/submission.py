@@ -5,10 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Ints
 from labelclean.dataset.formats import objects, text_files
 from labelclean.dataset.formats.dota import as_word
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset
@@ -77,8 +75,10 @@ def read(source: Path, classes: Sequence[str]) -> Dataset:
     return Dataset(table, table["path"].tolist(), source, "DOTA submission")
 
 
-def locate(names: Sequence[str], files: Sequence[str]) -> Ints:
-    """Return the position in `files` of each named image, or -1."""
-    order = np.argsort(np.array(files, dtype=object))
-    places = dict(zip(image_names([files[n] for n in order]), order, strict=True))
-    return np.array([places.get(name, -1) for name in names], dtype=np.int64)
+def locate(names: Sequence[str], *listings: Sequence[str]) -> list[str]:
+    """Return each named image's file, or "". Names depend on which files were listed together."""
+    files: dict[str, str] = {}
+    for listed in map(sorted, reversed(listings)):
+        own = dict(zip(image_names(listed), listed, strict=True))
+        files |= {f"{name}{Path(file).suffix}": file for name, file in own.items()} | own
+    return [files.get(name, "") for name in names]

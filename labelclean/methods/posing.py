@@ -90,7 +90,9 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     samples = distinct[kept]
     labels = column_of[evidence.labels[samples]]
     train_groups = join_groupings(groups[train], copies)[kept[: len(train)]]
-    supplied, trusted = evidence.probabilities, evidence.trusted
+    supplied, trusted = evidence.probabilities, np.zeros(len(distinct), dtype=bool)
+    if evidence.trusted is not None:
+        trusted[twin[evidence.trusted[readable]]] = True
     if features is not None and evidence.sizes is not None:
         scaling |= _size_scaling(features[: len(train)], evidence.sizes[train])
         sizes = (evidence.sizes[distinct] - scaling["sizes.mean"]) / scaling["sizes.scale"]
@@ -102,7 +104,7 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
         splits=evidence.splits[samples],
         copies=join_groupings(copies[kept[: len(train)]]),
         groups=train_groups,
-        trusted=np.zeros(len(samples), dtype=bool) if trusted is None else trusted[samples],
+        trusted=trusted[kept],
         assessable=np.isin(evidence.labels[samples], large),
         features=features if features is None or kept.all() else features[kept],
         probabilities=None if supplied is None else among(supplied[samples], classes),

@@ -54,9 +54,9 @@ def reuse_memory() -> None:
 
 
 @contextmanager
-def fitting_memory(option: str = "--batch-size") -> Iterator[None]:
+def fitting_memory(advice: str = "Pass a smaller --batch-size.") -> Iterator[None]:
     """Name the fix when a batch is too large for the device."""
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise InputError(f"The device ran out of memory. Pass a smaller {option}.") from error
+        raise InputError(f"The device ran out of memory. {advice}") from error

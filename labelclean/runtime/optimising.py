@@ -13,7 +13,8 @@ from labelclean.runtime.muon import Muon
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Draw from a seed, and leave the caller's own generator as it was."""
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+    is_gpu = device.type != "cpu"
+    with torch.random.fork_rng([device] * is_gpu, device_type=device.type if is_gpu else "cuda"):
         torch.manual_seed(seed)
         yield
 

@@ -128,4 +128,6 @@ def check_classes(scenes: Sequence[Scene], classes: Sequence[str], observer: Obs
             f"{listing(classes)}. Give both the same class names."
         )
     if absent := sorted(held - set(classes)):
-        observer.warn(f"These classes are never detected, and score 0: {listing(absent)}")
+        others = sorted(set(classes) - held)
+        hint = f". The detections also have: {listing(others)}" if others else ""
+        observer.warn(f"These classes are never detected, and score 0: {listing(absent)}{hint}")

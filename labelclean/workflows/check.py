@@ -18,6 +18,7 @@ from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, write_json
 from labelclean.settings import (
     BASELINE_NAME,
+    LABEL_RULES,
     REPORT_LIMIT,
     Action,
     AnyPath,
@@ -103,7 +104,7 @@ def check(
         parameters=parameters or MethodOptions(),
     )
     examination = Examination(data, request, OutputFolder(out, "check"), Recorder(observer))
-    judges = any(gate.severity_of(rule) != "off" for rule in rules.METHOD_RULES)
+    judges = any(gate.severity_of(rule) != "off" for rule in LABEL_RULES)
     if judges:
         _require_judgeable(examination)
     examination.reserve((*OUTPUT_FILES, *gate_formats.FILES.values()), file)
@@ -117,10 +118,13 @@ def check(
     outcome = rules.run_rules(_subject(examination, results, changes, gate))
     if file is not None and update_baseline:
         outcome = outcome.accepted()
+        entries = list(outcome.baseline_entries())
+        if earlier is not None:  # what was accepted under rules that did not run still is
+            entries += [
+                (*key, note) for key, note in earlier.findings.items() if key[0] in outcome.skipped
+            ]
         if not outcome.new:
-            write_baseline(
-                file, examination.whole, examination.keys, outcome.baseline_entries(), settings
-            )
+            write_baseline(file, examination.whole, examination.keys, entries, settings)
     return _publish(examination, results, outcome, file, update_baseline and not outcome.new)
 
 

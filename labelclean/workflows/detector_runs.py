@@ -171,9 +171,10 @@ class Run:
 
 def require_same_settings(folder: Path, settings: dict[str, Any]) -> None:
     """Resuming under other settings would be a new run, and would replace the old one's weights."""
-    if not (folder / checkpoints.STATE).is_file():
-        raise _refusal(folder, f"has lost its {checkpoints.STATE}")
-    stored = checkpoints.description_of(folder / checkpoints.STATE)
+    try:
+        stored = checkpoints.description_of(folder / checkpoints.STATE)
+    except InputError as error:
+        raise _refusal(folder, f"has no {checkpoints.STATE} that this version can read") from error
     earlier = stored["settings"]
     fixed = [*_FIXED_OPTIONS, *_DECAY_OPTIONS * stored["decayed"]]
     changed = [name for name in fixed if earlier[name] != settings[name]]

@@ -115,17 +115,17 @@ def _supplied(
     """Read predictions, and return their classes and each scene's share of them."""
     if (source / PREDICTIONS_NAME).is_file():
         source /= PREDICTIONS_NAME
-    if submission.files_in(source):
+    real, measured = cache(os.path.realpath), [scene.content.file for scene in scenes]
+    if is_submission := bool(submission.files_in(source)):
         predicted = submission.read(source, sorted({*whole.truth} - {""}))
-        places = submission.locate(predicted.files, [s.content.file for s in scenes])
-        listed = submission.locate(predicted.files, sorted(set(whole.files))) >= 0
+        files = submission.locate(predicted.files, measured, list(set(whole.files)))
     else:
         predicted = annotated.read_objects(source, ReadOptions(literal_labels=True), observer)
-        real = cache(os.path.realpath)
-        numbers = {real(scene.content.file): number for number, scene in enumerate(scenes)}
-        places = np.array([numbers.get(real(file), -1) for file in predicted.files])
-        known = set(map(real, whole.files))
-        listed = np.array([real(file) in known for file in predicted.files])
+        files = predicted.files
+    numbers = {real(file): number for number, file in enumerate(measured)}
+    places = np.array([numbers.get(real(file), -1) for file in files], dtype=int)
+    known = set(map(real, whole.files))
+    listed = np.array([real(file) in known for file in files], dtype=bool)
     if len(places) and (places < 0).all():
         raise InputError(
             f"{source} names none of the images that are measured. Its first is "
@@ -136,6 +136,12 @@ def _supplied(
         observer.warn(
             f"Left out the predictions for {counted(len(strays), 'image')} that "
             f"{whole.source} does not list: {listing(strays, 3)}"
+        )
+    # A submission cannot tell an image without detections from one that was never looked at.
+    if not is_submission and (absent := sorted({*range(len(scenes))} - {*places.tolist()})):
+        observer.warn(
+            f"{source} has no row for {counted(len(absent), 'image')}, whose objects count as "
+            f"missed: {listing([measured[number] for number in absent], 3)}"
         )
     scores = _scores(predicted)
     used = np.where(predicted.is_sample, places, -1)

@@ -1,5 +1,6 @@
 """The steps that `detect` and `check` share: reading, gathering evidence, judging and writing."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from labelclean.audit.baseline import Changes
 from labelclean.audit.decisions import read_decisions
 from labelclean.audit.identity import numbered_copies, sample_keys
 from labelclean.audit.review import Review, review
-from labelclean.dataset.contents import Content, identify
+from labelclean.dataset.contents import Content, for_each_file, identify
 from labelclean.dataset.formats import read_dataset
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import SPLITS, Dataset
@@ -124,6 +125,11 @@ class Examination:
             return numbered_copies(self.whole, self.keys).iloc[rows]
         files = pd.Series(self.whole.files, dtype=str)
         chosen = files.isin(files.iloc[rows]).to_numpy()
+        if sizes := set(map(_size_of, files.iloc[rows])) - {None}:  # only these can be copies
+            chosen = (
+                files.map(for_each_file(_size_of, files, Observer())).isin(sizes).to_numpy()
+                | chosen
+            )
         part = self.whole.select(chosen)
         keys = sample_keys(part, identify(part.files, Observer()))
         return numbered_copies(part, keys).set_axis(np.flatnonzero(chosen)).loc[rows]
@@ -196,6 +202,10 @@ class Examination:
         }
 
 
+def _size_of(file: str) -> int | None:
+    return os.path.getsize(file) if os.path.isfile(file) else None
+
+
 def _holding_out(evidence: Evidence, added: Mask, edited: Mask, observer: Observer) -> Evidence:
     """Give the added and the edited samples splits of their own, which nothing is learnt from.
 
@@ -229,5 +239,3 @@ def _notes_on(found: Review, dataset: Dataset) -> Iterator[str]:
             f"A decision overrules the label given since to {listing(contradicted, 3)}. "
             "To keep that label, remove the decision."
         )
-    if fresh := sorted({*found.labels[found.decided]} - {"", *dataset.classes}):
-        yield f"Decisions name classes that are new to the dataset: {listing([*map(repr, fresh)])}"

@@ -77,7 +77,8 @@ class Results:
         write_for_spreadsheet(self._changes, folder / "changes.csv")
         write_json(folder / "summary.json", self.summary)
         ranked = self.assessment.loc[self._ranked.index]
-        undecided = ranked[~examination.review.decided[ranked.index]]
+        is_open = ~examination.review.decided | examination.review.contradicted
+        undecided = ranked[is_open[ranked.index]]
         suspects, total = choose_suspects(undecided, remarks, examination.request.report_limit)
         page = Page(
             dataset=examination.whole,

@@ -15,7 +15,6 @@ from labelclean.detector.curve import Curve
 from labelclean.detector.model import Detector
 from labelclean.detector.scenes import SceneStore, View
 from labelclean.detector.training import Trainer
-from labelclean.errors import InputError
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device, choose_dtype, describe
 from labelclean.runtime.observer import Observer, Recorder
@@ -105,10 +104,10 @@ def train_det(
     if resumes:
         detector_runs.require_same_settings(folder.path, settings)
 
-    store = SceneStore(folder.path / ".scenes", view)
-    with seeded(seed, device), team.joined(device), folder.writing():
+    store = SceneStore(folder.path / ".labelclean-scenes", view)
+    with seeded(seed, device), team.joined(device):
         maps = pretrained_maps(backbone, recorder)
-        with store.filled(scenes.contents, team, recorder) as faults:
+        with folder.writing(), store.filled(scenes.contents, team, recorder) as faults:
             scenes = scenes.without(faults, recorder)
             annotated.check_classes(scenes.validation, scenes.classes, recorder)
             tiles = scenes.tiles(store, recorder)
@@ -129,7 +128,7 @@ def train_det(
 
 
 def _check_loss(loss: LossOptions, epochs: int, observer: Observer) -> None:
-    if loss.el is not None and loss.el > epochs:
-        raise InputError(f"--el is {loss.el:g}, after the last of {epochs} epochs. Lower it.")
+    if loss.el is not None and loss.el >= epochs:
+        observer.warn(f"--el is {loss.el:g}, and leaves none of {epochs} epochs to decay.")
     if not loss.dld and (loss.topk, loss.decay, loss.el) != (LossOptions.topk, "falling", None):
         observer.warn("Without --dld no loss is decayed, whatever --topk, --decay and --el are.")

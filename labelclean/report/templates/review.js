@@ -9,7 +9,7 @@ const COLUMNS = ["path", "label", "decision", "new_label", "split", "sample", "c
 const FORMAT_VERSION = 1;
 
 // Decisions are kept by content, so that they also outlast a new report on the same dataset.
-const keyOf = ({ sample, copy }) => `${sample}/${copy}`;
+const keyOf = ({ sample, copy, copies }) => `${sample}/${copy}/${copies}`;
 const undoable = [];
 let decisions = new Map();
 let current = 0;
@@ -31,6 +31,10 @@ function load() {
   withStorage((storage) => {
     decisions = new Map(JSON.parse(storage.getItem(storageKey) ?? "[]").map((d) => [keyOf(d), d]));
   });
+  // A label that was edited since has not been looked at.
+  for (const suspect of suspects) {
+    if (decisions.get(keyOf(suspect))?.label !== suspect.label) decisions.delete(keyOf(suspect));
+  }
 }
 
 function set(index, decision) {
