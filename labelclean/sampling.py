@@ -44,3 +44,16 @@ def long_tail(labels: Ints, ratio: float, rng: np.random.Generator) -> Mask:
     for label, count in zip(ranking, wanted.astype(int), strict=True):
         kept[rng.permutation(members[label])[:count]] = True
     return kept
+
+
+def fair_sample_first(labels: Ints, count: int) -> Ints:
+    """Order rows so that the first `count` are the earliest, with a few of every class.
+
+    For rows in hash order, that sample hardly changes when rows are added.
+    """
+    members = rows_by(labels, int(labels.max()) + 1)
+    quota = max(1, count // (4 * len(members)))
+    later = np.ones(len(labels), dtype=bool)
+    later[np.concatenate([rows[:quota] for rows in members])] = False
+    order = np.argsort(later, kind="stable")
+    return np.concatenate([np.sort(order[:count]), order[count:]])

@@ -11,6 +11,7 @@ AnyPath = str | PathLike[str]
 Action = Literal["drop", "relabel"]
 DecayForm = Literal["falling", "printed"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
+Effort = Literal["low", "normal", "high"]
 FilterName = Literal["topofilter", "aum", "cl"]
 Flips = Literal["none", "horizontal", "both", "all"]
 ObjectFormat = Literal["dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc"]
@@ -119,6 +120,7 @@ class ReadOptions:
 class EmbedOptions:
     """How images become features."""
 
+    effort: Effort | None = None  # a backbone and an input size; by default `normal`
     backbone: str | None = None  # the probe's own default
     weights: AnyPath | None = None
     input_size: int | None = None
@@ -130,6 +132,8 @@ class EmbedOptions:
     cache_dir: AnyPath | None = None
 
     def __post_init__(self) -> None:
+        if self.effort is not None:
+            require_choice("--effort", self.effort, Effort)
         require_choice("--device", self.device, Device)
         require_choice("--precision", self.precision, Precision)
         require_range("--input-size", self.input_size, 28, 1024)

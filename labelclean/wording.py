@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 _CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 
@@ -28,3 +29,9 @@ def counted(count: int, noun: str) -> str:
 def percent(share: float | None, decimals: int = 1) -> str:
     """Show a fraction as a percentage, or a dash where there is none."""
     return "-" if share is None or math.isnan(share) else f"{share:.{decimals}%}"
+
+
+def estimate(summary: Mapping[str, Any]) -> str:
+    """Show a summary's estimated noise, with any interval."""
+    interval = " to ".join(map(percent, summary["noise_interval"] or ()))
+    return percent(summary["estimated_noise"]) + f" ({interval})" * bool(interval)

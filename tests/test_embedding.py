@@ -20,7 +20,7 @@ from labelclean import EmbedOptions, InputError
 from labelclean.dataset.contents import identify
 from labelclean.dataset.images import Rendering
 from labelclean.probe.backbones import NATIVE_BACKBONES, resolve_backbone
-from labelclean.probe.embedding import embed
+from labelclean.probe.embedding import Embedder
 from labelclean.probe.inference import Inference
 from labelclean.probe.vit import VisionTransformer
 from labelclean.runtime.device import choose_device, choose_dtype
@@ -32,7 +32,9 @@ CPU = torch.device("cpu")
 def run(photos, options, listener=None):
     listener = listener or Listener()
     contents = identify(sorted(map(str, photos.glob("*/*"))), listener)
-    return embed(contents, resolve_backbone(options), Rendering(), options, listener).features
+    return (
+        Embedder(resolve_backbone(options), Rendering(), options, listener).embed(contents).features
+    )
 
 
 def computed(photos, options):

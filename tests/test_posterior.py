@@ -32,7 +32,7 @@ def test_held_out_scores_equal_refitting_without_the_group(monkeypatch, landmark
     model = ridge.HeldOutRidge(points, labels, groups, lambda _: None)
     out, kept = groups == 0, groups != 0
     results = zip(
-        ridge.STRENGTHS, model.held_out(targets), model.predict(points, targets), strict=True
+        ridge.STRENGTHS, model.held_out(targets), model.predictor(targets)(points), strict=True
     )
     for strength, held_out, predicted in results:
         system = kernel + strength * np.eye(90)

@@ -59,7 +59,7 @@ class Baseline:
     def completing(self, options: EmbedOptions) -> EmbedOptions:
         """Fill in the pinned settings that the user has not given."""
         pinned = {name: self.settings.get(name) for name in ("bands", "pixel_range")}
-        if options.backbone in (None, self.settings.get("backbone")):
+        if options.effort is None and options.backbone in (None, self.settings.get("backbone")):
             pinned |= {name: self.settings.get(name) for name in ("backbone", "input_size")}
         missing: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value

@@ -16,7 +16,7 @@ from labelclean.settings import (
     ReadOptions,
     TrainOptions,
 )
-from labelclean.wording import percent
+from labelclean.wording import estimate, percent
 
 if TYPE_CHECKING:
     from labelclean import Detection
@@ -74,7 +74,7 @@ def show(result: "Detection", terminal: Terminal) -> None:
         terminal.say(
             f"{summary['flagged']:,} of {summary['assessed']:,} labels "
             f"{'looks' if summary['flagged'] == 1 else 'look'} wrong. "
-            f"Estimated noise: {percent(summary['estimated_noise'])}",
+            f"Estimated noise: {estimate(summary)}",
             "bold",
         )
     else:

@@ -17,6 +17,7 @@ from labelclean.settings import (
     REPORT_LIMIT,
     Action,
     Device,
+    Effort,
     EmbedOptions,
     InputFormat,
     MethodOptions,
@@ -228,12 +229,22 @@ def _backbone(default: str) -> Any:
 
 @expanding(pixels=pixel_options)
 def embed_options(
-    backbone: Annotated[str | None, _backbone("DINOv2-small; ResNet-18 to fine-tune")] = None,
+    effort: Annotated[
+        Effort | None,
+        _images(
+            "Time against accuracy. low takes about half as long as normal, and high, with a "
+            "larger model, about 15 times as long.",
+            show_default="normal",
+        ),
+    ] = None,
+    backbone: Annotated[str | None, _backbone("DINOv2, by effort; ResNet-18 to fine-tune")] = None,
     weights: _Weights = None,
     input_size: Annotated[
         int | None,
         _images(
-            "The side that images are resized to.", "PX", show_default="98 for DINOv2, else 224"
+            "The side that images are resized to.",
+            "PX",
+            show_default="by effort for DINOv2, else 224",
         ),
     ] = None,
     batch_size: Annotated[
@@ -243,7 +254,12 @@ def embed_options(
     pixels: EmbedOptions,
 ) -> EmbedOptions:
     return replace(
-        pixels, backbone=backbone, weights=weights, input_size=input_size, batch_size=batch_size
+        pixels,
+        effort=effort,
+        backbone=backbone,
+        weights=weights,
+        input_size=input_size,
+        batch_size=batch_size,
     )
 
 
@@ -315,7 +331,7 @@ def terminal_options(
     ] = False,
 ) -> Terminal:
     leads = Team.from_environment().leads
-    return Terminal(json=json and leads, quiet=quiet or not leads)
+    return Terminal(json=json and leads, quiet=quiet or not leads, warns=leads)
 
 
 ALL_GROUPS: dict[str, Callable[..., Any]] = {

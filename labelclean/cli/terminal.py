@@ -52,8 +52,8 @@ def opener(file: Path) -> tuple[str, str]:
 class Terminal(Observer):
     """Shows a run to the person, or the log, that started it."""
 
-    def __init__(self, json: bool, quiet: bool) -> None:
-        self._json, self._quiet = json, quiet
+    def __init__(self, json: bool, quiet: bool, warns: bool = True) -> None:
+        self._json, self._quiet, self._warns = json, quiet, warns
         self._out, self._err = _console(stderr=False), _console(stderr=True)
         self._out.quiet = json or quiet
 
@@ -62,7 +62,8 @@ class Terminal(Observer):
             self._err.print(plain(message))
 
     def warn(self, message: str) -> None:
-        self._err.print(Text("Warning:", "bold yellow"), plain(message))
+        if self._warns:
+            self._err.print(Text("Warning:", "bold yellow"), plain(message))
 
     @contextmanager
     def progress(self, description: str, total: int) -> Iterator[Callable[[int], None]]:

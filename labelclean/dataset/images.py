@@ -232,9 +232,10 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 def _resized(image: Image.Image, side: int, square: bool) -> Image.Image:
     scale = min(1, side / max(image.size))
     fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    return image.resize(
-        (side, side) if square else fitted, Image.Resampling.BICUBIC, reducing_gap=3
-    )
+    # A network knows a much enlarged image better the sharper it is.
+    is_tiny = square and 2 * max(image.size) <= side
+    method = Image.Resampling.LANCZOS if is_tiny else Image.Resampling.BICUBIC
+    return image.resize((side, side) if square else fitted, method, reducing_gap=3)
 
 
 def _render_raster(

@@ -3,13 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from labelclean.arrays import Floats, Ints, Mask
+import numpy as np
+
+from labelclean.arrays import Floats, Ints, Mask, join_groupings
 from labelclean.probe.contract import Trainer
 from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
 
 # What training recorded, by name. Every array has one row for each row of the problem.
 Records = dict[str, Floats]
+
+MOST_CELLS = 200_000_000  # rows times classes, for a table of beliefs: 0.8 GB
+_LEARNT_PER_CLASS, _LEARNT_BOUNDS = 500, (50_000, 100_000)
+
+
+def learnt_count_of(train_count: int, class_count: int) -> int | None:
+    """Return how many rows are enough to learn the classes from, or None if all are needed."""
+    enough = min(max(_LEARNT_PER_CLASS * class_count, _LEARNT_BOUNDS[0]), _LEARNT_BOUNDS[1])
+    return enough if train_count > enough else None
 
 
 @dataclass(frozen=True)
@@ -30,10 +41,29 @@ class Problem:
     trusted: Mask  # (n,) rows whose label a person has confirmed
     features: Floats | None  # (n, d)
     probabilities: Floats | None  # (n, classes) out of fold, from the user's model
+    learnt_count: int | None = None  # in a very large set, this many rows are a fair sample
 
     @property
     def train_labels(self) -> Ints:
         return self.labels[: self.train_count]
+
+    def learnt_part(self) -> "Problem":
+        """Return the first `learnt_count` training rows, which stand for a very large set."""
+        part = slice(self.learnt_count)
+        if self.learnt_count is None:
+            return self
+        return Problem(
+            labels=self.labels[part],
+            class_count=self.class_count,
+            train_count=self.learnt_count,
+            splits=self.splits[part],
+            copies=join_groupings(self.copies[part]),
+            groups=join_groupings(self.groups[part]),
+            assessable=self.assessable[part],
+            trusted=self.trusted[part],
+            features=None if self.features is None else self.features[part],
+            probabilities=None if self.probabilities is None else self.probabilities[part],
+        )
 
 
 @dataclass(frozen=True)
@@ -45,10 +75,18 @@ class Verdict:
     belief: Floats  # (n, classes) the chance of each true class; summed, the noise estimate
     suggestions: Floats  # (n, classes) how sure each class would be as the label
     held_out_accuracy: float  # how often the label is predicted without seeing it
+    columns: Ints | None = None  # (n, k) the classes of those two, where they hold only a few
+    expected_error: float | None = None  # of the model on true classes, by its own account
     weak: bool = False  # the evidence hardly tells the classes apart
     undertrained: bool = False  # the probe did worse than its own untrained features allow
     blind: bool = False  # the evidence tells no classes apart, so nothing was judged
     alike: tuple[tuple[int, ...], ...] = ()  # sets of classes that cannot be told apart
+
+    @property
+    def classes(self) -> Ints:
+        """The class that each cell of `belief` and `suggestions` is about."""
+        every = np.arange(self.belief.shape[1])
+        return np.broadcast_to(every, self.belief.shape) if self.columns is None else self.columns
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from labelclean.arrays import Mask, one_hot
+from labelclean.arrays import Mask
 from labelclean.methods.contract import Method, Problem, Records, Verdict
 from labelclean.methods.posing import Posed
 from labelclean.runtime.observer import Observer
@@ -34,6 +34,8 @@ def _deferring(verdict: Verdict, problem: Problem) -> Verdict:
     """A person's word stands, whatever the method makes of it."""
     trusted = problem.trusted
     belief, suggestions = verdict.belief.copy(), verdict.suggestions.copy()
-    belief[trusted] = suggestions[trusted] = one_hot(problem.labels[trusted], problem.class_count)
+    belief[trusted] = suggestions[trusted] = (
+        verdict.classes[trusted] == problem.labels[trusted, None]
+    )
     score, flagged = verdict.score * ~trusted, verdict.flagged & ~trusted
     return replace(verdict, score=score, flagged=flagged, belief=belief, suggestions=suggestions)

@@ -7,7 +7,8 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, join_groupings, unit_rows
 from labelclean.errors import InputError, TooLittleDataError
-from labelclean.methods.contract import Problem
+from labelclean.methods.contract import Problem, learnt_count_of
+from labelclean.sampling import fair_sample_first
 from labelclean.search import find_copies
 
 Scaling = dict[str, Floats]
@@ -65,19 +66,25 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     # Where no row is for training, there is no training set to keep the other rows away from.
     learnable = labelled & (evidence.splits == evidence.splits[labelled].min(initial=2))
     identities = _identities(evidence)
-    traits = np.column_stack([~learnable, identities, evidence.labels, evidence.splits])
+    traits = (~learnable, identities, evidence.labels + 1, evidence.splits)
+    codes = np.ravel_multi_index(traits, [int(trait.max()) + 1 for trait in traits])
     readable = np.flatnonzero(evidence.readable)
-    _, first, twin = np.unique(traits[readable], axis=0, return_index=True, return_inverse=True)
+    _, first, twin = np.unique(codes[readable], return_index=True, return_inverse=True)
     distinct = readable[first]
     train = distinct[learnable[distinct]]
+    if learnt_count := learnt_count_of(len(train), evidence.class_count):
+        order = fair_sample_first(evidence.labels[train], learnt_count)
+        order = np.concatenate([order, np.arange(len(train), len(distinct))])
+        distinct, twin = distinct[order], np.argsort(order)[twin]
+        train = distinct[: len(train)]
 
     if len(readable) > 1 and np.ptp(identities[readable]) == 0:
         raise InputError("Every sample is identical to the others. Check the images or features.")
     require_classes(np.bincount(evidence.labels[train], minlength=evidence.class_count))
     features, scaling = _prepared(evidence, distinct, len(train))
-    copies = _copies(evidence, features, train, identities)
-    pictures = np.unique(np.column_stack([evidence.labels[train], copies]), axis=0)
-    class_sizes = np.bincount(pictures[:, 0], minlength=evidence.class_count)
+    copies = _copies(evidence, features, train, identities, learnt_count)
+    pictures = np.unique(copies * evidence.class_count + evidence.labels[train])
+    class_sizes = np.bincount(pictures % evidence.class_count, minlength=evidence.class_count)
     large = require_classes(class_sizes)
     classes = np.arange(evidence.class_count) if with_small_classes else large
 
@@ -108,20 +115,26 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
         assessable=np.isin(evidence.labels[samples], large),
         features=features if features is None or kept.all() else features[kept],
         probabilities=None if supplied is None else among(supplied[samples], classes),
+        learnt_count=learnt_count and int(kept[:learnt_count].sum()),
     )
     rows = np.full(len(learnable), -1)
     rows[readable] = np.where(kept, np.cumsum(kept) - 1, -1)[twin]
     return Posed(problem, rows, samples, classes, class_sizes, sample_copies, scaling)
 
 
-def _copies(evidence: Evidence, features: Floats | None, train: Ints, identities: Ints) -> Ints:
+def _copies(
+    evidence: Evidence, features: Floats | None, train: Ints, identities: Ints, searched: int | None
+) -> Ints:
+    """In a very large set one row sways no score, so near copies are sought only in a sample."""
     if evidence.copies is not None:
         return evidence.copies[train]
-    thumbnails = None if evidence.thumbnails is None else evidence.thumbnails[train]
+    rows = train[:searched]
+    thumbnails = None if evidence.thumbnails is None else evidence.thumbnails[rows]
     if features is None and thumbnails is None:
         return identities[train]
-    near = find_copies(
-        None if features is None else features[: len(train)], thumbnails, evidence.labels[train]
+    near = np.arange(len(train))
+    near[: len(rows)] = find_copies(
+        None if features is None else features[: len(rows)], thumbnails, evidence.labels[rows]
     )
     return join_groupings(identities[train], near)
 

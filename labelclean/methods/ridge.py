@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from labelclean.arrays import Floats, Ints, rows_by
+from labelclean.sampling import fair_sample_first
 
 # From flexible to smooth. The calibration weighs them, so no single strength has to be right.
 STRENGTHS = (0.03, 0.3, 3.0)
@@ -75,13 +76,17 @@ class HeldOutRidge:
                 score[rows] = targets[rows] - release(residuals[rows])
         return scores
 
-    def predict(self, points: Floats, targets: Floats) -> Floats:
-        """Return (strengths, m, classes) predictions for points that were not fitted."""
+    def predictor(self, targets: Floats) -> Callable[[Floats], Floats]:
+        """Return what gives (strengths, m, classes) predictions for points that were not fitted."""
         mean = targets.mean(axis=0)
         weights = np.stack([fit.weights(targets - mean) for fit in self._fits])
-        steps = range(0, len(points), _ROWS_PER_STEP)
-        parts = [self._kernel(points[start : start + _ROWS_PER_STEP]) @ weights for start in steps]
-        return np.asarray(np.concatenate(parts, axis=1) + mean)
+
+        def predict(points: Floats) -> Floats:
+            steps = range(0, len(points), _ROWS_PER_STEP)
+            parts = [self._kernel(points[n : n + _ROWS_PER_STEP]) @ weights for n in steps]
+            return np.asarray(np.concatenate(parts, axis=1) + mean)
+
+        return predict
 
     def _kernel(self, points: Floats) -> Floats:
         """A Gaussian as wide as the data. On unit vectors it is exp(cos - 1)."""
@@ -93,13 +98,8 @@ class HeldOutRidge:
 
 
 def _landmarks(labels: Ints) -> Ints:
-    """Take the first rows, with a few of every class. In hash order, that is stable."""
     count = int(np.clip(_LANDMARK_CELLS // len(labels), _FEWEST_LANDMARKS, _MOST_LANDMARKS))
-    members = rows_by(labels, int(labels.max()) + 1)
-    quota = max(1, count // (4 * len(members)))
-    later = np.ones(len(labels), dtype=bool)
-    later[np.concatenate([rows[:quota] for rows in members])] = False
-    return np.sort(np.argsort(later, kind="stable")[:count])
+    return fair_sample_first(labels, count)[:count]
 
 
 def _inverse_root(gram: Floats, strength: float) -> Floats:

@@ -12,6 +12,13 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 _TIMM_SIDE_PX = 224
+_LARGER_BACKBONE = "vit_base_patch14_dinov2.lvd142m"
+# Each effort's backbone, and the input size of either DINOv2.
+_EFFORTS = {
+    "low": (DEFAULT_BACKBONE, 70),
+    "normal": (DEFAULT_BACKBONE, 98),
+    "high": (_LARGER_BACKBONE, 224),
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,6 @@ class NativeBackbone:
     weights_sha256: str
     licence: str
     taps: tuple[int, ...] = (4, 8, 11)  # the blocks, from 1, whose tokens join the features
-    side_px: int = 98
     patch_px: int = 14
     band_mean: tuple[float, ...] = IMAGENET_MEAN
     band_std: tuple[float, ...] = IMAGENET_STD
@@ -34,7 +40,7 @@ NATIVE_BACKBONES = {
         weights_sha256="04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081",
         licence="Apache-2.0",
     ),
-    "vit_base_patch14_dinov2.lvd142m": NativeBackbone(
+    _LARGER_BACKBONE: NativeBackbone(
         revision="4685c99dabffe5affac90bd99dbffd25801ae58d",
         weights_sha256="55cbb5d887b336d430e649c277b85a1429e724871f9d02ac16203235886d8c7b",
         licence="Apache-2.0",
@@ -53,9 +59,10 @@ class Backbone:
     native: NativeBackbone | None
 
 
-def resolve_backbone(options: EmbedOptions, default: str = DEFAULT_BACKBONE) -> Backbone:
-    """Interpret --backbone, --weights and --input-size."""
-    name, weights = options.backbone or default, options.weights
+def resolve_backbone(options: EmbedOptions, default: str | None = None) -> Backbone:
+    """Interpret --effort, --backbone, --weights and --input-size."""
+    usual, usual_side = _EFFORTS[options.effort or "normal"]
+    name, weights = options.backbone or default or usual, options.weights
     if Path(name).suffix in (".safetensors", ".pt", ".pth", ".bin") or Path(name).is_dir():
         name, weights = "", name
     name = name.removeprefix("hf-hub:").removeprefix("timm/")
@@ -66,7 +73,7 @@ def resolve_backbone(options: EmbedOptions, default: str = DEFAULT_BACKBONE) -> 
     native = NATIVE_BACKBONES.get(name)
     if native is None:
         return Backbone(name, options.input_size or _TIMM_SIDE_PX, file, sha256, None)
-    side_px = options.input_size or native.side_px
+    side_px = options.input_size or usual_side
     if side_px % native.patch_px:
         below = side_px - side_px % native.patch_px
         raise InputError(

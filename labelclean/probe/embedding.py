@@ -1,5 +1,6 @@
 """Features for a dataset's images: from the cache where possible, computed where not."""
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -13,6 +14,7 @@ from labelclean.dataset.pictures import pictures
 from labelclean.probe.backbones import Backbone
 from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer
+from labelclean.runtime.processes import Team
 from labelclean.search import THUMBNAIL_VALUES
 from labelclean.settings import EmbedOptions
 
@@ -43,67 +45,88 @@ class _Rows:
         self.features[self.waiting.pop(key)] = vector
 
 
-def embed(
-    contents: list[Content],
-    backbone: Backbone,
-    rendering: Rendering,
-    options: EmbedOptions,
-    observer: Observer,
-) -> Embeddings:
-    """Return every sample's features. Identical samples are embedded once."""
-    # 8-bit images do not depend on the scaling, so they keep their entries when it changes.
-    scaling = repr([float(bound) for bound in rendering.pixel_range or ()]).encode()
+class Embedder:
+    """One backbone and one rendering, with their cache."""
 
-    def key_of(content: Content) -> bytes:
-        return (
-            content.digest + scaling
-            if content.may_be_deep and not content.fault
-            else content.digest
+    def __init__(
+        self, backbone: Backbone, rendering: Rendering, options: EmbedOptions, observer: Observer
+    ) -> None:
+        self._backbone, self._rendering = backbone, rendering
+        self._options, self._observer = options, observer
+        self._scaling = repr([float(bound) for bound in rendering.pixel_range or ()]).encode()
+        self._faults: dict[bytes, str] = {}
+
+    def embed(self, contents: list[Content]) -> Embeddings:
+        """Return every sample's features. Identical samples are embedded once."""
+        rows = _Rows([self._key_of(content) for content in contents])
+        with self._cache() as cache:
+            cache.absorb_parts()
+            for key, value in cache.fetch(sorted(rows.waiting)):
+                rows.fill(key, value)
+            missing = [contents[rows.waiting[key][0]] for key in sorted(rows.waiting)]
+            for key, value in self._compute(missing, cache):
+                rows.fill(key, value)
+        return Embeddings(
+            features=rows.features[:, THUMBNAIL_VALUES:],
+            thumbnails=rows.features[:, :THUMBNAIL_VALUES],
+            faults=[content.fault or self._faults.get(content.digest, "") for content in contents],
         )
 
-    rows = _Rows([key_of(content) for content in contents])
-    settings = [
-        backbone.name,
-        backbone.weights_sha256,
-        backbone.side_px,
-        rendering.bands,
-        options.precision,
-    ]
-    faults: dict[bytes, str] = {}
-    with Cache(options.cache_dir, "embeddings", settings, observer) as cache:
-        for key, value in cache.fetch(sorted(rows.waiting)):
-            rows.fill(key, value)
-        missing = [contents[rows.waiting[key][0]] for key in sorted(rows.waiting)]
+    def embed_share(self, contents: list[Content], team: Team) -> None:
+        """Put this process's share of the samples in the cache, and wait for the other shares."""
+        own = {
+            self._key_of(content): content
+            for content in contents
+            if not content.fault and int.from_bytes(content.file_digest) % team.size == team.rank
+        }
+        with self._cache() as cache:
+            if team.leads:
+                cache.absorb_parts()
+            team.wait()
+            for key, _ in cache.fetch(sorted(own)):
+                del own[key]
+            with cache.part(team.rank) as part:
+                deque(self._compute([own[key] for key in sorted(own)], part), maxlen=0)
+        team.wait()
+
+    def _key_of(self, content: Content) -> bytes:
+        """8-bit images do not depend on the scaling, so they keep their entries when it changes."""
+        return content.digest + self._scaling * (content.may_be_deep and not content.fault)
+
+    def _cache(self) -> Cache:
+        backbone, options = self._backbone, self._options
+        network = [backbone.name, backbone.weights_sha256, backbone.side_px]
+        settings = [*network, self._rendering.bands, options.precision]
+        return Cache(options.cache_dir, "embeddings", settings, self._observer)
+
+    def _compute(self, missing: list[Content], cache: Cache) -> Iterator[tuple[bytes, bytes]]:
+        """Yield each sample's entry, once it is stored."""
+        backbone, observer = self._backbone, self._observer
 
         def decoded() -> Iterator[tuple[int, Pixels]]:
-            for position, picture in pictures(missing, backbone.side_px, rendering):
+            for position, picture in pictures(missing, backbone.side_px, self._rendering):
                 if isinstance(picture, str):
-                    faults[missing[position].digest] = picture
+                    self._faults[missing[position].digest] = picture
                 else:
                     yield position, picture
 
         # Files that do not decode must not, by themselves, cost a rerun the network.
         remaining = decoded()
-        if first := next(remaining, None):
-            from labelclean.probe.inference import Inference
+        if not (first := next(remaining, None)):
+            return
+        from labelclean.probe.inference import Inference
 
-            inference = Inference(backbone, options, observer)
-            observer.info(
-                f"Embedding {len(missing) - len(faults):,} samples with {backbone.name} "
-                f"at {backbone.side_px} px ({inference})"
-            )
-            with observer.progress("Embedding", len(missing)) as advance:
-                for positions, features in inference.run(chain([first], remaining)):
-                    keys = (key_of(missing[position]) for position in positions)
-                    entries = list(
-                        zip(keys, (row.astype("<f2").tobytes() for row in features), strict=True)
-                    )
-                    cache.store(entries)
-                    for key, value in entries:
-                        rows.fill(key, value)
-                    advance(len(entries))
-    return Embeddings(
-        features=rows.features[:, THUMBNAIL_VALUES:],
-        thumbnails=rows.features[:, :THUMBNAIL_VALUES],
-        faults=[content.fault or faults.get(content.digest, "") for content in contents],
-    )
+        inference = Inference(backbone, self._options, observer)
+        observer.info(
+            f"Embedding {len(missing) - len(self._faults):,} samples with {backbone.name} "
+            f"at {backbone.side_px} px ({inference})"
+        )
+        with observer.progress("Embedding", len(missing)) as advance:
+            for positions, features in inference.run(chain([first], remaining)):
+                entries = [
+                    (self._key_of(missing[position]), row.astype("<f2").tobytes())
+                    for position, row in zip(positions, features, strict=True)
+                ]
+                cache.store(entries)
+                yield from entries
+                advance(len(entries))

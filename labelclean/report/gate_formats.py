@@ -10,7 +10,7 @@ from urllib.parse import quote
 from xml.etree import ElementTree
 
 from labelclean.settings import RULES, ReportFormat
-from labelclean.wording import counted, percent, printable
+from labelclean.wording import counted, estimate, printable
 
 Summary = dict[str, Any]
 
@@ -75,7 +75,7 @@ def scope(summary: Summary) -> list[str]:
     if summary.get("assessed"):
         lines.append(
             f"Judged {summary['assessed']:,} of {counted(summary['samples'], 'label')}. "
-            f"Estimated noise: {percent(summary['estimated_noise'])}."
+            f"Estimated noise: {estimate(summary)}."
         )
     if changes := summary["gate"]["changes"]:
         lines.append(

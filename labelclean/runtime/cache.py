@@ -1,14 +1,16 @@
 """A store of results by content. It only saves time: a run goes on without it, and is the same."""
 
+import copy
 import hashlib
 import json
 import os
+import re
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from platformdirs import user_cache_path
 
@@ -16,7 +18,7 @@ from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath
 
 # Raise it when decoding or features change, so that old entries are no longer found.
-_VERSION = 1
+_VERSION = 2
 _KEYS_PER_QUERY = 500
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -49,9 +51,7 @@ class Cache:
             found = []
             with self._tolerating_faults():
                 found = self._open().execute(query, wanted).fetchall() if self._usable else []
-            for key, value, checksum in found:
-                if isinstance(value, bytes) and checksum == _checksum(key, value):
-                    yield key, value
+            yield from _intact(found)
 
     def store(self, entries: Iterable[tuple[bytes, bytes]]) -> None:
         """Keep entries. Once this returns they survive the death of the process."""
@@ -59,6 +59,24 @@ class Cache:
         if rows and self._usable:
             with self._tolerating_faults(), self._open() as database:
                 database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+
+    def part(self, number: int) -> "Cache":
+        """Return a file for one process to write by itself. Locks fail on network storage."""
+        part = copy.copy(self)
+        part._file, part._database = self._file.with_suffix(f".part{number}"), None
+        return part
+
+    def absorb_parts(self) -> None:
+        """Take in what such processes wrote, also if they were killed."""
+        for file in sorted(self._file.parent.glob(f"{self._file.stem}.part*")):
+            if number := re.fullmatch(r"\.part(\d+)", file.suffix):
+                with self.part(int(number[1])) as part, part._tolerating_faults():
+                    rows = part._open().execute("SELECT * FROM entries")
+                    while self._usable and (found := rows.fetchmany(_KEYS_PER_QUERY)):
+                        self.store(_intact(found))
+                    part._close()
+                    if self._usable:
+                        file.unlink(missing_ok=True)
 
     def _open(self) -> sqlite3.Connection:
         if self._database is None:
@@ -92,6 +110,16 @@ class Cache:
                 f"Going on without the cache in {self._file.parent}: {error}. "
                 "Pass --cache-dir with a folder that can be written."
             )
+
+
+def _intact(rows: Iterable[tuple[Any, Any, Any]]) -> Iterator[tuple[bytes, bytes]]:
+    for key, value, checksum in rows:
+        if (
+            isinstance(key, bytes)
+            and isinstance(value, bytes)
+            and checksum == _checksum(key, value)
+        ):
+            yield key, value
 
 
 def _checksum(key: bytes, value: bytes) -> int:

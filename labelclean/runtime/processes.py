@@ -40,14 +40,14 @@ class Team:
         return items[self.rank :: self.size]
 
     @contextmanager
-    def joined(self, device: "torch.device") -> Iterator[None]:
+    def joined(self, device: "torch.device | None" = None) -> Iterator[None]:
         """Connect the processes for as long as the block runs."""
         from torch import distributed
 
         if self.size == 1 or distributed.is_initialized():
             yield
             return
-        on_cuda = device.type == "cuda"
+        on_cuda = device is not None and device.type == "cuda"
         distributed.init_process_group(
             "nccl" if on_cuda else "gloo", timeout=_PATIENCE, device_id=device if on_cuda else None
         )
@@ -65,6 +65,10 @@ class Team:
         shares: list[Any] = [None] * self.size
         distributed.all_gather_object(shares, results)
         return [shares[n % self.size][n // self.size] for n in range(sum(map(len, shares)))]
+
+    def wait(self) -> None:
+        """Return once every process has got this far."""
+        self.gathered([])
 
     def summed(self, values: "torch.Tensor") -> "torch.Tensor":
         if self.size > 1:

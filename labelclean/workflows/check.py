@@ -107,7 +107,7 @@ def check(
     judges = any(gate.severity_of(rule) != "off" for rule in LABEL_RULES)
     if judges:
         _require_judgeable(examination)
-    examination.reserve((*OUTPUT_FILES, *gate_formats.FILES.values()), file)
+    examination.prepare((*OUTPUT_FILES, *gate_formats.FILES.values()), file)
 
     changes = None
     settings = {"method": request.method, **examination.gathered.settings}

@@ -77,7 +77,7 @@ def detect(
     )
     examination = Examination(data, request, OutputFolder(out, "detect"), Recorder(observer))
     require_judgeable(examination.samples)
-    examination.reserve(OUTPUT_FILES)
+    examination.prepare(OUTPUT_FILES)
     results = Results(examination)
     with examination.folder.publishing() as scratch:
         detection = results.write(scratch)

@@ -15,11 +15,12 @@ from labelclean.dataset.table import Dataset, numbers_in
 from labelclean.errors import InputError
 from labelclean.methods.posing import Evidence
 from labelclean.probe.backbones import Backbone, resolve_backbone
-from labelclean.probe.embedding import embed
+from labelclean.probe.embedding import Embedder
 from labelclean.probe.pixels import decode_all
 from labelclean.probe.supplied import read_features, read_probabilities
 from labelclean.runtime.observer import Observer
-from labelclean.settings import DEFAULT_BACKBONE, FINETUNED_BACKBONE, AnyPath, EmbedOptions
+from labelclean.runtime.processes import Team
+from labelclean.settings import FINETUNED_BACKBONE, AnyPath, EmbedOptions
 from labelclean.wording import listing
 
 
@@ -111,13 +112,13 @@ def _from_images(
     files: list[Content] | None,
     observer: Observer,
 ) -> Gathered:
-    backbone = resolve_backbone(options, FINETUNED_BACKBONE if pixels_in else DEFAULT_BACKBONE)
+    backbone = resolve_backbone(options, FINETUNED_BACKBONE if pixels_in else None)
     contents = identify_samples(dataset, observer, files)
     _require_most(dataset, [content.fault for content in contents])
     rendering = choose_rendering(contents, dataset.training, options, observer)
     features = pixels = None
     if pixels_in is None:
-        embedded = embed(contents, backbone, rendering, options, observer)
+        embedded = Embedder(backbone, rendering, options, observer).embed(contents)
         features, thumbnails, faults = embedded.features, embedded.thumbnails, embedded.faults
     else:
         decoded = decode_all(contents, backbone.side_px, rendering, pixels_in, observer)
@@ -141,6 +142,15 @@ def _from_images(
         "pixel_range": rendering.pixel_range and list(rendering.pixel_range),
     }
     return Gathered(evidence, faults, rendering, settings, backbone, pixels)
+
+
+def share_embedding(
+    dataset: Dataset, files: list[Content], options: EmbedOptions, team: Team, observer: Observer
+) -> None:
+    """Fill the cache together with the other processes, for `gather` to find."""
+    contents = identify_samples(dataset, observer, files)
+    rendering = choose_rendering(contents, dataset.training, options, observer)
+    Embedder(resolve_backbone(options), rendering, options, observer).embed_share(contents, team)
 
 
 def _unreadable_files(dataset: Dataset, faults: list[str]) -> list[str]:

@@ -27,6 +27,7 @@ from labelclean.methods.judging import Judgement, judge
 from labelclean.methods.posing import MIN_CLASS_SIZE, Evidence, among, pose
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder
+from labelclean.runtime.processes import Team
 from labelclean.settings import (
     Action,
     AnyPath,
@@ -40,8 +41,8 @@ from labelclean.settings import (
 )
 from labelclean.wording import counted, listing
 from labelclean.workflows import summary
-from labelclean.workflows.evidence import Gathered, gather
-from labelclean.workflows.guards import require_apart
+from labelclean.workflows.evidence import Gathered, gather, share_embedding
+from labelclean.workflows.guards import require_apart, require_room
 from labelclean.workflows.runs import open_run
 from labelclean.workflows.training import Workshop
 
@@ -104,12 +105,24 @@ class Examination:
         self.workshop = Workshop(request.training, request.embedding, folder, observer)
         self._uses_images = not (request.features or request.pred_probs or request.from_train)
 
-    def reserve(self, names: Sequence[str], *inputs: AnyPath | None) -> None:
-        """Check the output folder, before any long work."""
-        request = self.request
+    def prepare(self, names: Sequence[str], *inputs: AnyPath | None) -> None:
+        """Check the output folder before any long work. Under torchrun, share that work out."""
+        request, team = self.request, Team.from_environment()
+        if request.method != "posterior":
+            require_room(self.samples)
         require_apart(self.folder, self.samples)
         own = (self.samples.source, request.features, request.pred_probs, *request.decision_files)
         self.folder.reserve(names, (*own, *inputs))
+        if team.size > 1 and self._uses_images and self.workshop.pixels_in is None:
+            with team.joined():
+                paths = list(dict.fromkeys(self.whole.files))
+                found = team.gathered(identify(list(team.share(paths)), self.observer))
+                by_path = dict(zip(paths, found, strict=True))
+                self.files = [by_path[path] for path in self.whole.files]
+                files = [self.files[row] for row in self.sample_rows]
+                share_embedding(self.samples, files, request.embedding, team, self.observer)
+        if not team.leads:
+            raise SystemExit(0)
 
     @cached_property
     def files(self) -> list[Content]:

@@ -25,7 +25,7 @@ def assess(dataset: Dataset, judgement: Judgement, faults: list[str]) -> pd.Data
     invalid = np.array([is_box_fault(fault) for fault in faults])
     unlabelled, wrong = dataset.labels < 0, judgement.flagged
     small = judgement.posed.class_sizes[dataset.labels] < MIN_CLASS_SIZE
-    suggested, sureness = _suggestions(dataset, judgement)
+    suggested, sureness = _suggestions(judgement)
     suggests = assessed | ((unlabelled | dataset.ignored) & (rows >= 0) & (not verdict.blind))
     names = np.where(suggests, np.array(dataset.classes, dtype=object)[suggested], "")
     reasons = np.select(
@@ -54,14 +54,13 @@ def assess(dataset: Dataset, judgement: Judgement, faults: list[str]) -> pd.Data
     )
 
 
-def _suggestions(dataset: Dataset, judgement: Judgement) -> tuple[Ints, Floats]:
+def _suggestions(judgement: Judgement) -> tuple[Ints, Floats]:
     """Return each sample's most likely class, never its own label if that was flagged."""
-    verdict, rows = judgement.verdict, judgement.posed.rows
-    belief = verdict.suggestions.copy()
-    flagged = np.flatnonzero(judgement.flagged)
-    belief[rows[flagged], np.searchsorted(judgement.posed.classes, dataset.labels[flagged])] = -1
-    best, sureness = belief.argmax(axis=1)[rows], belief.max(axis=1)[rows]
-    return judgement.posed.classes[best], sureness.astype(float)
+    verdict, posed = judgement.verdict, judgement.posed
+    barred = verdict.flagged[:, None] & (verdict.classes == posed.problem.labels[:, None])
+    belief = np.where(barred, -1, verdict.suggestions)
+    best = np.arange(len(belief)), belief.argmax(axis=1)
+    return posed.classes[verdict.classes[best]][posed.rows], belief[best][posed.rows].astype(float)
 
 
 def with_decisions(assessment: pd.DataFrame, review: Review) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
+from labelclean.methods.contract import MOST_CELLS
 from labelclean.methods.posing import require_classes
 from labelclean.runtime.output import OutputFolder
 
@@ -21,6 +22,16 @@ def require_judgeable(dataset: Dataset) -> None:
         if dataset.format == "class folders" and len(dataset.classes) == 1:
             hint = f" If the class folders are inside {dataset.classes[0]}, name that folder."
         raise InputError(f"{dataset.source}: {error}{hint}") from error
+
+
+def require_room(dataset: Dataset) -> None:
+    """Stop if a published filter's table of every sample by every class would be too large."""
+    if len(dataset) * len(dataset.classes) > MOST_CELLS:
+        raise InputError(
+            f"{dataset.source} has {len(dataset):,} samples of {len(dataset.classes):,} classes. "
+            f"The published filters take up to {MOST_CELLS:,} samples times classes. "
+            "Use `detect` with its default method."
+        )
 
 
 def require_apart(folder: OutputFolder, dataset: Dataset, writes_manifest: bool = False) -> None:

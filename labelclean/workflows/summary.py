@@ -20,6 +20,8 @@ from labelclean.wording import listing
 FORMAT_VERSION = 1
 
 _PAIRS_LISTED = 10
+_SAMPLES_PER_STEP = 50_000
+_ERROR_SHARE = 0.3
 
 
 def versions() -> dict[str, str]:
@@ -41,19 +43,29 @@ def decisions(review: Review) -> dict[str, int]:
 
 def doubts(dataset: Dataset, judgement: Judgement) -> Floats:
     """Return the chance that each label is wrong, or 0 where it was not assessed."""
-    doubt, assessed = np.zeros(len(dataset)), judgement.assessed
-    columns = np.searchsorted(judgement.posed.classes, dataset.labels[assessed])
-    doubt[assessed] = 1 - judgement.verdict.belief[judgement.posed.rows[assessed], columns]
-    return doubt.clip(0, 1)
+    verdict, posed = judgement.verdict, judgement.posed
+    kept = verdict.belief.sum(axis=1, where=verdict.classes == posed.problem.labels[:, None])
+    return np.where(judgement.assessed, (1 - kept[posed.rows].astype(float)).clip(0, 1), 0)
+
+
+def noise_interval(judgement: Judgement, doubt: Floats) -> list[float] | None:
+    """Allow for chance, and for some of the model's own errors passing for noise or hiding it."""
+    verdict, doubt = judgement.verdict, doubt[judgement.assessed]
+    if verdict.expected_error is None or verdict.weak or not len(doubt):
+        return None
+    margin = 2 * np.sqrt(doubt @ (1 - doubt)) / len(doubt) + _ERROR_SHARE * verdict.expected_error
+    return list(np.clip(doubt.mean() + np.array([-margin, margin]), 0, 1).tolist())
 
 
 def estimated_counts(dataset: Dataset, judgement: Judgement) -> Floats:
     """Return the expected number of assessed samples by true class (rows) and label (columns)."""
-    class_count, assessed = len(dataset.classes), judgement.assessed
-    belief = judgement.verdict.belief[judgement.posed.rows[assessed]]
-    counts = np.zeros((class_count, class_count))
-    counts[judgement.posed.classes] = sum_by(dataset.labels[assessed], belief, class_count).T
-    return counts
+    verdict, posed, size = judgement.verdict, judgement.posed, len(dataset.classes)
+    samples, counts = np.flatnonzero(judgement.assessed), np.zeros(size * size)
+    for part in np.array_split(samples, len(samples) // _SAMPLES_PER_STEP + 1):
+        rows = posed.rows[part]
+        cells = posed.classes[verdict.classes[rows]] * size + dataset.labels[part, None]
+        counts += np.bincount(cells.ravel(), verdict.belief[rows].ravel(), len(counts))
+    return counts.reshape(size, size)
 
 
 def figures(
@@ -78,6 +90,7 @@ def figures(
     splits = {name: dataset.splits == number for number, name in enumerate(SPLITS)}
     return {
         **tally(*measures.sum(axis=0)),
+        "noise_interval": noise_interval(judgement, doubt),
         "unassessed": int((assessment["status"] == "unassessed").sum()),
         "unreadable": int((assessment["status"] == "unreadable").sum()),
         "invalid": int((assessment["status"] == "invalid").sum()),
@@ -121,7 +134,7 @@ def cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
         notes.append(
             f"The result is weak: the features {extent} tell the classes apart (held-out "
             f"accuracy {verdict.held_out_accuracy:.1%}{merged}). {outcome}. More samples, "
-            "a larger --input-size, another --backbone or your own --features may help."
+            "--effort high, another --backbone or your own --features may help."
         )
     return notes
 

@@ -36,7 +36,12 @@ from labelclean.settings import (
 from labelclean.wording import listing
 from labelclean.workflows import runs
 from labelclean.workflows.evidence import gather
-from labelclean.workflows.guards import require_apart, require_consent, require_judgeable
+from labelclean.workflows.guards import (
+    require_apart,
+    require_consent,
+    require_judgeable,
+    require_room,
+)
 from labelclean.workflows.summary import versions
 from labelclean.workflows.training import Workshop, accuracy
 
@@ -99,6 +104,7 @@ def train(
     recorder = Recorder(observer)
     dataset = read_dataset(data, reading, recorder).samples()
     require_judgeable(dataset)
+    require_room(dataset)
     if not dataset.training.any():
         raise InputError(f"{dataset.source} has no training rows. Set `split` to train in some.")
     folder = OutputFolder(out, "train")

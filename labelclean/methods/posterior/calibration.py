@@ -1,16 +1,18 @@
 """Turning held-out scores into p(class | image), fitted together with the level of noise."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import Bounds, minimize, minimize_scalar
 from scipy.special import expit
 
 from labelclean.arrays import Floats, softmax
 from labelclean.methods.posterior.transitions import NoiseShape
 
 LOWEST_LEVEL = -8.0
+ROWS_FITTED = 20_000
 
 # Standard deviations of the priors. A class's gain and bias let a rare class compete.
 _WEIGHT_SPREAD, _GAIN_SPREAD, _BIAS_SPREAD = 8.0, 0.3, 0.4
@@ -19,7 +21,6 @@ _RELUCTANCE, _ORDINARY_RATE = 0.75, 0.01
 # Where a gap separates the classes, a few strays fit as well by blur as by noise. These nats,
 # for each factor of e by which total entropy falls, call them noise. Only a gap can earn many.
 _GAP_REWARD, _NEGLIGIBLE_BLUR = 1.5, 0.5
-_ROWS_FITTED = 20_000
 _FIT_OPTIONS = {"maxiter": 30, "ftol": 1e-5}
 
 
@@ -31,12 +32,29 @@ class Calibration:
     gains: Floats
     biases: Floats
     level: float  # the log-odds that a label is wrong
+    by_class: bool = True  # False where a column is no one class, and has no gain or bias
 
     @classmethod
     def initial(cls, score_kinds: int, class_count: int, level: float) -> "Calibration":
         weights = np.full(score_kinds, 2 / score_kinds, dtype=np.float32)
         zeros = np.zeros(class_count, dtype=np.float32)
         return cls(weights, zeros, zeros, level)
+
+    @property
+    def vector(self) -> Floats:
+        return np.concatenate([self.weights, self.gains, self.biases, [self.level]])
+
+    def at(self, vector: Floats) -> "Calibration":
+        weights, gains, biases, level = np.split(vector, np.cumsum(self._sizes[:-1]))
+        return Calibration(weights, gains, biases, float(level[0]), self.by_class)
+
+    def bounds(self, levels: tuple[float, float]) -> Floats:
+        by_class = [(0, 2), (-8, 8)] if self.by_class else [(0, 0)] * 2
+        return np.repeat([(0, np.inf), *by_class, levels], self._sizes, axis=0)
+
+    @property
+    def _sizes(self) -> tuple[int, ...]:
+        return len(self.weights), len(self.gains), len(self.biases), 1
 
     def logits(self, scores: Floats) -> Floats:
         """Combine (kinds, n, classes) scores."""
@@ -50,31 +68,13 @@ class Calibration:
         Noisy labels and blurred classes can explain them equally well. `sharpness`, the price of
         a nat of entropy in p(class | image), breaks that tie in favour of noise.
         """
-        kinds, _, class_count = scores.shape
-        scores, shape = np.ascontiguousarray(scores[:, :_ROWS_FITTED]), shape.head(_ROWS_FITTED)
-        sizes = (kinds, class_count, class_count, 1)
-        # In units of its own standard error, every parameter takes a step of a sensible length.
-        steps = self.loss(scores, shape, sharpness, curvature=True)[1] ** -0.5
-
-        def unpack(point: Floats) -> "Calibration":
-            *arrays, level = np.split((point * steps).astype(np.float32), np.cumsum(sizes[:-1]))
-            return Calibration(arrays[0], arrays[1], arrays[2], float(level[0]))
-
-        def objective(point: Floats) -> tuple[float, Floats]:
-            loss, gradient = unpack(point).loss(scores, shape, sharpness)
-            return loss, gradient * steps
-
-        bounds = np.repeat([(0, np.inf), (0, 2), (-8, 8), levels], sizes, axis=0)
-        start = np.concatenate([self.weights, self.gains, self.biases, [self.level]])
-        best = minimize(
-            objective,
-            start / steps,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=bounds / steps[:, None],
-            options=_FIT_OPTIONS,
+        scores, shape = np.ascontiguousarray(scores[:, :ROWS_FITTED]), shape.head(ROWS_FITTED)
+        best, _ = descend(
+            lambda point, curvature: self.at(point).loss(scores, shape, sharpness, curvature),
+            self.vector,
+            self.bounds(levels),
         )
-        return unpack(best.x)
+        return self.at(best)
 
     def loss(
         self, scores: Floats, shape: NoiseShape, sharpness: float, curvature: bool = False
@@ -91,9 +91,9 @@ class Calibration:
         belief = joint / chances[:, None]
         log_prior = np.log(prior + 1e-30)
         entropy = -np.einsum("ij,ij->i", prior, log_prior)
-        reluctance, reluctance_slope = _reluctance(self.level)
+        price, price_slope = reluctance(self.level)
         blur = float(entropy.sum(dtype=np.float64)) + _NEGLIGIBLE_BLUR
-        loss = reluctance - float(np.log(chances).sum(dtype=np.float64))
+        loss = price - float(np.log(chances).sum(dtype=np.float64))
         loss += sharpness * blur + _GAP_REWARD * math.log(blur)
 
         slope = (
@@ -103,35 +103,58 @@ class Calibration:
         )
         believed_wrong = 1 - belief[np.arange(len(belief)), shape.labels]
         level_slopes = np.einsum("ij,ij->i", belief, rates) - believed_wrong
-        parts = []
+        penalty, parts = self.chained(scores, logits, slope, curvature)
+        level_part = (
+            1 + level_slopes @ level_slopes if curvature else level_slopes.sum() + price_slope
+        )
+        return loss + penalty, np.concatenate([parts, [level_part]], dtype=np.float64)
+
+    def chained(
+        self, scores: Floats, logits: Floats, slope: Floats, curvature: bool
+    ) -> tuple[float, Floats]:
+        """Carry a loss's slope in the logits back to all but the level, and add their priors."""
+        penalty, parts = 0.0, []
+        by_kind = np.einsum("knc,nc->nk", scores, slope * np.exp(self.gains))
         for values, spread, slopes in (
-            (
-                self.weights,
-                _WEIGHT_SPREAD,
-                np.einsum("knc,nc->nk", scores, slope * np.exp(self.gains)),
-            ),
+            (self.weights, _WEIGHT_SPREAD, by_kind),
             (self.gains, _GAIN_SPREAD, slope * (logits - self.biases)),
             (self.biases, _BIAS_SPREAD, slope),
         ):
-            loss += float(values @ values) / (2 * spread**2)
+            penalty += float(values @ values) / (2 * spread**2)
             from_data, from_prior = (slopes**2, 1) if curvature else (slopes, values)
             parts.append(from_data.sum(axis=0) + from_prior / spread**2)
-        level_part = (
-            1 + level_slopes @ level_slopes if curvature else level_slopes.sum() + reluctance_slope
-        )
-        return loss, np.concatenate([*parts, [level_part]], dtype=np.float64)
+        return penalty, np.concatenate(parts)
+
+
+def descend(
+    loss: Callable[[Floats, bool], tuple[float, Floats]], start: Floats, bounds: Floats
+) -> tuple[Floats, float]:
+    """Minimise a loss, which gives its gradient or, when asked, its curvature."""
+    # In units of its own standard error, every parameter takes a step of a sensible length.
+    steps = loss(start.astype(np.float32), True)[1] ** -0.5
+
+    def objective(point: Floats) -> tuple[float, Floats]:
+        value, gradient = loss((point * steps).astype(np.float32), False)
+        return value, gradient * steps
+
+    limits = Bounds(*(bounds / steps[:, None]).T)
+    best = minimize(
+        objective, start / steps, jac=True, method="L-BFGS-B", bounds=limits, options=_FIT_OPTIONS
+    )
+    return (best.x * steps).astype(np.float32), float(best.fun)
 
 
 def fit_level(prior: Floats, shape: NoiseShape, levels: tuple[float, float]) -> float:
     """Return the most probable level of noise, with p(class | image) taken as known."""
 
     def loss(level: float) -> float:
-        return _reluctance(level)[0] - shape.log_likelihood(prior, level)
+        return reluctance(level)[0] - shape.log_likelihood(prior, level)
 
     return float(minimize_scalar(loss, bounds=levels, options={"xatol": 1e-2}).x)
 
 
-def _reluctance(level: float) -> tuple[float, float]:
+def reluctance(level: float) -> tuple[float, float]:
+    """Return what a level of noise costs, in nats, and its slope."""
     rate = float(expit(level))
     slope = rate * (1 - rate) / (rate + _ORDINARY_RATE)
     return _RELUCTANCE * float(np.log1p(rate / _ORDINARY_RATE)), _RELUCTANCE * slope

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, join_groupings, sum_by, unit_rows
-from labelclean.methods.contract import Problem, Verdict
+from labelclean.methods.contract import Problem, Verdict, learnt_count_of
 from labelclean.methods.posterior.estimation import estimate
 from labelclean.runtime.observer import Observer
 
@@ -53,6 +53,7 @@ def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -
         trusted=np.bincount(cell, problem.trusted[rows], len(sizes) + len(members)) > 0,
         features=np.vstack([_as_long_as(sums, points, cell), points[crowded]]),
         probabilities=None,
+        learnt_count=learnt_count_of(len(sizes), len(classes)),
     )
     of_cells = estimate(cells, observer)
     if of_cells.weak:

@@ -1,6 +1,6 @@
 """The noise process: how often each class is mislabelled, and as what."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
@@ -24,6 +24,7 @@ class NoiseShape:
     trusted: Mask  # (n,) labels that are known to be right
     targets: Floats  # (n, classes) the share of each class's mistakes that get this label
     offsets: Floats  # (n, classes) each class's log-odds of a mistake, above the overall level
+    tables: tuple[Floats, Floats] | None = None  # both for any label, from all the counts
 
     @classmethod
     def uniform(cls, labels: Ints, trusted: Mask, class_count: int) -> "NoiseShape":
@@ -54,7 +55,18 @@ class NoiseShape:
 
         target_prior = max(_TARGET_PRIORS, key=lambda weight: fit(weight, _LEVEL_PRIORS[0]))
         level_prior = max(_LEVEL_PRIORS, key=lambda weight: fit(target_prior, weight))
-        return shape(target_prior, level_prior, slice(None))
+        level = (wrong_totals + level_prior * rate) / (totals + level_prior)
+        tables = (
+            (to_label + target_prior) / (wrong_totals + target_prior * (class_count - 1)),
+            logit(level.clip(1e-7, 1 - 1e-6)) - logit(rate),
+        )
+        return replace(shape(target_prior, level_prior, slice(None)), tables=tables)
+
+    def seen_by(self, labels: Ints, trusted: Mask) -> "NoiseShape":
+        """Return the view of samples that were not counted."""
+        assert self.tables is not None
+        targets = self.tables[0][labels]
+        return NoiseShape(labels, trusted, targets, np.broadcast_to(self.tables[1], targets.shape))
 
     def head(self, count: int) -> "NoiseShape":
         """Return the view of the first samples."""

@@ -1,0 +1,100 @@
+"""The default method for very many classes, where a sample cannot afford a belief in each.
+
+A sample is weighed between its label and the few classes whose means are nearest. The noise is
+taken to be uniform, since most pairs of classes have no mistakes to count.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.special import logit
+
+from labelclean.arrays import Floats, Ints, rows_by, softmax, unit_rows
+from labelclean.methods.contract import Problem, Verdict
+from labelclean.methods.posterior.calibration import LOWEST_LEVEL, Calibration, fit_level
+from labelclean.methods.posterior.estimation import units_of
+from labelclean.methods.posterior.transitions import NoiseShape
+from labelclean.methods.posterior.verdicts import doubt, is_weak, tempered
+from labelclean.runtime.observer import Observer
+from labelclean.search import nearest_among
+
+_LENGTH, _ROUNDS = 8, 3
+_LEVELS = (LOWEST_LEVEL, float(logit(0.9)))
+_ROWS_PER_STEP = 2048
+_SIGNAL_DEVIATIONS = 3.0
+
+
+def estimate_by_shortlists(problem: Problem, observer: Observer) -> Verdict:
+    """Judge every sample by the means of the classes, without its own share in them."""
+    assert problem.features is not None
+    labels, train_count = problem.labels, problem.train_count
+    fitted = np.flatnonzero(problem.assessable[:train_count])
+    columns, belief = labels.clip(min=0)[:, None], np.ones((len(labels), 1), dtype=np.float32)
+    calibration = replace(Calibration.initial(1, _LENGTH, -2.0), by_class=False)
+    with observer.progress("Judging labels", _ROUNDS) as advance:
+        for round_number in range(_ROUNDS):
+            columns, scores = _shortlists(problem, problem.features, columns, belief)
+            if round_number == 0:
+                accuracy = float(np.mean(scores[0, fitted].argmax(axis=1) == 0))
+            scores /= units_of(scores[:, fitted])
+            calibration = calibration.refit(scores[:, fitted], _noise(problem, fitted), 0, _LEVELS)
+            prior = softmax(calibration.logits(scores))
+            belief = prior.copy()
+            for rows in rows_by(
+                np.where(labels >= 0, problem.splits, -1), problem.splits.max() + 1
+            ):
+                if len(rows):
+                    noise = _noise(problem, rows)
+                    belief[rows] = noise.update(prior[rows], fit_level(prior[rows], noise, _LEVELS))
+            advance(1)
+    guessing = float(np.bincount(labels[fitted]).max() / len(fitted))
+    blind = accuracy < guessing + _SIGNAL_DEVIATIONS * (guessing / len(fitted)) ** 0.5
+    sureness = float(prior[fitted].max(axis=1).mean())
+    score = doubt(belief, np.zeros(len(labels), dtype=int)) * (labels >= 0)
+    return Verdict(
+        score=score,
+        flagged=score > 0.5,
+        belief=belief,
+        suggestions=tempered(belief, unusual=np.zeros(len(labels), dtype=bool)),
+        columns=columns,
+        held_out_accuracy=accuracy,
+        expected_error=1 - sureness,
+        weak=blind or is_weak(sureness, guessing),
+        blind=blind,
+    )
+
+
+def _noise(problem: Problem, rows: Ints) -> NoiseShape:
+    """In a shortlist the label comes first, and any other class is one of very many."""
+    shape = NoiseShape.uniform(np.zeros_like(rows), problem.trusted[rows], _LENGTH)
+    return replace(shape, targets=shape.targets * (_LENGTH - 1) / (problem.class_count - 1))
+
+
+def _shortlists(
+    problem: Problem, points: Floats, columns: Ints, belief: Floats
+) -> tuple[Ints, Floats]:
+    """Return each row's label and nearest other classes, and its (1, n, length) cosines to them."""
+    count = problem.train_count
+    owners = np.repeat(np.arange(count), columns.shape[1])
+    shares = csr_array(
+        (belief[:count].ravel(), (columns[:count].ravel(), owners)), (problem.class_count, count)
+    )
+    sums = np.asarray(shares @ points[:count])
+    nearest = nearest_among(unit_rows(sums.copy()), points, _LENGTH)[1].clip(min=0)
+    labels = np.where(problem.labels >= 0, problem.labels, nearest[:, 0])[:, None]
+    label_last = np.argsort(nearest == labels, axis=1, kind="stable")[:, :-1]
+    listed = np.hstack([labels, np.take_along_axis(nearest, label_last, axis=1)])
+
+    # A row's near copies are in the sums too, with about its own direction and belief.
+    copies = np.zeros((len(points), 1), dtype=np.float32)
+    copies[:count, 0] = np.bincount(problem.copies)[problem.copies]
+    scores = np.empty((1, *listed.shape), dtype=np.float32)
+    for start in range(0, len(points), _ROWS_PER_STEP):
+        rows = slice(start, start + _ROWS_PER_STEP)
+        same = listed[rows, :, None] == columns[rows, None, :]
+        own = copies[rows] * (same * belief[rows, None, :]).sum(axis=2)
+        others = sums[listed[rows]] - own[..., None] * points[rows, None]
+        lengths = np.sqrt(np.einsum("nkd,nkd->nk", others, others)) + 1e-12
+        scores[0, rows] = np.einsum("nkd,nd->nk", others, points[rows]) / lengths
+    return listed, scores - scores.mean(axis=2, keepdims=True)
