@@ -32,7 +32,7 @@ class Forker(labelclean.Observer):
         if message.startswith("Epoch") and not (self._fork / "begun").exists():
             summary = json.loads((self._run / "summary.json").read_text())
             if (summary["early_learning_end"] or float("inf")) >= summary["epochs_finished"]:
-                ignored = shutil.ignore_patterns(".labelclean-scenes")
+                ignored = shutil.ignore_patterns(".labelclean-scenes", "begun", "noisy")
                 shutil.copytree(self._run, self._fork, ignore=ignored, dirs_exist_ok=True)
 
 

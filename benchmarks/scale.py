@@ -77,7 +77,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", default=SIZES, help="each as ROWSxCLASSES")
     parser.add_argument("--commands", nargs="*", default=COMMANDS, choices=COMMANDS)
-    parser.add_argument("--recall", action="store_true", help="measure the neighbour search too")
+    parser.add_argument(
+        "--recall", action="store_true", help="measure the neighbour search, at the first size"
+    )
     parser.add_argument("--work", type=Path, default=Path("labelclean-out/benchmarks"))
     args = parser.parse_args()
     jobs = []
@@ -90,7 +92,7 @@ def main() -> None:
     header = ("Size", "Command", "Time", "Peak memory", "F1", "Estimate", "Report")
     print_table(header, (run(*job) for job in jobs))
     if args.recall:
-        print_table(("Size", "Search", "Recall at 32"), (recall(args.work / s) for s in args.sizes))
+        print_table(("Size", "Search", "Recall at 32"), [recall(args.work / args.sizes[0])])
 
 
 if __name__ == "__main__":

@@ -89,6 +89,9 @@ class Verdict:
         return np.broadcast_to(every, self.belief.shape) if self.columns is None else self.columns
 
 
+Recording = Callable[[Problem, Trainer, MethodOptions], Records]
+
+
 @dataclass(frozen=True)
 class Method:
     """Two steps, so that `train` can save what the first records, and `detect` do the second.
@@ -96,6 +99,6 @@ class Method:
     Both leave the problem untouched, and repeat under one seed.
     """
 
-    record: Callable[[Problem, Trainer, MethodOptions], Records]  # does any training
+    record: Recording  # does any training
     decide: Callable[[Problem, Records, MethodOptions, Observer], Verdict]
     sees_small_classes: bool = True  # they are never judged either way

@@ -1,28 +1,47 @@
 """What the three published filters share: a check for signal, and the shape of their verdict."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, one_hot, unit_rows
-from labelclean.methods.contract import Problem, Records, Verdict
+from labelclean.methods.contract import Problem, Recording, Records, Verdict
 from labelclean.methods.ridge import HeldOutRidge
 from labelclean.methods.separability import Screening, screen
 from labelclean.probe.contract import Trainer
+from labelclean.settings import MethodOptions
 
 _SCREENING_STRENGTH = 1.0
+_MOST_ROWS_TRAINED = 200_000
 # Weak: under this part of the way from always guessing the commonest label to always agreeing.
 _WEAK_BELOW = 0.15
 _UNDERTRAINED_BELOW = 0.8
 
 
+def sampling_if_large(record: Recording) -> Recording:
+    """A frozen head has learnt all it can from a sample. The other rows are judged as held out."""
+
+    def sampled(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
+        if problem.features is not None and problem.train_count > _MOST_ROWS_TRAINED:
+            part = problem.learnt_part()
+            problem = replace(
+                problem, train_count=part.train_count, copies=part.copies, groups=part.groups
+            )
+        return record(problem, trainer, options)
+
+    return sampled
+
+
 def record_screening(problem: Problem, trainer: Trainer) -> Records:
     """Record held-out scores on features that have seen no label."""
-    features = trainer.probe.untrained_features()[: problem.train_count]
+    learnt = problem.learnt_part()
+    features = trainer.probe.untrained_features()[: learnt.train_count]
     points = features - features.mean(axis=0)
     points = points if problem.features is not None else unit_rows(points)
-    labels = problem.train_labels
-    ridge = HeldOutRidge(points, labels, problem.copies, strengths=(_SCREENING_STRENGTH,))
+    labels = learnt.train_labels
+    ridge = HeldOutRidge(points, labels, learnt.copies, strengths=(_SCREENING_STRENGTH,))
     scores = np.zeros((len(problem.labels), problem.class_count), dtype=np.float32)
-    scores[: problem.train_count] = ridge.held_out(one_hot(labels, problem.class_count))[0]
+    scores[: len(labels)] = ridge.held_out(one_hot(labels, problem.class_count))[0]
     return {"screening": scores}
 
 
@@ -40,7 +59,8 @@ def verdict_of(
     judged = problem.assessable[: problem.train_count]
     agreement = np.mean((probabilities[: problem.train_count].argmax(axis=1) == labels)[judged])
     if "screening" in records:
-        screening = screen(problem, records["screening"][None, : problem.train_count])
+        learnt = problem.learnt_part()
+        screening = screen(learnt, records["screening"][None, : learnt.train_count])
     else:
         screening = Screening(np.arange(problem.class_count), False, float(agreement))
     if screening.blind:

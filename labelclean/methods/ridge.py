@@ -16,9 +16,8 @@ from labelclean.sampling import fair_sample_first
 STRENGTHS = (0.03, 0.3, 3.0)
 
 _EXACT_UP_TO = 5000
-_MOST_LANDMARKS = 2500
-_FEWEST_LANDMARKS = 256
-_LANDMARK_CELLS = 400_000_000  # rows times landmarks: 1.6 GB
+_MOST_LANDMARKS, _FEWEST_LANDMARKS = 4000, 2500
+_LANDMARK_CELLS = 80_000_000  # rows times landmarks
 _ROWS_PER_STEP = 4096
 _JITTER = 3e-3
 

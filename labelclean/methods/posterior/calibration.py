@@ -32,7 +32,7 @@ class Calibration:
     gains: Floats
     biases: Floats
     level: float  # the log-odds that a label is wrong
-    by_class: bool = True  # False where a column is no one class, and has no gain or bias
+    by_class: bool = True  # False where a column is no one class: gains and biases are held
 
     @classmethod
     def initial(cls, score_kinds: int, class_count: int, level: float) -> "Calibration":
@@ -49,8 +49,10 @@ class Calibration:
         return Calibration(weights, gains, biases, float(level[0]), self.by_class)
 
     def bounds(self, levels: tuple[float, float]) -> Floats:
-        by_class = [(0, 2), (-8, 8)] if self.by_class else [(0, 0)] * 2
-        return np.repeat([(0, np.inf), *by_class, levels], self._sizes, axis=0)
+        bounds = np.repeat([(0, np.inf), (0, 2), (-8, 8), levels], self._sizes, axis=0)
+        if not self.by_class:
+            bounds[len(self.weights) : -1] = self.vector[len(self.weights) : -1, None]
+        return bounds
 
     @property
     def _sizes(self) -> tuple[int, ...]:
@@ -89,18 +91,13 @@ class Calibration:
         joint = prior * shape.likelihood(rates)
         chances = joint.sum(axis=1) + 1e-30
         belief = joint / chances[:, None]
-        log_prior = np.log(prior + 1e-30)
-        entropy = -np.einsum("ij,ij->i", prior, log_prior)
+        entropy, entropy_slope = entropy_of(prior)
         price, price_slope = reluctance(self.level)
-        blur = float(entropy.sum(dtype=np.float64)) + _NEGLIGIBLE_BLUR
+        blur = entropy + _NEGLIGIBLE_BLUR
         loss = price - float(np.log(chances).sum(dtype=np.float64))
         loss += sharpness * blur + _GAP_REWARD * math.log(blur)
 
-        slope = (
-            prior
-            - belief
-            - (sharpness + _GAP_REWARD / blur) * prior * (log_prior + entropy[:, None])
-        )
+        slope = prior - belief + (sharpness + _GAP_REWARD / blur) * entropy_slope
         believed_wrong = 1 - belief[np.arange(len(belief)), shape.labels]
         level_slopes = np.einsum("ij,ij->i", belief, rates) - believed_wrong
         penalty, parts = self.chained(scores, logits, slope, curvature)
@@ -124,6 +121,13 @@ class Calibration:
             from_data, from_prior = (slopes**2, 1) if curvature else (slopes, values)
             parts.append(from_data.sum(axis=0) + from_prior / spread**2)
         return penalty, np.concatenate(parts)
+
+
+def entropy_of(prior: Floats) -> tuple[float, Floats]:
+    """Return the total entropy of (n, classes) probabilities, and its slope in their logits."""
+    log_prior = np.log(prior + 1e-30)
+    each = -np.einsum("ij,ij->i", prior, log_prior)
+    return float(each.sum(dtype=np.float64)), -prior * (log_prior + each[:, None])
 
 
 def descend(

@@ -26,7 +26,8 @@ _ROUNDS, _RESEMBLANCE_ROUNDS, _HELD_OUT_ROUNDS = 6, 4, 3
 _ANY_RATE, _HEAVY_RATE, _CAUTIOUS_RATE = 0.9, 0.04, 0.02
 _SMALLEST_PROBABILITY = 1e-4
 # Near a border, beliefs now follow the model. Some of the label keeps its errors from settling.
-_LABEL_SHARE = 0.3
+_LABEL_SHARE = 0.5
+_WIDE_GAP = 2.5
 
 
 def estimate(problem: Problem, observer: Observer) -> Verdict:
@@ -107,7 +108,11 @@ class _Estimation:
     def with_resemblance(self, fit: _Fit) -> _Fit:
         """Go on under mistakes that depend on the image, if the labels show that they do."""
         scores, given = fit.scores, one_hot(self._labels[: self._learnt_count], self._class_count)
-        if (model := Resemblance.detect(fit.calibration, scores, *self._given)) is None:
+        # Across a wide gap the labels cannot tell blur from pull, but the gap itself can.
+        sharpness = fit.opening.sharpness * clustered(scores[len(STRENGTHS) - 1], _WIDE_GAP)
+        repeats = self._learnt_count / len(np.unique(self._problem.copies[: self._learnt_count]))
+        model = Resemblance.detect(fit.calibration, scores, *self._given, sharpness, repeats)
+        if model is None:
             return fit
         for _ in range(_RESEMBLANCE_ROUNDS):
             logits = model.calibration.logits(scores)

@@ -11,7 +11,7 @@ from labelclean.methods.posterior.transitions import NoiseShape
 
 _SHAPE_STEPS = 2
 # The preference for sharp classes grows with the evidence, so weak features cannot run away.
-_MOST_SHARPNESS, _SHARPNESS_PER_NAT = 0.015, 0.1
+MOST_SHARPNESS, _SHARPNESS_PER_NAT = 0.015, 0.1
 _NO_NOISE_LEVEL = -6.0
 # The noise process has more parameters, which a small set overfits: it needs more proof.
 _PROOF_NATS, _EXTRA_NATS, _SMALL_SET = 1.0, 3.0, 400
@@ -49,7 +49,7 @@ class Opening:
             scores,
             calibration,
             shape,
-            float(np.clip(_SHARPNESS_PER_NAT * gain, 0, _MOST_SHARPNESS)),
+            float(np.clip(_SHARPNESS_PER_NAT * gain, 0, MOST_SHARPNESS)),
         )
 
     def proves_noise(self) -> bool:
@@ -68,10 +68,10 @@ class Opening:
         return shape.log_likelihood(softmax(fitted.logits(self.scores)), level)
 
 
-def clustered(scores: Floats) -> bool:
+def clustered(scores: Floats, bar: float = _CLUSTERED_ABOVE) -> bool:
     """Say whether (n, classes) scores leave a gap between classes, as real clusters do."""
     margins = _margins(scores - scores.mean(axis=0))
-    return bool(margins.mean() > _CLUSTERED_ABOVE * margins.std() + 1e-3)
+    return bool(margins.mean() > bar * margins.std() + 1e-3)
 
 
 def _margins(scores: Floats) -> Floats:

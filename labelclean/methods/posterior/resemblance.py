@@ -11,7 +11,13 @@ from typing import Any
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, softmax, sum_by
-from labelclean.methods.posterior.calibration import ROWS_FITTED, Calibration, descend, reluctance
+from labelclean.methods.posterior.calibration import (
+    ROWS_FITTED,
+    Calibration,
+    descend,
+    entropy_of,
+    reluctance,
+)
 
 # A pull of 1 would explain all of the model's own errors as people's.
 _STRONGEST_PULL, _FIRST_PULL = 0.35, 0.15
@@ -31,24 +37,36 @@ class Resemblance:
     calibration: Calibration
     affinities: Floats  # (classes, classes) each mistake's log-odds above the average
     pull: float
+    sharpness: float  # the price of a nat of entropy in p(class | image)
 
     @classmethod
     def detect(
-        cls, start: Calibration, scores: Floats, labels: Ints, trusted: Mask
+        cls,
+        start: Calibration,
+        scores: Floats,
+        labels: Ints,
+        trusted: Mask,
+        sharpness: float,
+        repeats: float,
     ) -> "Resemblance | None":
-        """Fit the pull, and return the model only if it explains the labels clearly better."""
+        """Fit the pull, and return the model only if it explains the labels clearly better.
+
+        `repeats` is how many rows show each picture, and so count its evidence again.
+        """
         logits = start.logits(scores)
         sureness = softmax(logits).max(axis=1)
         disputed = (logits.argmax(axis=1) != labels)[sureness >= np.median(sureness)].mean()
-        plain = cls(start, np.zeros((scores.shape[2],) * 2, dtype=np.float32), 0)
+        plain = cls(start, np.zeros((scores.shape[2],) * 2, dtype=np.float32), 0, sharpness)
         plain, plain_loss = plain.refit(scores, labels, trusted, strongest=0)
         sharper = replace(plain.calibration, weights=plain.calibration.weights * _FIRST_SHARPENING)
         sharper = replace(sharper, level=sharper.level + 1.5)
-        pulled, loss = cls(sharper, plain.affinities, _FIRST_PULL).refit(scores, labels, trusted)
+        pulled, loss = replace(plain, calibration=sharper, pull=_FIRST_PULL).refit(
+            scores, labels, trusted
+        )
         belief = pulled.belief(pulled.calibration.logits(scores), labels, trusted)
         noise = 1 - belief[np.arange(len(labels)), labels].mean()
         needed = _PROOF_NATS_IF_HEAVY if disputed > _HEAVY_SHARE else _PROOF_NATS
-        is_proven = plain_loss - loss > needed and noise <= _MOST_TIMES_CLEAR * disputed
+        is_proven = plain_loss - loss > needed * repeats and noise <= _MOST_TIMES_CLEAR * disputed
         return pulled if is_proven else None
 
     def refit(
@@ -64,7 +82,9 @@ class Resemblance:
 
         def unpack(point: Floats) -> "Resemblance":
             affinities = point[len(own) : -1].reshape(self.affinities.shape)
-            return Resemblance(self.calibration.at(point[: len(own)]), affinities, float(point[-1]))
+            return Resemblance(
+                self.calibration.at(point[: len(own)]), affinities, float(point[-1]), self.sharpness
+            )
 
         bounds = [self.calibration.bounds(_LEVELS), np.tile((-8, 8), (self.affinities.size, 1))]
         best, loss = descend(
@@ -99,10 +119,11 @@ class Resemblance:
         excess = expected - sum_by(labels, belief, len(odds)).T * off_diagonal
         pull_slopes = np.einsum("ij,ij->i", surprise, logits)
 
-        slope = prior - belief + np.float32(self.pull) * surprise
+        entropy, entropy_slope = entropy_of(prior)
+        slope = prior - belief + np.float32(self.pull) * surprise + self.sharpness * entropy_slope
         loss, parts = self.calibration.chained(scores, logits, slope, curvature)
         price, price_slope = reluctance(self.calibration.level)
-        loss += price + float((self.affinities**2).sum()) / 2
+        loss += price + self.sharpness * entropy + float((self.affinities**2).sum()) / 2
         loss -= float(np.log(chances).sum(dtype=np.float64))
         rest: list[Any]
         if curvature:

@@ -1,6 +1,7 @@
 """The default method for very many classes, where a sample cannot afford a belief in each.
 
-A sample is weighed between its label and the few classes whose means are nearest. The noise is
+A sample is weighed between its label and the few classes whose means are nearest. A few
+more stand for all the rest. The noise is
 taken to be uniform, since most pairs of classes have no mistakes to count.
 """
 
@@ -14,12 +15,15 @@ from labelclean.arrays import Floats, Ints, rows_by, softmax, unit_rows
 from labelclean.methods.contract import Problem, Verdict
 from labelclean.methods.posterior.calibration import LOWEST_LEVEL, Calibration, fit_level
 from labelclean.methods.posterior.estimation import units_of
+from labelclean.methods.posterior.opening import MOST_SHARPNESS
 from labelclean.methods.posterior.transitions import NoiseShape
 from labelclean.methods.posterior.verdicts import doubt, is_weak, tempered
 from labelclean.runtime.observer import Observer
 from labelclean.search import nearest_among
 
-_LENGTH, _ROUNDS = 8, 3
+_NEAR, _FAR, _ROUNDS = 8, 4, 3
+_LENGTH = _NEAR + _FAR
+_ABSENT = -10.0  # the score of a class that is listed twice
 _LEVELS = (LOWEST_LEVEL, float(logit(0.9)))
 _ROWS_PER_STEP = 2048
 _SIGNAL_DEVIATIONS = 3.0
@@ -31,14 +35,16 @@ def estimate_by_shortlists(problem: Problem, observer: Observer) -> Verdict:
     labels, train_count = problem.labels, problem.train_count
     fitted = np.flatnonzero(problem.assessable[:train_count])
     columns, belief = labels.clip(min=0)[:, None], np.ones((len(labels), 1), dtype=np.float32)
-    calibration = replace(Calibration.initial(1, _LENGTH, -2.0), by_class=False)
+    stands_for = np.repeat([1, (problem.class_count - _NEAR) / _FAR], [_NEAR, _FAR])
+    biases = np.log(stands_for, dtype=np.float32)
+    calibration = replace(Calibration.initial(1, _LENGTH, -2.0), biases=biases, by_class=False)
     with observer.progress("Judging labels", _ROUNDS) as advance:
         for round_number in range(_ROUNDS):
             columns, scores = _shortlists(problem, problem.features, columns, belief)
             if round_number == 0:
                 accuracy = float(np.mean(scores[0, fitted].argmax(axis=1) == 0))
-            scores /= units_of(scores[:, fitted])
-            calibration = calibration.refit(scores[:, fitted], _noise(problem, fitted), 0, _LEVELS)
+            noise, sharpness = _noise(problem, fitted), MOST_SHARPNESS * accuracy
+            calibration = calibration.refit(scores[:, fitted], noise, sharpness, _LEVELS)
             prior = softmax(calibration.logits(scores))
             belief = prior.copy()
             for rows in rows_by(
@@ -56,7 +62,7 @@ def estimate_by_shortlists(problem: Problem, observer: Observer) -> Verdict:
         score=score,
         flagged=score > 0.5,
         belief=belief,
-        suggestions=tempered(belief, unusual=np.zeros(len(labels), dtype=bool)),
+        suggestions=tempered(belief, np.zeros(len(labels), dtype=bool)) * (stands_for == 1),
         columns=columns,
         held_out_accuracy=accuracy,
         expected_error=1 - sureness,
@@ -81,10 +87,12 @@ def _shortlists(
         (belief[:count].ravel(), (columns[:count].ravel(), owners)), (problem.class_count, count)
     )
     sums = np.asarray(shares @ points[:count])
-    nearest = nearest_among(unit_rows(sums.copy()), points, _LENGTH)[1].clip(min=0)
+    nearest = nearest_among(unit_rows(sums.copy()), points, _NEAR)[1].clip(min=0)
     labels = np.where(problem.labels >= 0, problem.labels, nearest[:, 0])[:, None]
     label_last = np.argsort(nearest == labels, axis=1, kind="stable")[:, :-1]
-    listed = np.hstack([labels, np.take_along_axis(nearest, label_last, axis=1)])
+    near = np.hstack([labels, np.take_along_axis(nearest, label_last, axis=1)])
+    far = (nearest[:, :1] + np.arange(1, _FAR + 1) * (len(sums) // (_FAR + 1))) % len(sums)
+    listed = np.hstack([near, far])
 
     # A row's near copies are in the sums too, with about its own direction and belief.
     copies = np.zeros((len(points), 1), dtype=np.float32)
@@ -97,4 +105,6 @@ def _shortlists(
         others = sums[listed[rows]] - own[..., None] * points[rows, None]
         lengths = np.sqrt(np.einsum("nkd,nkd->nk", others, others)) + 1e-12
         scores[0, rows] = np.einsum("nkd,nd->nk", others, points[rows]) / lengths
-    return listed, scores - scores.mean(axis=2, keepdims=True)
+    scores /= units_of(scores[:, :count])
+    scores[0, :, _NEAR:][(far[..., None] == near[:, None]).any(axis=2)] = _ABSENT
+    return listed, scores

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from samples import blobs, judged, mislabel, write_supplied
+from scipy.optimize import approx_fprime
+
+import labelclean
+from labelclean import EmbedOptions
+from labelclean.arrays import one_hot
+from labelclean.methods.posterior.calibration import Calibration
+from labelclean.methods.posterior.resemblance import Resemblance
+from labelclean.probe.backbones import resolve_backbone
+
+
+def as_people_label(features, truth, seed=0):
+    """Mistakes go to the nearer classes, and are commonest near them."""
+    looks = 0.55 * features[:, : truth.max() + 1] + 0.8 * one_hot(truth, truth.max() + 1)
+    return (looks + np.random.default_rng(seed).gumbel(size=looks.shape)).argmax(axis=1)
+
+
+def test_mistakes_that_follow_looks_are_flagged_and_counted(monkeypatch):
+    features, truth = blobs([1000] * 4, separation=4.5, width=8)
+    labels = as_people_label(features, truth)
+    wrong = labels != truth
+    write_supplied(features, labels, true_label=truth)
+    summary = labelclean.detect("rows.csv", features="features.npy").summary
+    low, high = summary["noise_interval"]
+    assert low < wrong.mean() < high < low + 0.02
+    assert summary["evaluation"]["f1"] > 0.97
+    monkeypatch.setattr(Resemblance, "detect", lambda *given: None)
+    plain = labelclean.detect("rows.csv", features="features.npy").summary
+    assert plain["evaluation"]["recall"] < summary["evaluation"]["recall"] - 0.03
+
+
+@pytest.mark.parametrize("rate", [0, 0.005])
+def test_a_models_own_errors_are_not_taken_for_peoples(rate):
+    """Some images are blurred, so the model errs far from any border. Their labels are right."""
+    features, truth = blobs([1000] * 4, separation=4.5, width=8)
+    features += (np.random.default_rng(1).standard_t(3, features.shape) * 0.8).astype(np.float32)
+    labels = mislabel(truth, rate) if rate else truth
+    assert (judged("posterior", features, labels).flagged & (labels == truth)).mean() < 0.015
+
+
+def test_the_gradient_is_the_losss_and_every_class_gives_some_label():
+    rng = np.random.default_rng(0)
+    scores, labels, trusted = (
+        rng.normal(size=(2, 30, 3)),
+        rng.integers(3, size=30),
+        np.arange(30) < 4,
+    )
+    start = Calibration.initial(2, 3, -1)
+
+    def model(point):
+        return Resemblance(start.at(point[:9]), point[9:18].reshape(3, 3), point[18], 0.1)
+
+    point = np.concatenate([start.vector, np.zeros(9), [0.3]]) + rng.normal(0, 0.1, 19)
+    numeric = approx_fprime(point, lambda at: model(at).loss(scores, labels, trusted)[0], 1e-4)
+    np.testing.assert_allclose(model(point).loss(scores, labels, trusted)[1], numeric, atol=0.03)
+    logits = start.logits(scores)
+    chances = [
+        model(point)._likelihood(logits, np.full(30, n), ~np.ones(30, bool))[0] for n in range(3)
+    ]
+    np.testing.assert_allclose(sum(chances), 1, atol=1e-5)
+    belief = model(point).belief(logits, labels, trusted)
+    np.testing.assert_allclose(belief[:4], one_hot(labels[:4], 3), atol=1e-6)
+
+
+def test_a_weak_result_and_a_filter_have_no_interval():
+    for separation, method in ((0, "posterior"), (6, "cl")):
+        write_supplied(*blobs([60, 60], separation))
+        summary = labelclean.detect("rows.csv", features="features.npy", method=method).summary
+        assert summary["noise_interval"] is None
+
+
+def test_effort_chooses_what_is_not_named():
+    def chosen(**options):
+        backbone = resolve_backbone(EmbedOptions(**options))
+        return backbone.name.split("_")[1], backbone.side_px
+
+    assert [chosen(effort=effort) for effort in ("low", "normal", None, "high")] == [
+        ("small", 70),
+        ("small", 98),
+        ("small", 98),
+        ("base", 224),
+    ]
+    assert chosen(effort="high", input_size=140) == ("base", 140)
+    assert chosen(effort="high", backbone="vit_small_patch14_dinov2") == ("small", 224)
