@@ -13,6 +13,7 @@ import labelclean
 from labelclean.wording import estimate
 
 LABEL_SETS = ("aggregate", "random1", "worst")
+SEEDS = (10,)  # none that the method was developed on
 NOISES = {
     "uniform": [{"type": "uniform", "rate": rate} for rate in (0, 0.02, 0.1, 0.3)],
     "asym": [{"type": "asym", "sparsity": 0.75, "rate": rate} for rate in (0.1, 0.3)],
@@ -44,7 +45,7 @@ def human(folder: Path, effort: str, work: Path) -> tuple[str, ...]:
 
 def planted(rows: pd.DataFrame, work: Path) -> Iterator[dict[str, Any]]:
     for noise in (each for kind in NOISES.values() for each in kind):
-        for seed in (10, 11):
+        for seed in SEEDS:
             summary = detect(plant(rows, work, seed=seed, **noise), work, report_limit=0).summary
             truth, interval = summary["evaluation"], summary["noise_interval"]
             yield noise | {

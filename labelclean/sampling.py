@@ -52,7 +52,7 @@ def fair_sample_first(labels: Ints, count: int) -> Ints:
     For rows in hash order, that sample hardly changes when rows are added.
     """
     members = rows_by(labels, int(labels.max()) + 1)
-    quota = max(1, count // (4 * len(members)))
+    quota = max(1, count // (4 * sum(len(rows) > 0 for rows in members)))
     later = np.ones(len(labels), dtype=bool)
     later[np.concatenate([rows[:quota] for rows in members])] = False
     order = np.argsort(later, kind="stable")

@@ -117,12 +117,21 @@ def _nearest(points: Floats, count: int) -> tuple[Floats, Ints]:
     for start in range(0, len(points), _QUERIES_PER_STEP):
         gaps = squares - 2 * points[start : start + _QUERIES_PER_STEP] @ points.T
         np.fill_diagonal(gaps[:, start:], np.inf)
-        rows = np.argpartition(gaps, count - 1, axis=1)[:, :count]
+        rows = _smallest(gaps, count)
         found.append((np.take_along_axis(gaps, rows, axis=1), rows))
     gaps, rows = (np.vstack(part) for part in zip(*found, strict=True))
     order = np.argsort(gaps, axis=1, kind="stable")
     distances = (np.take_along_axis(gaps, order, axis=1) + squares[:, None]).clip(min=0)
     return distances, np.take_along_axis(rows, order, axis=1)
+
+
+def _smallest(values: Floats, count: int) -> Ints:
+    """Return the columns of each row's smallest values. Partitioning values beats indices."""
+    limits = np.partition(values, count - 1, axis=1)[:, count - 1 : count]
+    rows, columns = np.nonzero(values <= limits)
+    starts = np.searchsorted(rows, np.arange(len(values)))
+    order = np.lexsort((values[rows, columns], rows))
+    return columns[order[starts[:, None] + np.arange(count)]]
 
 
 def nearest_among(

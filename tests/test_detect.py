@@ -40,8 +40,8 @@ def test_a_folder_becomes_findings_a_manifest_and_a_report(photos, embedding):
     ]
     assert "evaluation" not in summary
     page = (result.out / "report.html").read_text()
-    assert page.count('src="data:image/jpeg') == 12
-    assert not re.search(r"https?:|<script|<link", page)
+    assert page.count('class="picture main p') == 12
+    assert not re.search(r"https?:|src=|<link", page)
 
 
 def test_the_cleaned_manifest_moves_with_its_dataset(photos, embedding):

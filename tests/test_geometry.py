@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from labelclean.dataset import geometry
+from labelclean.dataset import geometry, tiles
 from labelclean.dataset.crops import crops
-from labelclean.exporters import tiles
 
 POINTS = st.lists(st.integers(0, 50), min_size=8, max_size=8).map(
     lambda v: np.reshape(v, (1, 4, 2)) * 1.0

@@ -40,6 +40,16 @@ def test_a_models_own_errors_are_not_taken_for_peoples(rate):
     assert (judged("posterior", features, labels).flagged & (labels == truth)).mean() < 0.015
 
 
+@pytest.mark.parametrize("separation", [1, 1.5, 2])
+def test_overlapping_pairs_among_distinct_families_are_not_noise(separation):
+    features, labels = blobs([400] * 4, separation=8)
+    labels = 2 * labels + np.arange(1600) % 2
+    features[:, 31] += separation * (labels % 2)
+    judgement = judged("posterior", features, labels)
+    assert judgement.flagged.mean() < 0.02
+    assert judgement.verdict.weak
+
+
 def test_the_gradient_is_the_losss_and_every_class_gives_some_label():
     rng = np.random.default_rng(0)
     scores, labels, trusted = (

@@ -12,7 +12,7 @@ from test_decisions import decide
 
 import labelclean
 from labelclean import InputError
-from labelclean.methods import METHODS, contract, filters, posterior
+from labelclean.methods import METHODS, contract, filters
 from labelclean.runtime.cache import Cache
 from labelclean.workflows import guards
 
@@ -41,7 +41,7 @@ def test_rows_that_are_not_learnt_from_are_judged_as_well(sampled, method):
 
 @pytest.fixture
 def many_classes(monkeypatch):
-    monkeypatch.setattr(posterior, "_MOST_LEARNT_CELLS", 1000)
+    monkeypatch.setattr(contract, "_MOST_LEARNT_CELLS", 1000)
     monkeypatch.setattr(guards, "MOST_CELLS", 1000)
 
 
@@ -73,6 +73,33 @@ def test_shortlists_leave_right_labels_alone(many_classes, separation, most):
     judgement = judged("posterior", *blobs([20] * 60, separation, width=64))
     assert judgement.flagged.mean() <= most
     assert judgement.verdict.weak == (separation < 8)
+
+
+def test_near_copies_do_not_vouch_for_each_other_in_a_class_mean(sampled, many_classes):
+    features, labels = blobs([30] * 60, separation=8, width=64)
+    jitter = np.random.default_rng(0).normal(0, 0.02, (100, 64)).astype(np.float32)
+    copies = np.repeat(features[:300:30], 10, axis=0) + jitter
+    wrong = np.repeat(labels[:300:30], 10) + 20
+    assert (
+        judged("posterior", np.vstack([features, copies]), np.r_[labels, wrong])
+        .flagged[-100:]
+        .all()
+    )
+
+
+def test_tiny_classes_do_not_use_up_the_sample(sampled):
+    features, truth = blobs([300, 300, 300])
+    labels = np.r_[mislabel(truth, 0.1), 3 + np.arange(500)]
+    strays = np.random.default_rng(1).normal(size=(500, 32)).astype(np.float32)
+    assert judged("posterior", np.vstack([features, strays]), labels).flagged.sum() == 90
+
+
+def test_a_worker_goes_on_after_another_run_absorbs_its_part():
+    with Cache("c", "kind", 0, listener := Listener()) as cache, cache.part(1) as part:
+        for key in (b"a", b"b"):
+            part.store([(key, key)])
+            cache.absorb_parts()
+        assert (len(list(cache.fetch([b"a", b"b"]))), listener.warnings) == (2, [])
 
 
 def test_two_processes_find_what_one_does(photos, embedding):

@@ -38,9 +38,12 @@ def split_named(name: str) -> str | None:
 
 def numbers_in(column: "pd.Series[str]") -> Floats:
     """Read a column of numbers, with NaN for anything else. A spreadsheet may write 1,5."""
-    texts = column.str.strip().str.replace(",", ".")
-    texts = texts.where(texts.str.fullmatch(NUMBER), "nan")
-    values = np.asarray(texts.astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.nan))
+    try:  # many times faster, where nothing needs mending
+        numbers = column.mask(column == "", "nan").astype("float64[pyarrow]")
+    except ValueError:
+        texts = column.str.strip().str.replace(",", ".")
+        numbers = texts.where(texts.str.fullmatch(NUMBER), "nan").astype("float64[pyarrow]")
+    values = np.asarray(numbers.to_numpy(dtype=float, na_value=np.nan))
     return np.where(np.isfinite(values), values, np.nan)
 
 

@@ -74,6 +74,10 @@ def _outcomes(held: Objects, found: Detections) -> Ints:
     objects, detections = np.asarray(shapely.polygons(held.corners)), _polygons(found.corners)
     rows, columns = shapely.STRtree(objects).query(detections)
     related = (held.labels[columns] == found.labels[rows]) | (held.labels[columns] < 0)
+    # Intersecting is slow, and most neighbours' hulls share too little to match.
+    lows = np.maximum(found.corners.min(axis=1)[rows], held.corners.min(axis=1)[columns])
+    highs = np.minimum(found.corners.max(axis=1)[rows], held.corners.max(axis=1)[columns])
+    related &= (highs - lows).prod(axis=1) > _IOU * shapely.area(detections)[rows]
     rows, columns = rows[related], columns[related]
     shared = shapely.area(shapely.intersection(detections[rows], objects[columns]))
     own = shapely.area(detections)[rows]

@@ -14,6 +14,7 @@ from labelclean.settings import MethodOptions
 Records = dict[str, Floats]
 
 MOST_CELLS = 200_000_000  # rows times classes, for a table of beliefs: 0.8 GB
+_MOST_LEARNT_CELLS = 30_000_000
 _LEARNT_PER_CLASS, _LEARNT_BOUNDS = 500, (50_000, 100_000)
 
 
@@ -21,6 +22,11 @@ def learnt_count_of(train_count: int, class_count: int) -> int | None:
     """Return how many rows are enough to learn the classes from, or None if all are needed."""
     enough = min(max(_LEARNT_PER_CLASS * class_count, _LEARNT_BOUNDS[0]), _LEARNT_BOUNDS[1])
     return enough if train_count > enough else None
+
+
+def is_too_wide(rows: int, learnt_rows: int, class_count: int) -> bool:
+    """Say whether there are too many classes for every row to have a belief in each."""
+    return rows * class_count > MOST_CELLS or learnt_rows * class_count > _MOST_LEARNT_CELLS
 
 
 @dataclass(frozen=True)

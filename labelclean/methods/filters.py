@@ -34,6 +34,13 @@ def sampling_if_large(record: Recording) -> Recording:
 
 def record_screening(problem: Problem, trainer: Trainer) -> Records:
     """Record held-out scores on features that have seen no label."""
+    key = problem.labels.tobytes()
+    if key not in trainer.screenings:
+        trainer.screenings[key] = _screening_scores(problem, trainer)
+    return {"screening": trainer.screenings[key]}
+
+
+def _screening_scores(problem: Problem, trainer: Trainer) -> Floats:
     learnt = problem.learnt_part()
     features = trainer.probe.untrained_features()[: learnt.train_count]
     points = features - features.mean(axis=0)
@@ -42,7 +49,7 @@ def record_screening(problem: Problem, trainer: Trainer) -> Records:
     ridge = HeldOutRidge(points, labels, learnt.copies, strengths=(_SCREENING_STRENGTH,))
     scores = np.zeros((len(problem.labels), problem.class_count), dtype=np.float32)
     scores[: len(labels)] = ridge.held_out(one_hot(labels, problem.class_count))[0]
-    return {"screening": scores}
+    return scores
 
 
 def verdict_of(

@@ -7,7 +7,7 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, join_groupings, unit_rows
 from labelclean.errors import InputError, TooLittleDataError
-from labelclean.methods.contract import Problem, learnt_count_of
+from labelclean.methods.contract import Problem, is_too_wide, learnt_count_of
 from labelclean.sampling import fair_sample_first
 from labelclean.search import find_copies
 
@@ -72,9 +72,13 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     _, first, twin = np.unique(codes[readable], return_index=True, return_inverse=True)
     distinct = readable[first]
     train = distinct[learnable[distinct]]
-    if learnt_count := learnt_count_of(len(train), evidence.class_count):
-        order = fair_sample_first(evidence.labels[train], learnt_count)
-        order = np.concatenate([order, np.arange(len(train), len(distinct))])
+    is_large = np.bincount(evidence.labels[train], minlength=1) >= MIN_CLASS_SIZE
+    large_rows, small_rows = (np.flatnonzero(is_large[evidence.labels[train]] == x) for x in (1, 0))
+    if learnt_count := learnt_count_of(len(large_rows), int(is_large.sum())):
+        sample_first = large_rows[
+            fair_sample_first(evidence.labels[train[large_rows]], learnt_count)
+        ]
+        order = np.concatenate([sample_first, small_rows, np.arange(len(train), len(distinct))])
         distinct, twin = distinct[order], np.argsort(order)[twin]
         train = distinct[: len(train)]
 
@@ -82,7 +86,9 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
         raise InputError("Every sample is identical to the others. Check the images or features.")
     require_classes(np.bincount(evidence.labels[train], minlength=evidence.class_count))
     features, scaling = _prepared(evidence, distinct, len(train))
-    copies = _copies(evidence, features, train, identities, learnt_count)
+    # A sample's own copies hardly sway a model of 50,000 rows, but they do sway a class's mean.
+    is_wide = is_too_wide(len(distinct), learnt_count or len(train), int(is_large.sum()))
+    copies = _copies(evidence, features, train, identities, None if is_wide else learnt_count)
     pictures = np.unique(copies * evidence.class_count + evidence.labels[train])
     class_sizes = np.bincount(pictures % evidence.class_count, minlength=evidence.class_count)
     large = require_classes(class_sizes)
@@ -125,7 +131,7 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
 def _copies(
     evidence: Evidence, features: Floats | None, train: Ints, identities: Ints, searched: int | None
 ) -> Ints:
-    """In a very large set one row sways no score, so near copies are sought only in a sample."""
+    """Number the training rows by picture. Near copies are sought in the first `searched`."""
     if evidence.copies is not None:
         return evidence.copies[train]
     rows = train[:searched]

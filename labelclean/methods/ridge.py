@@ -15,7 +15,7 @@ from labelclean.sampling import fair_sample_first
 # From flexible to smooth. The calibration weighs them, so no single strength has to be right.
 STRENGTHS = (0.03, 0.3, 3.0)
 
-_EXACT_UP_TO = 5000
+_EXACT_UP_TO = 7000
 _MOST_LANDMARKS, _FEWEST_LANDMARKS = 4000, 2500
 _LANDMARK_CELLS = 80_000_000  # rows times landmarks
 _ROWS_PER_STEP = 4096

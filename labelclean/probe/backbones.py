@@ -67,7 +67,8 @@ def resolve_backbone(options: EmbedOptions, default: str | None = None) -> Backb
         name, weights = "", name
     name = name.removeprefix("hf-hub:").removeprefix("timm/")
     file, sha256 = local_weights(Path(weights)) if weights is not None else (None, None)
-    if file is not None and not name:
+    is_known = any(native.weights_sha256 == sha256 for native in NATIVE_BACKBONES.values())
+    if file is not None and (not name or (is_known and not options.backbone)):
         name = _architecture_of(file, sha256)
     name = next((known for known in NATIVE_BACKBONES if known.split(".")[0] == name), name)
     native = NATIVE_BACKBONES.get(name)

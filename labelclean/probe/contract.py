@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -49,6 +49,7 @@ class Trainer:
     seed: int
     observer: Observer
     gpu_search: bool = False  # whether faiss may use a GPU
+    screenings: dict[bytes, Floats] = field(default_factory=dict)  # by labels; filters share them
 
     @contextmanager
     def start(self, labels: Ints, class_count: int, purpose: str) -> Iterator[Learner]:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
-from labelclean.arrays import Floats
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.report import gate_formats
@@ -43,7 +43,7 @@ class Page:
 
     dataset: Dataset
     summary: dict[str, Any]
-    counts: Floats  # expected samples, by true class and label
+    counts: csr_array  # expected samples, by true class and label
     suspects: pd.DataFrame  # their assessments, and what decisions know them by
     remarks: Mapping[int, Sequence[Remark]]
     suspect_count: int  # before the page's limit
@@ -151,13 +151,13 @@ def _sample(dataset: Dataset, row: int) -> dict[str, Any]:
     return {"row": row, "path": path, "place": short, "label": label, "split": split}
 
 
-def _matrix(classes: list[str], counts: Floats) -> _Matrix:
+def _matrix(classes: list[str], counts: csr_array) -> _Matrix:
     """Keep the classes most involved in mistakes, when all would not fit on a page."""
     totals = counts.sum(axis=1)
     judged = np.flatnonzero(totals > 0)
-    involvement = (totals + counts.sum(axis=0) - 2 * np.diag(counts))[judged]
+    involvement = (totals + counts.sum(axis=0) - 2 * counts.diagonal())[judged]
     shown = np.sort(judged[np.argsort(-involvement, kind="stable")[:_MOST_MATRIX_CLASSES]])
-    block = counts[np.ix_(shown, shown)]
+    block = counts[shown][:, shown].toarray()
     return _Matrix(
         classes=[classes[number] for number in shown],
         shares=(block / totals[shown, None]).tolist(),

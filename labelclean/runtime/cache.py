@@ -59,6 +59,8 @@ class Cache:
         if rows and self._usable:
             with self._tolerating_faults(), self._open() as database:
                 database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?, ?)", rows)
+            if self._file.suffix != ".sqlite":  # another run may absorb a part, and remove it
+                self._close()
 
     def part(self, number: int) -> "Cache":
         """Return a file for one process to write by itself. Locks fail on network storage."""

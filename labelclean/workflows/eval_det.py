@@ -120,7 +120,13 @@ def _supplied(
         predicted = submission.read(source, sorted({*whole.truth} - {""}))
         files = submission.locate(predicted.files, measured, list(set(whole.files)))
     else:
-        predicted = annotated.read_objects(source, ReadOptions(literal_labels=True), observer)
+        try:
+            predicted = annotated.read_objects(source, ReadOptions(literal_labels=True), observer)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nOptions for reading apply to DATA only. Predictions need the columns "
+                "path, label, x1 to y4 and score."
+            ) from error
         files = predicted.files
     numbers = {real(file): number for number, file in enumerate(measured)}
     places = np.array([numbers.get(real(file), -1) for file in files], dtype=int)

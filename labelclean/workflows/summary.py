@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from labelclean import __version__
 from labelclean.arrays import Floats, Mask, sum_by
@@ -20,7 +21,7 @@ from labelclean.wording import listing
 FORMAT_VERSION = 1
 
 _PAIRS_LISTED = 10
-_SAMPLES_PER_STEP = 50_000
+_SAMPLES_PER_STEP, _NEGLIGIBLE_BELIEF = 50_000, 1e-6
 _ERROR_SHARE = 0.3
 
 
@@ -57,19 +58,21 @@ def noise_interval(judgement: Judgement, doubt: Floats) -> list[float] | None:
     return list(np.clip(doubt.mean() + np.array([-margin, margin]), 0, 1).tolist())
 
 
-def estimated_counts(dataset: Dataset, judgement: Judgement) -> Floats:
+def estimated_counts(dataset: Dataset, judgement: Judgement) -> csr_array:
     """Return the expected number of assessed samples by true class (rows) and label (columns)."""
-    verdict, posed, size = judgement.verdict, judgement.posed, len(dataset.classes)
-    samples, counts = np.flatnonzero(judgement.assessed), np.zeros(size * size)
+    verdict, posed, shape = judgement.verdict, judgement.posed, (len(dataset.classes),) * 2
+    samples, counts = np.flatnonzero(judgement.assessed), csr_array(shape)
     for part in np.array_split(samples, len(samples) // _SAMPLES_PER_STEP + 1):
-        rows = posed.rows[part]
-        cells = posed.classes[verdict.classes[rows]] * size + dataset.labels[part, None]
-        counts += np.bincount(cells.ravel(), verdict.belief[rows].ravel(), len(counts))
-    return counts.reshape(size, size)
+        belief = verdict.belief[posed.rows[part]]
+        rows, columns = np.nonzero(belief > _NEGLIGIBLE_BELIEF)
+        classes = posed.classes[verdict.classes[posed.rows[part][rows], columns]]
+        cells = (classes, dataset.labels[part][rows])
+        counts += csr_array((belief[rows, columns].astype(float), cells), shape)
+    return counts
 
 
 def figures(
-    dataset: Dataset, judgement: Judgement, assessment: pd.DataFrame, counts: Floats
+    dataset: Dataset, judgement: Judgement, assessment: pd.DataFrame, counts: csr_array
 ) -> dict[str, Any]:
     """Count the findings overall, by split and by class."""
     verdict, assessed = judgement.verdict, judgement.assessed
@@ -155,15 +158,15 @@ def _evaluation(dataset: Dataset, flagged: Mask, rows: Mask) -> dict[str, Any]:
     return {"evaluation": asdict(evaluate(flagged[known], wrong[known]))} if known.any() else {}
 
 
-def _confused_pairs(classes: list[str], counts: Floats) -> list[dict[str, Any]]:
-    mistakes = counts - np.diag(np.diag(counts))
-    cells = np.argwhere(mistakes >= 0.5)
-    worst = cells[np.argsort(-mistakes[tuple(cells.T)], kind="stable")[:_PAIRS_LISTED]]
+def _confused_pairs(classes: list[str], counts: csr_array) -> list[dict[str, Any]]:
+    cells = counts.tocoo()
+    listed = np.flatnonzero((cells.row != cells.col) & (cells.data >= 0.5))
+    worst = listed[np.argsort(-cells.data[listed], kind="stable")[:_PAIRS_LISTED]]
     return [
         {
-            "label": classes[label],
-            "likely_class": classes[true_class],
-            "estimated_count": round(float(counts[true_class, label]), 1),
+            "label": classes[cells.col[cell]],
+            "likely_class": classes[cells.row[cell]],
+            "estimated_count": round(float(cells.data[cell]), 1),
         }
-        for true_class, label in worst
+        for cell in worst
     ]

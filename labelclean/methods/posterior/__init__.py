@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from labelclean.methods.contract import MOST_CELLS, Problem, Records, Verdict
+from labelclean.methods.contract import Problem, Records, Verdict, is_too_wide
 from labelclean.methods.folds import out_of_fold
 from labelclean.methods.posterior.estimation import estimate
 from labelclean.methods.posterior.groups import with_groups_judged
@@ -10,8 +10,6 @@ from labelclean.methods.posterior.shortlists import estimate_by_shortlists
 from labelclean.probe.contract import Trainer
 from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
-
-_MOST_LEARNT_CELLS = 30_000_000
 
 
 def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
@@ -27,8 +25,9 @@ def decide(
     """Flag the labels that are more likely wrong than right."""
     if problem.features is None and problem.probabilities is None:
         problem = replace(problem, probabilities=records["pred_probs"])
-    cells = len(problem.labels) * problem.class_count
-    learnt_cells = (problem.learnt_count or problem.train_count) * problem.class_count
-    if problem.probabilities is None and (cells > MOST_CELLS or learnt_cells > _MOST_LEARNT_CELLS):
+    learnt = problem.learnt_count or problem.train_count
+    if problem.probabilities is None and is_too_wide(
+        len(problem.labels), learnt, problem.class_count
+    ):
         return estimate_by_shortlists(problem, observer)
     return with_groups_judged(problem, estimate(problem, observer), observer)

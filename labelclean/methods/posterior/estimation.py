@@ -15,7 +15,7 @@ from labelclean.methods.posterior.calibration import (
     fit_level,
 )
 from labelclean.methods.posterior.opening import Opening, clustered
-from labelclean.methods.posterior.resemblance import Resemblance
+from labelclean.methods.posterior.resemblance import Resemblance, stark_share
 from labelclean.methods.posterior.transitions import NoiseShape
 from labelclean.methods.posterior.verdicts import Block, verdict_of
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
@@ -41,17 +41,17 @@ def estimate(problem: Problem, observer: Observer) -> Verdict:
         learnt = problem.learnt_part()
         labels = learnt.train_labels
         ridge = HeldOutRidge(points[: len(labels)], labels, learnt.copies, advance)
-        screening = screen(learnt, ridge.held_out(one_hot(labels, problem.class_count)))
+        first_scores = ridge.held_out(one_hot(labels, problem.class_count))
+        screening = screen(learnt, first_scores)
         if screening.blind:
             return screening.no_verdict(problem)
         estimation = _Estimation(problem, len(labels), screening.merged, ridge, points)
         found = estimation.run(_ANY_RATE, advance)
+        pulled = estimation.with_resemblance(found, stark_share(first_scores[-1], labels))
         # Weak features can be read as a few sharp classes under heavy noise. That takes proof.
-        unproven = expit(found.calibration.level) > _HEAVY_RATE and not found.is_proven()
-        if unproven:
-            found = estimation.run(_CAUTIOUS_RATE, lambda steps: None)
-        else:
-            found = estimation.with_resemblance(found)
+        is_heavy = expit(found.calibration.level) > _HEAVY_RATE
+        unproven = pulled is None and is_heavy and not found.is_proven()
+        found = estimation.run(_CAUTIOUS_RATE, lambda steps: None) if unproven else pulled or found
     with observer.progress("Scoring labels", len(points)) as advance:
         verdict = verdict_of(problem, screening, estimation.blocks(found), advance)
     return replace(verdict, weak=True) if unproven else verdict
@@ -105,15 +105,15 @@ class _Estimation:
             advance(1)
         return _Fit(targets, scores, units, calibration, shape, belief, levels, opening)
 
-    def with_resemblance(self, fit: _Fit) -> _Fit:
+    def with_resemblance(self, fit: _Fit, stark: float) -> _Fit | None:
         """Go on under mistakes that depend on the image, if the labels show that they do."""
         scores, given = fit.scores, one_hot(self._labels[: self._learnt_count], self._class_count)
         # Across a wide gap the labels cannot tell blur from pull, but the gap itself can.
         sharpness = fit.opening.sharpness * clustered(scores[len(STRENGTHS) - 1], _WIDE_GAP)
         repeats = self._learnt_count / len(np.unique(self._problem.copies[: self._learnt_count]))
-        model = Resemblance.detect(fit.calibration, scores, *self._given, sharpness, repeats)
+        model = Resemblance.detect(fit.calibration, scores, *self._given, sharpness, repeats, stark)
         if model is None:
-            return fit
+            return None
         for _ in range(_RESEMBLANCE_ROUNDS):
             logits = model.calibration.logits(scores)
             targets = self._targets(model.belief(logits, *self._given), logits)

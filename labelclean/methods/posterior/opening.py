@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from labelclean.arrays import Floats, Ints, Mask, softmax
+from labelclean.arrays import Floats, Ints, Mask, components, softmax, sum_by
 from labelclean.methods.posterior.calibration import Calibration
 from labelclean.methods.posterior.transitions import NoiseShape
+from labelclean.methods.ridge import STRENGTHS
+from labelclean.noise import count_transitions
 
 _SHAPE_STEPS = 2
 # The preference for sharp classes grows with the evidence, so weak features cannot run away.
@@ -17,6 +19,7 @@ _NO_NOISE_LEVEL = -6.0
 _PROOF_NATS, _EXTRA_NATS, _SMALL_SET = 1.0, 3.0, 400
 # Margins' mean over their deviation. A cut through one blob gives about 1.3.
 _CLUSTERED_ABOVE = 2.0
+_KIN_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -54,18 +57,34 @@ class Opening:
 
     def proves_noise(self) -> bool:
         """Say whether noise explains the labels clearly better than blurred classes alone do."""
-        held = self.calibration.level
+        held, scores = self.calibration.level, _with_families(self.scores, self.shape.labels)
         lower = float(logit(0.8 * expit(held)))  # errors of the model inflate the held level
-        noisy = max(self._best_fit(self.shape, level) for level in (held, lower))
-        plain = NoiseShape.uniform(self.shape.labels, self.shape.trusted, self.scores.shape[2])
-        needed = _PROOF_NATS + _EXTRA_NATS * min(1, _SMALL_SET / self.scores.shape[1])
-        return noisy - self._best_fit(plain, _NO_NOISE_LEVEL) > needed
+        noisy = max(_best_fit(scores, self.shape, level) for level in (held, lower))
+        plain = NoiseShape.uniform(self.shape.labels, self.shape.trusted, scores.shape[2])
+        needed = _PROOF_NATS + _EXTRA_NATS * min(1, _SMALL_SET / scores.shape[1])
+        return noisy - _best_fit(scores, plain, _NO_NOISE_LEVEL) > needed
 
-    def _best_fit(self, shape: NoiseShape, level: float) -> float:
-        kinds, _, class_count = self.scores.shape
-        start = Calibration.initial(kinds, class_count, level)
-        fitted = start.refit(self.scores, shape, 0, (level, level))
-        return shape.log_likelihood(softmax(fitted.logits(self.scores)), level)
+
+def _best_fit(scores: Floats, shape: NoiseShape, level: float) -> float:
+    kinds, _, class_count = scores.shape
+    fitted = Calibration.initial(kinds, class_count, level).refit(scores, shape, 0, (level, level))
+    return shape.log_likelihood(softmax(fitted.logits(scores)), level)
+
+
+def _with_families(scores: Floats, labels: Ints) -> Floats:
+    """Add a score for each family of classes that are confused only with each other.
+
+    Without it, blur cannot be slight between families and heavy within them, and noise would
+    seem to be the better explanation.
+    """
+    smoothest, count = scores[len(STRENGTHS) - 1], scores.shape[2]
+    confusions = count_transitions(labels, smoothest.argmax(axis=1), count)
+    is_kin = confusions > _KIN_SHARE * confusions.sum(axis=1, keepdims=True)
+    families = components(count, *np.nonzero(is_kin))
+    if families.max() in (0, count - 1):
+        return scores
+    summed = sum_by(families, smoothest.T, count).T[:, families]
+    return np.concatenate([scores, (summed - summed.mean(axis=1, keepdims=True))[None]])
 
 
 def clustered(scores: Floats, bar: float = _CLUSTERED_ABOVE) -> bool:

@@ -26,6 +26,8 @@ _FIRST_SHARPENING = 1.5
 # The pull can also pass the model's own errors for people's. But people err on clear images too,
 # if less: the noise may be only so many times their share. Heavy noise needs less proof.
 _MOST_TIMES_CLEAR, _HEAVY_SHARE = 4.0, 0.05
+# They also choose unlike classes at times, which classes that merely overlap never seem to do.
+_MOST_TIMES_STARK, _STARK_BELOW = 6.0, 0.2
 _PROOF_NATS, _PROOF_NATS_IF_HEAVY = 12.0, 2.0
 _LEVELS = (-12.0, 3.0)
 
@@ -48,10 +50,12 @@ class Resemblance:
         trusted: Mask,
         sharpness: float,
         repeats: float,
+        stark: float,
     ) -> "Resemblance | None":
         """Fit the pull, and return the model only if it explains the labels clearly better.
 
         `repeats` is how many rows show each picture, and so count its evidence again.
+        `stark` is the `stark_share` of the labels.
         """
         logits = start.logits(scores)
         sureness = softmax(logits).max(axis=1)
@@ -66,8 +70,9 @@ class Resemblance:
         belief = pulled.belief(pulled.calibration.logits(scores), labels, trusted)
         noise = 1 - belief[np.arange(len(labels)), labels].mean()
         needed = _PROOF_NATS_IF_HEAVY if disputed > _HEAVY_SHARE else _PROOF_NATS
-        is_proven = plain_loss - loss > needed * repeats and noise <= _MOST_TIMES_CLEAR * disputed
-        return pulled if is_proven else None
+        is_proven = plain_loss - loss > needed * repeats
+        is_plausible = noise <= min(_MOST_TIMES_CLEAR * disputed, _MOST_TIMES_STARK * stark)
+        return pulled if is_proven and is_plausible else None
 
     def refit(
         self, scores: Floats, labels: Ints, trusted: Mask, strongest: float = _STRONGEST_PULL
@@ -155,3 +160,9 @@ class Resemblance:
         likelihood = odds.T[labels] * looks[rows, labels, None] / totals
         likelihood[trusted] = labels[trusted, None] == np.arange(len(odds))
         return likelihood, looks, totals
+
+
+def stark_share(scores: Floats, labels: Ints) -> float:
+    """Return the share of labels that (n, classes) held-out chances of a label nearly rule out."""
+    given = scores[np.arange(len(labels)), labels]
+    return float(np.mean(given < _STARK_BELOW * scores.max(axis=1)))
