@@ -146,6 +146,7 @@ def test_faults_in_an_object_dataset_name_their_lines(check):
     check(root, update_baseline=True)
     assert check(root, baseline="labelclean-baseline.txt").violations == []
     check(root, update_baseline=True, gate=GateOptions(select=("noise",)))
+    labels.write_text(labels.read_text().replace("5 5 red", "5 5 blue"))
     os.rename(root / "images/s2.png", root / "images/renamed.png")
     (root / "labelTxt/s4.txt").unlink()
     assert found(check(root, baseline="labelclean-baseline.txt")) == ["missing-label-file"]
@@ -267,10 +268,11 @@ def test_a_resized_scene_leaks_and_its_boxes_are_compared(check):
     assert found(check("d", gate=FILE_RULES, decisions=file)) == ["duplicate-leak"]
 
 
-def test_images_of_no_class_are_a_warning(photos, check):
+@pytest.mark.parametrize("select", [None, ("no-class",)])
+def test_images_of_no_class_are_a_warning(photos, check, select):
     Image.new("RGB", (16, 16)).save(photos / "blue/blank.png")
     picture((230, 230, 60), np.random.default_rng(0)).save(photos / "red/yellow.png")
-    strays = only(check(photos), "no-class")
+    strays = only(check(photos, gate=GateOptions(select=select)), "no-class")
     assert [(Path(v["locations"][0]["path"]).name, v["severity"]) for v in strays] == [
         ("blank.png", "warning"),
         ("yellow.png", "warning"),

@@ -147,11 +147,11 @@ def _is_known(violation: Violation, subject: Subject) -> bool:
     """Whatever concerns only untouched samples is known, even if a drifting score made it new."""
     if subject.changes is None or not violation.acceptable:
         return False
-    if violation.rows and not violation.of_images:
-        return not subject.touched[list(violation.rows)].any()
-    if violation.rows and not subject.touched[list(violation.rows)].any():
+    rows = list(violation.rows)
+    if rows and not subject.touched[rows].any():
         return True
-    return (violation.rule, _key(violation, subject)) in subject.changes.known
+    is_another = not violation.of_images and subject.changes.added[rows].any()  # a further copy
+    return (violation.rule, _key(violation, subject)) in subject.changes.known and not is_another
 
 
 def _key(violation: Violation, subject: Subject) -> str:

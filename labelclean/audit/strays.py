@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Floats, Ints, rows_by
+from labelclean.arrays import Floats, Ints, rows_by, sum_by
 from labelclean.audit.subject import Subject, Violation
+from labelclean.search import nearest_among
 
 _FEWEST_MEMBERS, _MOST_MEMBERS = 10, 100
 # Distance to a class is to the nearest tenth of it, so that a few strays cannot make a home.
@@ -33,19 +34,24 @@ def strays(subject: Subject) -> Iterator[Violation]:
 
 
 def _far_from_classes(subject: Subject, features: Floats, rows: Ints) -> list[int]:
-    """Compare each row with its own class, and with the one that the method suggests."""
+    """Compare each row with its own class, and with the one that it seems to be."""
     dataset = subject.dataset
     rows = rows[np.argsort(np.array(subject.keys)[rows], kind="stable")]
-    if len(rows) < _FEWEST_MEMBERS:
+    if len(rows) < _FEWEST_MEMBERS or not dataset.classes:
         return []
     sample = features[rows[:5000]]
     centre, spread = sample.mean(axis=0), sample.std(axis=0)
     spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-30)
-    suggested = np.full(len(rows), -1)
-    if subject.opinion is not None:
+    labels, count = dataset.labels[rows], len(dataset.classes)
+    if subject.opinion is None:
+        points = (features[rows] - centre) / spread
+        sizes = np.bincount(labels + 1, minlength=count + 1).clip(min=1)[:, None]
+        suggested = nearest_among((sum_by(labels + 1, points, count + 1) / sizes)[1:], points, 1)[
+            1
+        ][:, 0]
+    else:
         names = subject.opinion.assessment["suggested_label"].iloc[rows].fillna("")
         suggested = pd.Index(dataset.classes, dtype=str).get_indexer(pd.Index(names))
-    labels, count = dataset.labels[rows], len(dataset.classes)
     visitors = rows_by(np.where(suggested == labels, -1, suggested), count)
     farness = np.full(len(rows), np.inf)
     for members, others in zip(rows_by(labels, count), visitors, strict=True):

@@ -1,7 +1,5 @@
 """Options that several commands share, each declared once."""
 
-import functools
-import inspect
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,6 +8,7 @@ from typing import Annotated, Any, TypeVar, get_args
 
 import typer
 
+from labelclean.cli.expansion import expanding
 from labelclean.cli.terminal import Terminal, reporting_errors
 from labelclean.errors import InputError
 from labelclean.runtime.processes import Team
@@ -28,7 +27,6 @@ from labelclean.settings import (
     TrainOptions,
 )
 
-Built = TypeVar("Built")
 Number = TypeVar("Number", int, float)
 
 DATA_HELP = "Class folders, a manifest, or DOTA, YOLO, COCO or XML annotations."
@@ -89,32 +87,6 @@ def in_panel(panel: str) -> Callable[..., Any]:
         return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel, **more)
 
     return option
-
-
-def expanding(
-    **groups: Callable[..., Any],
-) -> Callable[[Callable[..., Built]], Callable[..., Built]]:
-    """Replace each named parameter with the options of the function that builds its value."""
-
-    def decorate(run: Callable[..., Built]) -> Callable[..., Built]:
-        members = {name: inspect.signature(build).parameters for name, build in groups.items()}
-        own = [p for name, p in inspect.signature(run).parameters.items() if name not in groups]
-        parameters = [*own, *(p for group in members.values() for p in group.values())]
-
-        @functools.wraps(run)
-        def expanded(**given: Any) -> Built:
-            built = {
-                name: build(**{option: given.pop(option) for option in members[name]})
-                for name, build in groups.items()
-            }
-            return run(**given, **built)
-
-        signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
-        expanded.__dict__["__signature__"] = signature
-        expanded.__annotations__ = {p.name: p.annotation for p in parameters}
-        return expanded
-
-    return decorate
 
 
 _reading, _images, _output = in_panel("Reading"), in_panel("Images"), in_panel("Terminal")

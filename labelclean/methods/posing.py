@@ -66,29 +66,18 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     # Where no row is for training, there is no training set to keep the other rows away from.
     learnable = labelled & (evidence.splits == evidence.splits[labelled].min(initial=2))
     identities = _identities(evidence)
-    traits = (~learnable, identities, evidence.labels + 1, evidence.splits)
-    codes = np.ravel_multi_index(traits, [int(trait.max()) + 1 for trait in traits])
     readable = np.flatnonzero(evidence.readable)
-    _, first, twin = np.unique(codes[readable], return_index=True, return_inverse=True)
-    distinct = readable[first]
-    train = distinct[learnable[distinct]]
-    is_large = np.bincount(evidence.labels[train], minlength=1) >= MIN_CLASS_SIZE
-    large_rows, small_rows = (np.flatnonzero(is_large[evidence.labels[train]] == x) for x in (1, 0))
-    if learnt_count := learnt_count_of(len(large_rows), int(is_large.sum())):
-        sample_first = large_rows[
-            fair_sample_first(evidence.labels[train[large_rows]], learnt_count)
-        ]
-        order = np.concatenate([sample_first, small_rows, np.arange(len(train), len(distinct))])
-        distinct, twin = distinct[order], np.argsort(order)[twin]
-        train = distinct[: len(train)]
+    distinct, twin = _distinct(evidence, readable, learnable, identities)
+    train_count = int(learnable[distinct].sum())
+    order, learnt_count, searched = _sampled(evidence.labels[distinct], train_count)
+    distinct, twin = distinct[order], np.argsort(order)[twin]
+    train = distinct[:train_count]
 
     if len(readable) > 1 and np.ptp(identities[readable]) == 0:
         raise InputError("Every sample is identical to the others. Check the images or features.")
     require_classes(np.bincount(evidence.labels[train], minlength=evidence.class_count))
     features, scaling = _prepared(evidence, distinct, len(train))
-    # A sample's own copies hardly sway a model of 50,000 rows, but they do sway a class's mean.
-    is_wide = is_too_wide(len(distinct), learnt_count or len(train), int(is_large.sum()))
-    copies = _copies(evidence, features, train, identities, None if is_wide else learnt_count)
+    copies = _copies(evidence, features, train, identities, searched)
     pictures = np.unique(copies * evidence.class_count + evidence.labels[train])
     class_sizes = np.bincount(pictures % evidence.class_count, minlength=evidence.class_count)
     large = require_classes(class_sizes)
@@ -126,6 +115,29 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     rows = np.full(len(learnable), -1)
     rows[readable] = np.where(kept, np.cumsum(kept) - 1, -1)[twin]
     return Posed(problem, rows, samples, classes, class_sizes, sample_copies, scaling)
+
+
+def _distinct(
+    evidence: Evidence, readable: Ints, learnable: Mask, identities: Ints
+) -> tuple[Ints, Ints]:
+    """Return one of each set of exact repeats, the learnable first, and each readable row's."""
+    traits = (~learnable, identities, evidence.labels + 1, evidence.splits)
+    codes = np.ravel_multi_index(traits, [int(trait.max()) + 1 for trait in traits])
+    _, first, twin = np.unique(codes[readable], return_index=True, return_inverse=True)
+    return readable[first], twin
+
+
+def _sampled(labels: Ints, train_count: int) -> tuple[Ints, int | None, int | None]:
+    """Put a sample of a very large set first. Return the order, its size, and the copy search's."""
+    order, train = np.arange(len(labels)), labels[:train_count]
+    is_large = np.bincount(train) >= MIN_CLASS_SIZE
+    large, small = np.flatnonzero(is_large[train]), np.flatnonzero(~is_large[train])
+    count = learnt_count_of(len(large), int(is_large.sum()))
+    if count is None:
+        return order, None, None
+    order[:train_count] = np.concatenate([large[fair_sample_first(train[large], count)], small])
+    # A row's own copies hardly sway a model of so many rows, but they do sway a class's mean.
+    return order, count, None if is_too_wide(len(labels), count, int(is_large.sum())) else count
 
 
 def _copies(

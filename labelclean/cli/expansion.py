@@ -1,0 +1,34 @@
+"""Groups of options: a function that builds a record stands for its own parameters."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Built = TypeVar("Built")
+
+
+def expanding(
+    **groups: Callable[..., Any],
+) -> Callable[[Callable[..., Built]], Callable[..., Built]]:
+    """Replace each named parameter with the options of the function that builds its value."""
+
+    def decorate(run: Callable[..., Built]) -> Callable[..., Built]:
+        members = {name: inspect.signature(build).parameters for name, build in groups.items()}
+        own = [p for name, p in inspect.signature(run).parameters.items() if name not in groups]
+        parameters = [*own, *(p for group in members.values() for p in group.values())]
+
+        @functools.wraps(run)
+        def expanded(**given: Any) -> Built:
+            built = {
+                name: build(**{option: given.pop(option) for option in members[name]})
+                for name, build in groups.items()
+            }
+            return run(**given, **built)
+
+        signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])
+        expanded.__dict__["__signature__"] = signature
+        expanded.__annotations__ = {p.name: p.annotation for p in parameters}
+        return expanded
+
+    return decorate
