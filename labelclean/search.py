@@ -131,7 +131,7 @@ def _smallest(values: Floats, count: int) -> Ints:
     rows, columns = np.nonzero(values <= limits)
     starts = np.searchsorted(rows, np.arange(len(values)))
     order = np.lexsort((values[rows, columns], rows))
-    return columns[order[starts[:, None] + np.arange(count)]]
+    return np.asarray(columns[order[starts[:, None] + np.arange(count)]])
 
 
 def nearest_among(
