@@ -204,8 +204,8 @@ def embed_options(
     effort: Annotated[
         Effort | None,
         _images(
-            "Time against accuracy. low takes about half as long as normal, and high, with a "
-            "larger model, about 15 times as long.",
+            "Time against accuracy. low saves about a third of the time, and high, with a larger "
+            "model, takes about 15 times as long.",
             show_default="normal",
         ),
     ] = None,
