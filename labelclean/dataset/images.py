@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -78,6 +78,17 @@ class Rendering:
 
     bands: tuple[int, ...] | None = None
     pixel_range: tuple[float, float] | None = None  # for images deeper than 8 bits
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The form that summaries and checkpoints store."""
+        bands, extent = self.bands, self.pixel_range
+        return {"bands": bands and list(bands), "pixel_range": extent and list(extent)}
+
+    @staticmethod
+    def of(settings: dict[str, Any]) -> "Rendering":
+        bands, extent = settings.get("bands"), settings.get("pixel_range")
+        return Rendering(bands and tuple(bands), extent and tuple(extent))
 
 
 def is_image_file(path: str) -> bool:

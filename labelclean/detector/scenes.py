@@ -45,19 +45,16 @@ class View:
 
     @property
     def settings(self) -> dict[str, Any]:
-        bands, extent = self.rendering.bands, self.rendering.pixel_range
         return {
             "scale": self.scale,
             "tile": self.tiling.size,
             "overlap": self.tiling.overlap,
-            "bands": bands and list(bands),
-            "pixel_range": extent and list(extent),
+            **self.rendering.settings,
         }
 
     @staticmethod
     def of(settings: dict[str, Any]) -> "View":
-        bands, extent = settings["bands"], settings["pixel_range"]
-        rendering = Rendering(bands and tuple(bands), extent and tuple(extent))
+        rendering = Rendering.of(settings)
         return View(rendering, settings["scale"], Tiling(settings["tile"], settings["overlap"]))
 
     def pixels(self, content: Content) -> Pixels:

@@ -23,8 +23,8 @@ from labelclean.runtime.parallel import stream
 from labelclean.runtime.processes import Team
 from labelclean.settings import LossOptions
 
-# A batch is run in parts of this many tiles, as on the reference's GPUs. Memory, and the losses
-# that DLD ranks together, then depend on neither the batch size nor the number of processes.
+# A batch is run in parts of this many tiles, as on the reference's GPUs, so memory does not grow
+# with it. While each process has an even share, their number changes nothing that DLD ranks.
 _TILES_AT_ONCE = 2
 _LARGEST_NORM, _WEIGHT_DECAY = 35, 0.05
 

@@ -138,8 +138,7 @@ def _from_images(
         "weights_sha256": backbone.weights_sha256,
         "input_size": backbone.side_px,
         "precision": options.precision,
-        "bands": rendering.bands and list(rendering.bands),
-        "pixel_range": rendering.pixel_range and list(rendering.pixel_range),
+        **rendering.settings,
     }
     return Gathered(evidence, faults, rendering, settings, backbone, pixels)
 

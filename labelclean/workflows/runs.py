@@ -118,8 +118,7 @@ class Run:
             copies=arrays.pop("copies"),
             standardise=digests is not None,
         )
-        bands, extent = settings.get("bands"), settings.get("pixel_range")
-        rendering = Rendering(bands and tuple(bands), extent and tuple(extent))
+        rendering = Rendering.of(settings)
         return Gathered(
             evidence, faults, rendering, settings | {"from_train": str(self.folder)}
         ), arrays
