@@ -20,7 +20,7 @@ from torchvision.models.detection import FasterRCNN, backbone_utils, faster_rcnn
 from labelclean import DetectorOptions, EmbedOptions, LossOptions, Observer, ReadOptions
 from labelclean.dataset.images import Rendering
 from labelclean.detector import recipes
-from labelclean.detector.backbones import pretrained_maps
+from labelclean.detector.backbones import trainable_maps
 from labelclean.detector.batches import Batch, Plan, load
 from labelclean.detector.boxes import hulls
 from labelclean.detector.model import Detector
@@ -39,7 +39,7 @@ Step = Callable[[Batch], object]
 
 
 def ours(recipe: recipes.Recipe, class_count: int, dtype: torch.dtype) -> Step:
-    maps = pretrained_maps(
+    maps = trainable_maps(
         resolve_backbone(EmbedOptions(), recipe.architecture.backbone), Observer()
     )
     detector = Detector(maps, recipe.architecture, class_count).placed(DEVICE).train()
@@ -85,15 +85,22 @@ def theirs(recipe: recipes.Recipe, class_count: int) -> Step:
     return step
 
 
-def compare(preset: str, steps: int, args: argparse.Namespace) -> tuple[str, ...]:
-    recipe = recipes.choose(DetectorOptions(preset=preset), 2, DEVICE.type, 1)
+def first_batches(
+    recipe: recipes.Recipe, steps: int, args: argparse.Namespace
+) -> tuple[list[Batch], int]:
+    """Return batches for the warm-up and the timed steps, and the number of classes."""
     data = divide(read_objects(args.data, ReadOptions(), Observer()), None, args.work, Observer())
     scale = recipe.scale or recipes.scale_for([scene.corners for scene in data.training])
     store = SceneStore(args.work / "scenes", View(Rendering(), scale, recipe.tiling))
     with store.filled(data.contents, Team(), Observer()):
-        draws = Plan(data.tiles(store, Observer()), recipe.schedule).epoch(np.random.default_rng(0))
-        batches = [load(each, store) for each in draws[: WARM_UP + steps]]
-    count = len(data.classes)
+        plan = Plan(data.tiles(store, Observer()), data.classes, recipe.schedule)
+        draws = plan.epoch(np.random.default_rng(0))[: WARM_UP + steps]
+        return [load(each, store) for each in draws], len(data.classes)
+
+
+def compare(preset: str, steps: int, args: argparse.Namespace) -> tuple[str, ...]:
+    recipe = recipes.choose(DetectorOptions(preset=preset), 2, DEVICE.type, 1)
+    batches, count = first_batches(recipe, steps, args)
     contenders = [
         theirs(recipe, count),
         ours(recipe, count, choose_dtype("auto", DEVICE)),

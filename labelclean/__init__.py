@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from labelclean.errors import InputError
 from labelclean.runtime.observer import Observer
 from labelclean.settings import (
+    DetectorGrid,
     DetectorOptions,
     EmbedOptions,
+    FusionOptions,
     GateOptions,
     Grid,
     LossOptions,
@@ -19,6 +21,7 @@ from labelclean.settings import (
 if TYPE_CHECKING:
     from labelclean.detector.decay import dld_loss, early_learning_end
     from labelclean.workflows.bench import Study, bench
+    from labelclean.workflows.bench_det import DetectorStudy, bench_det
     from labelclean.workflows.check import Check, check
     from labelclean.workflows.demo import demo
     from labelclean.workflows.detect import detect
@@ -30,15 +33,18 @@ if TYPE_CHECKING:
     from labelclean.workflows.train import Training, train
     from labelclean.workflows.train_det import DetectorTraining, train_det
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Check",
     "Detection",
     "DetectorEvaluation",
+    "DetectorGrid",
     "DetectorOptions",
+    "DetectorStudy",
     "DetectorTraining",
     "EmbedOptions",
     "Export",
+    "FusionOptions",
     "GateOptions",
     "Grid",
     "Injection",
@@ -52,6 +58,7 @@ __all__ = [
     "TrainOptions",
     "Training",
     "bench",
+    "bench_det",
     "check",
     "demo",
     "detect",
@@ -69,6 +76,7 @@ __all__ = [
 _NAMES_IN = {
     "detector.decay": ("dld_loss", "early_learning_end"),
     "workflows.bench": ("bench", "Study"),
+    "workflows.bench_det": ("bench_det", "DetectorStudy"),
     "workflows.check": ("check", "Check"),
     "workflows.demo": ("demo",),
     "workflows.detect": ("detect",),

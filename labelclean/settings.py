@@ -1,6 +1,6 @@
 """Option records shared by the commands. Importing them costs nothing, so `--help` stays quick."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, Literal, get_args
@@ -17,7 +17,9 @@ Flips = Literal["none", "horizontal", "both", "all"]
 ObjectFormat = Literal["dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc"]
 InputFormat = Literal["auto", "folders", "manifest", ObjectFormat]
 ExportFormat = Literal["source", "folders", "csv", "parquet", ObjectFormat, "patch", "moves"]
+LossName = Literal["plain", "smoothing", "dld", "cleaned"]
 MethodName = Literal["posterior", "topofilter", "aum", "cl"]
+ModelName = Literal["oriented-rcnn", "roi-transformer", "redet"]
 NoiseType = Literal["uniform", "asym", "instance"]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 Preset = Literal["auto", "cpu", "paper"]
@@ -55,6 +57,7 @@ MIN_SCORE = 0.05  # of a detection
 OUTPUT_ROOT = "labelclean-out"
 PREDICTIONS_NAME = "predictions.csv"
 REPORT_LIMIT = 300  # suspects in a page
+ROUND_CLASSES = ("storage-tank", "roundabout")  # DOTA boxes these upright, however they lie
 
 # Each rule's default severity, and what it objects to.
 RULES: dict[RuleName, tuple[Severity, str]] = {
@@ -87,6 +90,11 @@ LABEL_RULES: tuple[RuleName, ...] = (
 )
 
 
+def each_path(paths: AnyPath | Sequence[AnyPath]) -> list[AnyPath]:
+    """Take one path, or several."""
+    return [paths] if isinstance(paths, str | PathLike) else list(paths)
+
+
 def require_choice(option: str, value: str, choices: Any) -> None:
     """Check a value against a Literal type, for callers that run no type checker."""
     if value not in get_args(choices):
@@ -98,6 +106,23 @@ def require_range(option: str, value: float | None, low: float, high: float | No
     if value is not None and not (low <= value and (high is None or value <= high)):
         allowed = f"at least {low}" if high is None else f"from {low} to {high}"
         raise InputError(f"{option} is {value}. It must be {allowed}.")
+
+
+def require_share(option: str, value: float) -> None:
+    if 1 < value <= 100:
+        raise InputError(f"{option} is a share, from 0 to 1. For {value:g}%, pass {value / 100:g}.")
+    require_range(option, value, 0, 1)
+
+
+def require_distinct(option: str, values: Sequence[object]) -> None:
+    if not values or len(set(values)) < len(values):
+        raise InputError(f"{option} takes one or more values, each given once.")
+
+
+def require_scales(scales: Sequence[float]) -> None:
+    require_distinct("--scales", scales)
+    for factor in scales:
+        require_range("A factor in --scales", factor, 0.1, 4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -224,6 +249,7 @@ class GateOptions:
 class DetectorOptions:
     """Which detector is trained, and how. None takes the preset's value."""
 
+    model: ModelName = "oriented-rcnn"
     preset: Preset = "auto"  # `paper` on CUDA, `cpu` elsewhere
     epochs: int | None = None
     learning_rate: float | None = None
@@ -231,8 +257,21 @@ class DetectorOptions:
     tile: int | None = None  # after scaling, as is the overlap
     overlap: int | None = None
     flips: Flips | None = None
+    scales: tuple[float, ...] = (1,)  # multiples of the scale, at each of which scenes are tiled
+    rotation: float = 0  # the share of the tiles that are turned by a random angle
+    round_classes: tuple[str, ...] = ROUND_CLASSES  # their tiles turn by right angles only
+    ema: bool = False
+    swa: int = 0  # the last epochs, whose weights are averaged
 
     def __post_init__(self) -> None:
+        require_choice("--model", self.model, ModelName)
+        require_scales(self.scales)
+        if not 0 <= self.rotation <= 1:
+            raise InputError(
+                f"--rotation is {self.rotation:g}. It is the share of the tiles that are turned, "
+                "from 0 to 1, and not an angle. 0.5 is usual."
+            )
+        require_range("--swa", self.swa, 0)
         require_choice("--preset", self.preset, Preset)
         require_range("--epochs", self.epochs, 1, 10_000)
         require_range("--learning-rate", self.learning_rate, 1e-9, 1)
@@ -240,6 +279,22 @@ class DetectorOptions:
         require_range("--tile", self.tile, 64, 4096)
         if self.flips is not None:
             require_choice("--flips", self.flips, Flips)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusionOptions:
+    """The views that each checkpoint takes of a scene, and how much its boxes count."""
+
+    scales: tuple[float, ...] | None = None  # multiples of the scale; by default as in training
+    flips: Flips = "none"
+    weights: tuple[float, ...] | None = None  # one for each checkpoint; by default equal
+
+    def __post_init__(self) -> None:
+        if self.scales is not None:
+            require_scales(self.scales)
+        require_choice("--test-flips", self.flips, Flips)
+        for weight in self.weights or ():
+            require_range("A weight in --fusion-weights", weight, 0.001, 1000)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,11 +309,7 @@ class LossOptions:
     label_smoothing: float = 0.0
 
     def __post_init__(self) -> None:
-        if 1 < self.topk <= 100:
-            raise InputError(
-                f"--topk is a share, from 0 to 1. For {self.topk:g}%, pass {self.topk / 100:g}."
-            )
-        require_range("--topk", self.topk, 0, 1)
+        require_share("--topk", self.topk)
         require_range("--el", self.el, 0, 10_000)
         require_range("--el-degree", self.el_degree, 2, 6)
         require_choice("--decay", self.decay, DecayForm)
@@ -280,9 +331,7 @@ class Grid:
 
     def __post_init__(self) -> None:
         for name in ("types", "sparsities", "rates", "imbalances", "methods"):
-            values = getattr(self, name)
-            if not values or len(set(values)) < len(values):
-                raise InputError(f"--{name} takes one or more values, each given once.")
+            require_distinct(f"--{name}", getattr(self, name))
         for kind in self.types:
             require_choice("--types", kind, NoiseType)
         for method in self.methods:
@@ -295,3 +344,28 @@ class Grid:
             require_range("--imbalances", ratio, 1, 1_000_000)
         require_range("--seeds", self.seeds, 1, 1000)
         require_range("--seed", self.seed, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectorGrid:
+    """What a detector study runs. The defaults are the paper's main table, with two more losses."""
+
+    rates: tuple[float, ...] = (0, 0.2, 0.3, 0.4)
+    losses: tuple[LossName, ...] = get_args(LossName)
+    topks: tuple[float, ...] = ()  # for DLD, beside the paper's best at each rate
+    offsets: tuple[int, ...] = ()  # of the start of decay, in periods, beside 0
+    seeds: int = 1  # how many
+    seed: int = 0  # the first
+
+    def __post_init__(self) -> None:
+        require_distinct("--rates", self.rates)
+        require_distinct("--losses", self.losses)
+        for loss in self.losses:
+            require_choice("--losses", loss, LossName)
+        for option, shares in (("--rates", self.rates), ("--topks", self.topks)):
+            for share in shares:
+                require_share(option, share)
+        if (self.topks or self.offsets) and "dld" not in self.losses:
+            raise InputError("--topks and --offsets vary DLD. Add dld to --losses.")
+        require_range("--seeds", self.seeds, 1, 1000)
+        require_range("--seed", self.seed, 0, 2**32 - self.seeds)

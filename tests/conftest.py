@@ -1,9 +1,19 @@
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
 import pytest
+import timm
+import torch
+from detectors import BACKBONE
 from hypothesis import settings
 from safetensors.torch import save_file
 from samples import tiny_transformer, write_classes
+from scenes import read, write_dota
 
-from labelclean import EmbedOptions
+import labelclean
+from labelclean import DetectorOptions, EmbedOptions
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,3 +43,42 @@ def embedding(tiny_weights, tmp_path):
 def photos(tmp_path):
     """Three classes of 20. Two blue pictures are in `red`."""
     return write_classes(tmp_path / "photos", misfiled=2)
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """Random weights, which tell colours apart and need no download."""
+    file = tmp_path_factory.mktemp("backbone") / "backbone.safetensors"
+    torch.manual_seed(0)
+    save_file(timm.create_model(BACKBONE, zero_init_last=False).state_dict(), file)
+    return EmbedOptions(backbone=BACKBONE, weights=file, device="cpu")
+
+
+@pytest.fixture
+def train(backbone):
+    write_dota(Path("d"), scenes=4)
+
+    def start(data="d", epochs=2, embedding=backbone, **options):
+        options = {"val": "d", "out": "run", "detector": DetectorOptions(epochs=epochs)} | options
+        return labelclean.train_det(data, embedding=embedding, **options)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def trained(backbone, tmp_path_factory):
+    root = write_dota(tmp_path_factory.mktemp("trained") / "d")
+    options = DetectorOptions(epochs=8, learning_rate=2e-3, scale=1)
+    # Listed under eight names, the scenes make epochs long enough to be worth validating.
+    rows = read(root).rows.assign(path=read(root).files)
+    for number in range(4):
+        shutil.copytree(root / "images", root.parent / f"copy{number}")
+    copies = [rows.assign(path=rows["path"].str.replace("d/images", f"copy{n}")) for n in range(4)]
+    pd.concat(copies).to_csv(root.parent / "rows.csv", index=False)
+    return root, labelclean.train_det(
+        root.parent / "rows.csv",
+        val=root,
+        out=root.parent / "run",
+        detector=options,
+        embedding=replace(backbone, cache_dir=root.parent / "cache"),
+    )

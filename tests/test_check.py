@@ -11,6 +11,7 @@ import jsonschema
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 import yaml
 from PIL import Image
 from samples import COLOURS, blobs, mislabel, picture, write_supplied
@@ -19,7 +20,7 @@ from test_cli import run
 from test_decisions import decide
 
 import labelclean
-from labelclean import GateOptions, InputError
+from labelclean import EmbedOptions, GateOptions, InputError
 from labelclean.audit import gate as rules
 from labelclean.settings import LABEL_RULES, RULES
 
@@ -223,6 +224,22 @@ def test_copies_warn_and_fail_when_they_conflict_or_leak(check):
     )
     assert settled.passed
     assert len(pairs(settled)) == 2
+
+
+def test_copies_are_compared_in_the_chosen_bands_beside_own_features():
+    rng, (features, labels) = np.random.default_rng(0), blobs([12, 12])
+    write_supplied(features, labels)
+    rows = pd.read_csv("rows.csv").assign(path=[f"{n}.tif" for n in range(24)])
+    rows.to_csv("rows.csv", index=False)
+    bands = rng.integers(256, size=(24, 8, 8, 5), dtype=np.uint8).repeat(8, 1).repeat(8, 2)
+    bands[1, ..., 4] = bands[0, ..., 4]
+    bands[3, ..., :4] = bands[2, ..., :4]
+    for path, pixels in zip(rows["path"], bands, strict=True):
+        tifffile.imwrite(path, pixels, photometric="minisblack", planarconfig="contig")
+    result = labelclean.check(
+        "rows.csv", features="features.npy", embedding=EmbedOptions(bands=(5,))
+    )
+    assert pairs(result) == {("duplicate", "0.tif", "1.tif")}
 
 
 def test_a_decision_does_not_excuse_a_later_copy_or_move(check):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import subprocess
@@ -8,10 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import timm
 import torch
+from detectors import BACKBONE, Interrupter, assert_same_weights, weights
 from PIL import Image
-from safetensors.torch import load_file, save_file
 from samples import Listener
 from scenes import contents, read, write_dota
 from test_cli import run
@@ -22,75 +22,13 @@ from labelclean.dataset.contents import identify
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.tiles import Tiling
 from labelclean.detector import checkpoints, recipes
-from labelclean.detector.backbones import blank_maps
 from labelclean.detector.batches import Draw, Plan, load
 from labelclean.detector.boxes import to_corners
-from labelclean.detector.matching import Targets
-from labelclean.detector.model import Detector
-from labelclean.detector.scenes import SceneStore, View
-from labelclean.runtime.optimising import mixed_precision
+from labelclean.detector.flips import Flip, every_flip
+from labelclean.detector.scenes import SceneStore, Tile, View
 from labelclean.runtime.processes import Team
 from labelclean.workflows.annotated import scenes_of
 from labelclean.workflows.detector_data import divide
-
-BACKBONE = "test_resnet"
-
-
-@pytest.fixture(scope="session")
-def backbone(tmp_path_factory):
-    """Random weights, which tell colours apart and need no download."""
-    file = tmp_path_factory.mktemp("backbone") / "backbone.safetensors"
-    torch.manual_seed(0)
-    save_file(timm.create_model(BACKBONE, zero_init_last=False).state_dict(), file)
-    return EmbedOptions(backbone=BACKBONE, weights=file, device="cpu")
-
-
-@pytest.fixture
-def train(backbone):
-    write_dota(Path("d"), scenes=4)
-
-    def start(data="d", epochs=2, embedding=backbone, **options):
-        options = {"val": "d", "out": "run", "detector": DetectorOptions(epochs=epochs)} | options
-        return labelclean.train_det(data, embedding=embedding, **options)
-
-    return start
-
-
-@pytest.fixture(scope="session")
-def trained(backbone, tmp_path_factory):
-    root = write_dota(tmp_path_factory.mktemp("trained") / "d")
-    options = DetectorOptions(epochs=8, learning_rate=2e-3, scale=1)
-    # Listed under eight names, the scenes make epochs long enough to be worth validating.
-    rows = read(root).rows.assign(path=read(root).files)
-    for number in range(4):
-        shutil.copytree(root / "images", root.parent / f"copy{number}")
-    copies = [rows.assign(path=rows["path"].str.replace("d/images", f"copy{n}")) for n in range(4)]
-    pd.concat(copies).to_csv(root.parent / "rows.csv", index=False)
-    return root, labelclean.train_det(
-        root.parent / "rows.csv",
-        val=root,
-        out=root.parent / "run",
-        detector=options,
-        embedding=replace(backbone, cache_dir=root.parent / "cache"),
-    )
-
-
-def weights(folder):
-    return load_file(Path(folder, checkpoints.WEIGHTS))
-
-
-def assert_same_weights(first, second, tolerance=0):
-    torch.testing.assert_close(weights(first), weights(second), atol=tolerance, rtol=0)
-
-
-class Interrupter(Listener):
-    def __init__(self, epoch):
-        super().__init__()
-        self._line = f"Epoch {epoch}/"
-
-    def info(self, message):
-        if message.startswith(self._line):
-            raise KeyboardInterrupt
 
 
 def test_it_learns_and_writes_its_record(trained):
@@ -284,42 +222,42 @@ def test_a_rare_class_is_not_held_out_whole():
         assert not any("rare" in scene.labels for scene in data.validation)
 
 
-def test_flipped_tiles_keep_their_boxes_on_their_objects():
+def test_flipped_and_turned_tiles_keep_their_boxes_on_their_objects():
     scene = next(
         s for s in scenes_of(read(write_dota(Path("d"))), Listener()) if "s1" in s.content.file
     )
-    store = SceneStore(Path("store"), View(Rendering(), 0.75, Tiling(70, 35)))
+    store = SceneStore(Path("store"), View(Rendering(), 0.75, Tiling(70, 35), (1, 1.2)))
     with store.filled(identify([scene.content.file], Listener()), Team(), Listener()):
         tiles = list(store.tiles(scene, ["red", "green", "blue"]))
         assert {n for tile in tiles for n in tile.objects[tile.labels >= 0]} == set(range(6))
         assert any((tile.labels < 0).any() for tile in tiles)
-        for flips in np.ndindex(2, 2, 2):
-            batch = load([Draw(tile, *map(bool, flips)) for tile in tiles], store)
+        for flip, degrees in itertools.product(every_flip("all"), (0, 90, -37)):
+            batch = load([Draw(tile, flip, degrees) for tile in tiles], store)
             for pixels, size, (boxes, labels) in zip(*batch, strict=True):
                 inner = to_corners(boxes * torch.tensor([1, 1, 0.6, 0.4, 1]))[labels >= 0].long()
                 x, y = inner.minimum(size - 1).clamp(min=0).unbind(-1)
                 assert (
                     pixels[y, x].sum(dim=1).argmax(dim=1).tolist() == labels[labels >= 0].tolist()
                 )
-    plan = Plan(tiles, replace(recipes.PRESETS["paper"].schedule, flips="horizontal"))
+    plan = Plan(
+        tiles,
+        ["red", "green", "blue"],
+        replace(recipes.PRESETS["paper"].schedule, flips="horizontal"),
+    )
     draws = [draw for batch in plan.epoch(np.random.default_rng(0)) for draw in batch]
-    assert {draw[1:] for draw in draws} == {(False,) * 3, (True, False, False)}
+    assert {draw[1:] for draw in draws} == {(Flip(), 0), (Flip(mirrors_x=True), 0)}
 
 
-@pytest.mark.parametrize("name", [BACKBONE, "convnext_atto", "swin_tiny_patch4_window7_224"])
-@pytest.mark.parametrize("preset", ["cpu", "paper"])
-def test_every_trained_weight_gets_a_gradient_even_without_objects(name, preset):
-    maps = blank_maps(name)
-    maps.freeze_early_layers()
-    detector = Detector(maps, recipes.PRESETS[preset].architecture, 3).train()
-    pixels = torch.randint(256, (1, 64, 96, 3), dtype=torch.uint8)
-    nothing = Targets(torch.zeros(0, 5), torch.zeros(0, dtype=int))
-    with mixed_precision(torch.device("cpu"), torch.bfloat16):
-        (classified,), loss = detector(pixels, torch.tensor([[96, 64]]), [nothing])
-    (loss + labelclean.dld_loss(*classified, None)).backward()
-    frozen = [weight for weight in detector.parameters() if not weight.requires_grad]
-    assert 0 < len(frozen) < len(list(maps.parameters())) / 2
-    assert [n for n, w in detector.named_parameters() if w.requires_grad and w.grad is None] == []
+def test_tiles_with_a_round_class_turn_by_right_angles_only():
+    tiles = [Tile(None, 1, (0, 0, 9, 9), None, None, np.array([0, n % 2])) for n in range(400)]
+    schedule = replace(recipes.PRESETS["cpu"].schedule, rotation=0.5)
+    batches = Plan(tiles, ["ship", "Storage_tank"], schedule).epoch(np.random.default_rng(0))
+    free, limited = (
+        [d.degrees for b in batches for d in b if d.tile.labels[1] == n] for n in (0, 1)
+    )
+    assert {angle % 360 for angle in limited} == {0, 90, 180, 270}
+    assert np.mean(np.mod(free, 90) != 0) == pytest.approx(0.5, abs=0.1)
+    assert np.ptp(free) > 300
 
 
 def test_the_scale_keeps_small_objects_large_enough():

@@ -11,7 +11,6 @@ from labelclean.audit.copies import Prints, same_pictures
 from labelclean.audit.subject import Subject, Violation
 from labelclean.dataset.contents import image_sizes
 from labelclean.dataset.geometry import is_box_fault
-from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import SPLITS
 from labelclean.runtime.observer import Observer
 from labelclean.search import thumbnail
@@ -62,7 +61,7 @@ def _groups(subject: Subject, rows: Ints) -> Ints:
     _, first, exact = np.unique(digests, return_index=True, return_inverse=True)
     distinct = rows[first]
     images = [subject.files[row] for row in distinct]
-    prints = Prints(subject.rendering or Rendering(), subject.cache_dir, subject.observer)
+    prints = Prints(subject.rendering, subject.cache_dir, subject.observer)
     if subject.thumbnails is None:
         thumbnails = np.array([thumbnail(each) for each in prints.of(images)])
     else:

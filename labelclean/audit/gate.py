@@ -178,7 +178,7 @@ def _skipped(subject: Subject) -> dict[RuleName, str]:
             ("no-class",),
             "there are no features",
         ),
-        (subject.rendering is None, ("unreadable-image",), "the images are not used"),
+        (not subject.images_were_decoded, ("unreadable-image",), "the images are not used"),
         (no_images, ("duplicate", "duplicate-conflict", "duplicate-leak"), "there are no images"),
         (options.max_class_noise is None, ("class-noise",), "--max-class-noise is not set"),
         (subject.changes is None, ("added-labels",), "there is no baseline"),

@@ -53,7 +53,8 @@ class Subject:
     opinion: Opinion | None
     features: Floats | None  # of whole images only, as are the thumbnails
     thumbnails: Floats | None
-    rendering: Rendering | None  # None where the images were not used
+    rendering: Rendering
+    images_were_decoded: bool  # not with the user's own features
     options: GateOptions
     cache_dir: AnyPath | None
     observer: Observer

@@ -10,6 +10,7 @@ import typer
 from labelclean import __version__
 from labelclean.cli import (
     bench,
+    bench_det,
     check,
     demo,
     detect,
@@ -32,7 +33,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Start with [bold]labelclean demo[/], then [bold]labelclean detect YOUR_FOLDER[/].",
 )
-for module in (demo, detect, check, export, inject, train, bench, train_det, predict_det, eval_det):
+_FOR_LABELS = (demo, detect, check, export, inject, train, bench)
+_FOR_DETECTORS = (train_det, predict_det, eval_det, bench_det)
+for module in (*_FOR_LABELS, *_FOR_DETECTORS):
     name = module.__name__.rpartition(".")[2].replace("_", "-")
     app.command(name, epilog=module.EXAMPLES)(module.run)
 

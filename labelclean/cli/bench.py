@@ -15,32 +15,29 @@ EXAMPLES = options.examples(
     "labelclean bench photos/",
     "labelclean bench a/ b/ --rates 0.1,0.3 --methods posterior,cl --seeds 1",
     "labelclean bench photos/ --types uniform,instance --imbalances 1,10",
+    "labelclean bench-det DOTA/    (the same for a detector's losses)",
 )
 
 _grid = options.in_panel("Grid")
 _PUBLISHED = Grid()
 
 
-def _typed(values: tuple[object, ...]) -> str:
-    return ",".join(map(str, values))
-
-
 def grid_options(
     types: Annotated[
         str, _grid("Noise types: uniform, asym, instance.", "LIST", "--types", "--type")
-    ] = _typed(_PUBLISHED.types),
+    ] = options.typed(_PUBLISHED.types),
     sparsities: Annotated[
         str, _grid("One asym noise for each.", "LIST", "--sparsities", "--sparsity")
-    ] = _typed(_PUBLISHED.sparsities),
-    rates: Annotated[str, _grid("Noise rates.", "LIST", "--rates", "--rate")] = _typed(
+    ] = options.typed(_PUBLISHED.sparsities),
+    rates: Annotated[str, _grid("Noise rates.", "LIST", "--rates", "--rate")] = options.typed(
         _PUBLISHED.rates
     ),
     imbalances: Annotated[
         str, _grid("Long tails, as for inject; 1 is none.", "LIST", "--imbalances", "--imbalance")
-    ] = _typed(_PUBLISHED.imbalances),
+    ] = options.typed(_PUBLISHED.imbalances),
     methods: Annotated[
         str, _grid("The methods to compare.", "LIST", "--methods", "--method")
-    ] = _typed(_PUBLISHED.methods),
+    ] = options.typed(_PUBLISHED.methods),
     seeds: Annotated[int, _grid("How many seeds.", "N")] = _PUBLISHED.seeds,
     seed: Annotated[int, _grid("The first of them.", "N")] = _PUBLISHED.seed,
     split: Annotated[str, _grid("Used unless the data is already split.", "80/10/10")] = "80/10/10",

@@ -8,7 +8,7 @@ import typer
 import labelclean
 from labelclean.cli import options
 from labelclean.cli.terminal import Terminal
-from labelclean.settings import EmbedOptions, ReadOptions, SplitChoice
+from labelclean.settings import EmbedOptions, FusionOptions, ReadOptions, SplitChoice
 
 EXAMPLES = options.examples(
     "labelclean eval-det val.json --checkpoint labelclean-out/train-det",
@@ -17,13 +17,16 @@ EXAMPLES = options.examples(
 
 
 @options.command(
-    reading=options.read_options, embedding=options.pixel_options, terminal=options.terminal_options
+    fusion=options.fusion_options,
+    reading=options.read_options,
+    embedding=options.pixel_options,
+    terminal=options.terminal_options,
 )
 def run(
     data: options.Data = Path(),
     *,
     checkpoint: Annotated[
-        Path | None, typer.Option(metavar="PATH", help=options.CHECKPOINT_HELP)
+        list[Path] | None, typer.Option(metavar="PATH", help=options.CHECKPOINT_HELP)
     ] = None,
     predictions: Annotated[
         Path | None,
@@ -36,6 +39,7 @@ def run(
     ] = "auto",
     out: options.Out = None,
     scale: options.Rescale = None,
+    fusion: FusionOptions,
     reading: ReadOptions,
     embedding: EmbedOptions,
     terminal: Terminal,
@@ -43,19 +47,22 @@ def run(
     """Measure rotated mAP, of a checkpoint or of predictions."""
     result = labelclean.eval_det(
         data,
-        checkpoint=checkpoint,
+        checkpoint=checkpoint or None,
         predictions=predictions,
         split=split,
         out=out,
         scale=scale,
+        fusion=fusion,
         reading=reading,
         embedding=embedding,
         observer=terminal,
     )
     show_precisions(result.summary, terminal)
     terminal.say(f"Wrote classes.csv and summary.json in {result.out}")
-    next_words = ("labelclean", "predict-det", data, "--checkpoint", checkpoint)
-    terminal.finish(result.summary, *(next_words if checkpoint else ("labelclean", "detect", data)))
+    named = [word for path in checkpoint or () for word in ("--checkpoint", path)]
+    terminal.finish(
+        result.summary, "labelclean", "predict-det" if named else "detect", data, *named
+    )
 
 
 def show_precisions(summary: dict[str, Any], terminal: Terminal) -> None:

@@ -18,6 +18,8 @@ from labelclean.settings import (
     Device,
     Effort,
     EmbedOptions,
+    Flips,
+    FusionOptions,
     InputFormat,
     MethodOptions,
     Precision,
@@ -45,7 +47,9 @@ Rate = Annotated[
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on from the run in --out.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace that run.")]
-CHECKPOINT_HELP = "The output folder of train-det, or the checkpoint in it."
+CHECKPOINT_HELP = (
+    "The output folder of train-det, or the checkpoint in it. Repeat it to fuse several."
+)
 Rescale = Annotated[
     float | None,
     typer.Option(metavar="FACTOR", help="Resizes every scene.", show_default="as in training"),
@@ -80,6 +84,11 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text.replace(",", " ").split()))
 
 
+def typed(values: tuple[object, ...]) -> str:
+    """Write a list as it is typed."""
+    return ",".join(map(str, values))
+
+
 def in_panel(panel: str) -> Callable[..., Any]:
     """Return a maker of options that `--help` shows under one heading."""
 
@@ -91,6 +100,7 @@ def in_panel(panel: str) -> Callable[..., Any]:
 
 _reading, _images, _output = in_panel("Reading"), in_panel("Images"), in_panel("Terminal")
 _training, _methods = in_panel("Training"), in_panel("Published methods")
+_fusion = in_panel("Fusion")
 _PUBLISHED = MethodOptions()
 
 
@@ -193,10 +203,9 @@ _Weights = Annotated[
 ]
 
 
-def _backbone(default: str) -> Any:
-    return _images(
-        "A timm model, by name or as a local .safetensors file.", "NAME", show_default=default
-    )
+def _backbone(default: str, others: str = "") -> Any:
+    text = f"A timm model, by name or as a local .safetensors file.{others}"
+    return _images(text, "NAME", show_default=default)
 
 
 @expanding(pixels=pixel_options)
@@ -237,7 +246,13 @@ def embed_options(
 
 @expanding(pixels=pixel_options)
 def backbone_options(
-    backbone: Annotated[str | None, _backbone("ResNet-50; cpu: ResNet-18")] = None,
+    backbone: Annotated[
+        str | None,
+        _backbone(
+            "ResNet-50; cpu: ResNet-18; equivariant for redet",
+            " Or lsknet-t, lsknet-s, swin-t, reresnet18, reresnet50.",
+        ),
+    ] = None,
     weights: _Weights = None,
     batch_size: Annotated[
         int | None, _images("Tiles in a step, over all processes.", "N", show_default="8; cpu: 2")
@@ -246,6 +261,27 @@ def backbone_options(
     pixels: EmbedOptions,
 ) -> EmbedOptions:
     return replace(pixels, backbone=backbone, weights=weights, batch_size=batch_size)
+
+
+def fusion_options(
+    scales: Annotated[
+        str | None,
+        _fusion(
+            "Look at each multiple of --scale, such as 0.5,1,1.5.",
+            "LIST",
+            show_default="as in training",
+        ),
+    ] = None,
+    test_flips: Annotated[Flips, _fusion("Look at flipped scenes too: 2, 4 or 8 views.")] = "none",
+    fusion_weights: Annotated[
+        str | None, _fusion("How much each --checkpoint counts.", "LIST", show_default="equally")
+    ] = None,
+) -> FusionOptions:
+    return FusionOptions(
+        scales=numbers("--scales", scales, float),
+        flips=test_flips,
+        weights=numbers("--fusion-weights", fusion_weights, float),
+    )
 
 
 def train_options(

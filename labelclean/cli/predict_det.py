@@ -8,17 +8,22 @@ import typer
 import labelclean
 from labelclean.cli import options
 from labelclean.cli.terminal import Terminal, opener
-from labelclean.settings import MIN_SCORE, EmbedOptions, ReadOptions
-from labelclean.wording import counted
+from labelclean.settings import MIN_SCORE, EmbedOptions, FusionOptions, ReadOptions
+from labelclean.wording import counted, listing
 
 EXAMPLES = options.examples(
     "labelclean predict-det scenes/ --checkpoint labelclean-out/train-det",
     "labelclean predict-det harbour.tif --checkpoint detector.safetensors --min-score 0.5",
+    "labelclean predict-det scenes/ --checkpoint a/ --checkpoint b/ --scales 0.75,1,1.5",
+    "labelclean predict-det scenes/ --checkpoint plain/ --checkpoint dld/ --eigencam",
 )
 
 
 @options.command(
-    reading=options.read_options, embedding=options.pixel_options, terminal=options.terminal_options
+    fusion=options.fusion_options,
+    reading=options.read_options,
+    embedding=options.pixel_options,
+    terminal=options.terminal_options,
 )
 def run(
     data: Annotated[
@@ -28,7 +33,7 @@ def run(
         ),
     ] = Path(),
     *,
-    checkpoint: Annotated[Path, typer.Option(metavar="PATH", help=options.CHECKPOINT_HELP)],
+    checkpoint: Annotated[list[Path], typer.Option(metavar="PATH", help=options.CHECKPOINT_HELP)],
     out: options.Out = None,
     min_score: Annotated[
         float, typer.Option(metavar="SCORE", help="Less sure detections are left out.")
@@ -38,6 +43,11 @@ def run(
     picture_score: Annotated[
         float, typer.Option(metavar="SCORE", help="Less sure detections are not drawn.")
     ] = 0.3,
+    eigencam: Annotated[
+        bool,
+        typer.Option("--eigencam", help="Also draw where each checkpoint looks, side by side."),
+    ] = False,
+    fusion: FusionOptions,
     reading: ReadOptions,
     embedding: EmbedOptions,
     terminal: Terminal,
@@ -51,6 +61,8 @@ def run(
         scale=scale,
         pictures=pictures,
         picture_score=picture_score,
+        eigencam=eigencam,
+        fusion=fusion,
         reading=reading,
         embedding=embedding,
         observer=terminal,
@@ -63,7 +75,11 @@ def run(
     )
     terminal.table(("Class", "Detections"), ((n, f"{c:,}") for n, c in summary["classes"].items()))
     terminal.say()
-    terminal.say(
-        f"Wrote predictions.csv and dota/{' and pictures/' * bool(pictures)} in {result.out}"
-    )
-    terminal.finish(summary, *opener(result.out / ("pictures" if pictures else "predictions.csv")))
+    written = [
+        "dota/",
+        "predictions.csv",
+        *["pictures/"] * bool(pictures),
+        *["eigencam/"] * eigencam,
+    ]
+    terminal.say(f"Wrote {listing(written)} in {result.out}")
+    terminal.finish(summary, *opener(result.out / written[-1]))

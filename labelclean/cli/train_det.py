@@ -1,7 +1,7 @@
 """`labelclean train-det`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +15,7 @@ from labelclean.settings import (
     EmbedOptions,
     Flips,
     LossOptions,
+    ModelName,
     Preset,
     ReadOptions,
 )
@@ -22,14 +23,25 @@ from labelclean.settings import (
 EXAMPLES = options.examples(
     "labelclean train-det --dld --topk 0.05",
     "labelclean train-det labelclean-out/detect/cleaned.csv --val val.json",
+    "labelclean train-det DOTA/ --model roi-transformer --backbone swin-t --rotation 0.5 --ema",
     "torchrun --nproc-per-node 4 -m labelclean train-det DOTA/ --preset paper --dld",
 )
+Validation = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DATA",
+        help="What each epoch is measured on.",
+        show_default="the validation split, or a tenth of the scenes",
+    ),
+]
 
 _training, _noise = options.in_panel("Training"), options.in_panel("Noisy labels")
+_recipe = options.in_panel("Competition recipe")
 _BY_PRESET = "by preset"
 
 
-def _detector_options(
+def detector_options(
+    model: Annotated[ModelName, _training("The detector.")] = DetectorOptions.model,
     preset: Annotated[
         Preset,
         _training(
@@ -61,8 +73,25 @@ def _detector_options(
             show_default="both; cpu: all",
         ),
     ] = None,
+    scales: Annotated[
+        str, _recipe("Train and validate at each multiple of --scale, such as 0.5,1,1.5.", "LIST")
+    ] = "1",
+    rotation: Annotated[
+        float, _recipe("The share of tiles turned by a random angle; 0.5 is usual.", "SHARE")
+    ] = 0,
+    round_classes: Annotated[
+        str, _recipe("Classes boxed upright, whose tiles turn by right angles only.", "LIST")
+    ] = options.typed(DetectorOptions.round_classes),
+    ema: Annotated[
+        bool, _recipe("Keep a moving average of the weights.", None, "--ema/--no-ema")
+    ] = False,
+    swa: Annotated[int, _recipe("Average the weights of the last epochs.", "EPOCHS")] = 0,
 ) -> DetectorOptions:
-    return DetectorOptions(**locals())
+    given: dict[str, Any] = locals() | {
+        "scales": options.numbers("--scales", scales, float),
+        "round_classes": tuple(filter(None, map(str.strip, round_classes.split(",")))),
+    }
+    return DetectorOptions(**given)
 
 
 def _loss_options(
@@ -105,7 +134,7 @@ def _loss_options(
 
 
 @options.command(
-    detector=_detector_options,
+    detector=detector_options,
     loss=_loss_options,
     reading=options.read_options,
     embedding=options.backbone_options,
@@ -114,14 +143,7 @@ def _loss_options(
 def run(
     data: options.Data = Path(),
     *,
-    val: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DATA",
-            help="What each epoch is measured on.",
-            show_default="the validation split, or a tenth of the scenes",
-        ),
-    ] = None,
+    val: Validation = None,
     out: options.Out = None,
     resume: options.Resume = False,
     overwrite: options.Overwrite = False,

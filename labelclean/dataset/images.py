@@ -21,7 +21,7 @@ from labelclean.errors import InputError
 
 MAX_PIXELS = 500_000_000
 
-_ONE_AT_A_TIME_PIXELS = 50_000_000
+ONE_AT_A_TIME_PIXELS = 50_000_000
 _large_image = threading.Lock()
 # Grey shows both dark and light drawings on a transparent ground.
 _BEHIND_TRANSPARENCY = (128, 128, 128, 255)
@@ -211,7 +211,7 @@ def _faults_as_unreadable() -> Iterator[None]:
 def _admitted(pixel_count: int) -> AbstractContextManager[object]:
     if pixel_count > MAX_PIXELS:
         raise UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels")
-    return _large_image if pixel_count > _ONE_AT_A_TIME_PIXELS else nullcontext()
+    return _large_image if pixel_count > ONE_AT_A_TIME_PIXELS else nullcontext()
 
 
 def _load(image: Image.Image, content: bytes, smallest_side: int | None) -> Image.Image | Raster:

@@ -1,29 +1,33 @@
-"""An epoch's batches: which tiles go together, and how each is flipped."""
+"""An epoch's batches: which tiles go together, and how each is flipped and turned."""
 
+import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
+from labelclean.arrays import Floats, Ints, Pixels
+from labelclean.dataset.crops import PADDING
 from labelclean.detector.boxes import from_corners
+from labelclean.detector.flips import Flip, allowed
 from labelclean.detector.matching import Targets
 from labelclean.detector.recipes import Schedule
 from labelclean.detector.scenes import SIDE_MULTIPLE, SceneStore, Tile, stacked
 
 # Tiles are paired by shape, to save padding, within random pools of this many batches.
 _BATCHES_POOLED = 128
-_RGB = np.dtype("V3")  # NumPy flips whole pixels much faster than their three bytes
 
 
 class Draw(NamedTuple):
     """One use of a tile."""
 
     tile: Tile
-    mirrors_x: bool
-    mirrors_y: bool
-    transposes: bool
+    flip: Flip
+    degrees: float = 0  # clockwise, about its centre
 
 
 class Batch(NamedTuple):
@@ -39,8 +43,10 @@ class Batch(NamedTuple):
 class Plan:
     """Lays out epochs of equal length, each a function of its generator alone."""
 
-    def __init__(self, tiles: Sequence[Tile], schedule: Schedule) -> None:
+    def __init__(self, tiles: Sequence[Tile], classes: Sequence[str], schedule: Schedule) -> None:
         self._schedule = schedule
+        round_names = {_plain(name) for name in schedule.round_classes}
+        self._round = [n for n, name in enumerate(classes) if _plain(name) in round_names]
         self._occupied = [tile for tile in tiles if (tile.labels >= 0).any()]
         self._empty = [tile for tile in tiles if not (tile.labels >= 0).any()]
         self._empties = min(len(self._empty), round(schedule.empty_tiles * len(self._occupied)))
@@ -49,33 +55,57 @@ class Plan:
 
     def epoch(self, rng: np.random.Generator) -> list[list[Draw]]:
         """Return each step's draws. A few tiles come twice, so that the last batch is full."""
-        size, flips = self._schedule.batch_size, self._schedule.flips
+        size, may = self._schedule.batch_size, allowed(self._schedule.flips)
         empties = rng.permutation(len(self._empty))[: self._empties]
         tiles = [*self._occupied, *(self._empty[index] for index in empties)]
         order = np.resize(rng.permutation(len(tiles)), self.steps * size)
         shapes = -(-np.array([tile.size for tile in tiles])[order] // SIDE_MULTIPLE)
         order = order[np.lexsort((*shapes.T, np.arange(len(order)) // (_BATCHES_POOLED * size)))]
         batches = rng.permutation(order.reshape(self.steps, size))
-        mirrors = rng.random((self.steps, size, 2)) < 0.5
-        mirrors &= [flips != "none", flips in ("both", "all")]
-        transposes = (rng.random(self.steps) < 0.5) & (flips == "all")
+        mirrors = (rng.random((self.steps, size, 2)) < 0.5) & may[:2]
+        transposes = (rng.random(self.steps) < 0.5) & may.transposes
+        turning = rng.spawn(1)[0]
         return [
-            [Draw(tiles[n], x, y, transposed) for n, (x, y) in zip(batch, mirrored, strict=True)]
+            [
+                Draw(tiles[n], Flip(x, y, transposed), self._angle(tiles[n], turning))
+                for n, (x, y) in zip(batch, mirrored, strict=True)
+            ]
             for batch, mirrored, transposed in zip(batches, mirrors, transposes, strict=True)
         ]
 
+    def _angle(self, tile: Tile, rng: np.random.Generator) -> float:
+        if rng.random() >= self._schedule.rotation:
+            return 0
+        degrees = rng.uniform(-180, 180)
+        return 90 * round(degrees / 90) if np.isin(tile.labels, self._round).any() else degrees
+
 
 def load(draws: Sequence[Draw], store: SceneStore) -> Batch:
-    """Read and flip the tiles."""
+    """Read, flip and turn the tiles."""
     pictures, targets = [], []
-    for tile, mirrors_x, mirrors_y, transposes in draws:
+    for tile, flip, degrees in draws:
         left, top, right, bottom = tile.window
-        pixels = store.pixels(tile.scene).view(_RGB)[top:bottom, left:right]
-        pixels = pixels[:: -1 if mirrors_y else 1, :: -1 if mirrors_x else 1]
-        corners = np.where([mirrors_x, mirrors_y], tile.size - tile.corners, tile.corners)
-        if transposes:
-            pixels, corners = pixels.swapaxes(0, 1), corners[..., ::-1]
-        pictures.append(np.array(pixels, order="C").view(np.uint8))
-        targets.append(Targets(from_corners(corners), torch.from_numpy(tile.labels)))
+        pixels = flip.pixels(store.pixels(tile.scene, tile.zoom)[top:bottom, left:right])
+        corners, labels = flip.corners(tile.corners, tile.size), tile.labels
+        if degrees:
+            pixels, corners, labels = _turned(pixels, corners, labels, degrees)
+        pictures.append(pixels)
+        targets.append(Targets(from_corners(corners), torch.from_numpy(labels)))
     sizes = torch.tensor([picture.shape[1::-1] for picture in pictures])
     return Batch(torch.from_numpy(stacked(pictures)), sizes, targets)
+
+
+def _turned(
+    pixels: Pixels, corners: Floats, labels: Ints, degrees: float
+) -> tuple[Pixels, Floats, Ints]:
+    """Turn a tile within its own frame. An object whose centre leaves that is ignored."""
+    image = Image.fromarray(pixels).rotate(-degrees, Image.Resampling.BILINEAR, fillcolor=PADDING)
+    centre = np.array(image.size) / 2
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    offsets = (corners - centre) @ np.array([[cos, sin], [-sin, cos]])
+    stays = (np.abs(offsets.mean(axis=1)) < centre).all(axis=1)
+    return np.asarray(image), offsets + centre, np.where(stays, labels, -1)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name).casefold()

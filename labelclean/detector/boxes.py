@@ -52,6 +52,21 @@ def hulls(boxes: Tensor) -> Tensor:
     return torch.cat([boxes[:, :2] - reach, boxes[:, :2] + reach], dim=1)
 
 
+def upright(boxes: Tensor) -> Tensor:
+    """Return the boxes' hulls, themselves as boxes at an angle of 0."""
+    low, high = hulls(boxes).split(2, dim=1)
+    return torch.cat([boxes[:, :2], high - low, torch.zeros_like(boxes[:, 4:])], dim=1)
+
+
+def seen_from(boxes: Tensor, angles: Tensor) -> Tensor:
+    """Restate boxes by their least turn from these angles. After a quarter turn, sides swap."""
+    turn = wrapped(boxes[:, 4:] - angles[:, None])
+    crosswise = turn.abs() > math.pi / 4
+    sides = torch.where(crosswise, boxes[:, 2:4].flip(1), boxes[:, 2:4])
+    turn = torch.where(crosswise, wrapped(turn + math.pi / 2), turn)
+    return torch.cat([boxes[:, :2], sides, turn], dim=1)
+
+
 def in_frame(offsets: Tensor | Sequence[Tensor], angle: Tensor) -> tuple[Tensor, Tensor]:
     """Measure offsets, given as x and y, along and across a box that lies at this angle."""
     (x, y), cos, sin = offsets, angle.cos(), angle.sin()

@@ -59,7 +59,8 @@ def read(path: Path, device: torch.device) -> Checkpoint:
     described = description_of(file)
     with _reading(file):
         settings, classes = described["settings"], described["classes"]
-        architecture = Architecture(**{f.name: settings[f.name] for f in fields(Architecture)})
+        names = settings.keys() & {each.name for each in fields(Architecture)}
+        architecture = Architecture(**{name: settings[name] for name in names})
         detector = Detector(blank_maps(architecture.backbone), architecture, len(classes))
         detector.load_state_dict(weights_in(load_file(file)))
         view = View.of(settings)

@@ -6,11 +6,30 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from labelclean.detector.boxes import corner_offsets, in_frame, regular, wrapped
+from labelclean.detector.boxes import corner_offsets, in_frame, regular, seen_from, upright
 
 _MOST_LOG_GROWTH = math.log(1000 / 16)
 _TIE_PX = 0.1
 _THINNEST_PX = 0.1
+
+
+@dataclass(frozen=True)
+class HullCoder:
+    """From an upright anchor: the object's hull. It decodes to a box at an angle of 0."""
+
+    stds: tuple[float, ...] = (1, 1, 1, 1)
+
+    def encode(self, anchors: Tensor, boxes: Tensor) -> Tensor:
+        centre, size = _centre_and_size(anchors)
+        sides = upright(boxes)[:, 2:4]
+        deltas = torch.cat([(boxes[:, :2] - centre) / size, (sides / size).log()], dim=1)
+        return deltas / deltas.new_tensor(self.stds)
+
+    def decode(self, anchors: Tensor, deltas: Tensor) -> Tensor:
+        centre, size = _centre_and_size(anchors)
+        shift, growth = (deltas * deltas.new_tensor(self.stds)).split(2, dim=1)
+        level = torch.zeros_like(size[:, :1])
+        return torch.cat([centre + shift * size, size * _growth(growth), level], dim=1)
 
 
 @dataclass(frozen=True)
@@ -20,21 +39,18 @@ class MidpointCoder:
     stds: tuple[float, ...] = (1, 1, 1, 1, 0.5, 0.5)
 
     def encode(self, anchors: Tensor, boxes: Tensor) -> Tensor:
-        centre, size = _centre_and_size(anchors)
         x, y = corner_offsets(boxes)
         right, bottom = x.amax(dim=0), y.amax(dim=0)
         top = x.masked_fill(y > _TIE_PX - bottom, -math.inf).argmax(dim=0, keepdim=True)
         hull = 2 * torch.stack([right, bottom], dim=1)
         # The right corner is the next one round. A tie of its own could choose the top one again.
         offsets = torch.cat([x.gather(0, top), y.gather(0, (top + 1) % 4)]).T / hull
-        deltas = torch.cat([(boxes[:, :2] - centre) / size, (hull / size).log(), offsets], dim=1)
+        deltas = torch.cat([HullCoder().encode(anchors, boxes), offsets], dim=1)
         return deltas / deltas.new_tensor(self.stds)
 
     def decode(self, anchors: Tensor, deltas: Tensor) -> Tensor:
-        centre, size = _centre_and_size(anchors)
         deltas = deltas * deltas.new_tensor(self.stds)
-        x, y = (centre + deltas[:, :2] * size).unbind(1)
-        width, height = (size * _growth(deltas[:, 2:4])).unbind(1)
+        x, y, width, height, _ = HullCoder().decode(anchors, deltas[:, :4]).unbind(1)
         along_top, along_right = deltas[:, 4:].clamp(-0.5, 0.5).unbind(1)
         # A parallelogram becomes a rectangle once its diagonals are equal.
         diagonals = torch.stack(
@@ -55,6 +71,9 @@ class MidpointCoder:
         )
 
 
+ProposalCoder = HullCoder | MidpointCoder
+
+
 @dataclass(frozen=True)
 class RegionCoder:
     """From an oriented region, in its own frame, by the smaller of the two turns that fit."""
@@ -63,17 +82,9 @@ class RegionCoder:
 
     def encode(self, regions: Tensor, boxes: Tensor) -> Tensor:
         shift = in_frame((boxes[:, :2] - regions[:, :2]).T, regions[:, 4])
-        turn = wrapped(boxes[:, 4:] - regions[:, 4:])
-        crosswise = turn.abs() > math.pi / 4
-        sides = torch.where(crosswise, boxes[:, 2:4].flip(1), boxes[:, 2:4])
-        deltas = torch.cat(
-            [
-                torch.stack(shift, dim=1) / regions[:, 2:4],
-                (sides / regions[:, 2:4]).log(),
-                torch.where(crosswise, wrapped(turn + math.pi / 2), turn),
-            ],
-            dim=1,
-        )
+        _, sides, turn = seen_from(boxes, regions[:, 4]).split(2, dim=1)
+        size = regions[:, 2:4]
+        deltas = torch.cat([torch.stack(shift, dim=1) / size, (sides / size).log(), turn], dim=1)
         return deltas / deltas.new_tensor(self.stds)
 
     def decode(self, regions: Tensor, deltas: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from labelclean.detector.decay import early_learning_end
 from labelclean.settings import LossOptions
 
 # DLD's constants are for 36 epochs. A shorter run is measured, and decays, in 36 periods.
-_PUBLISHED_EPOCHS = 36
+PUBLISHED_EPOCHS = 36
 
 
 class Endpoint(NamedTuple):
@@ -22,7 +22,7 @@ class Curve:
 
     def __init__(self, steps_per_epoch: int, epochs: int, options: LossOptions) -> None:
         self._steps, self._options = steps_per_epoch * epochs, options
-        self._periods = min(self._steps, max(_PUBLISHED_EPOCHS, epochs))
+        self._periods = min(self._steps, max(PUBLISHED_EPOCHS, epochs))
         self._ends = -(-np.arange(1, self._periods + 1) * self._steps // self._periods)
         self.steps_per_epoch = steps_per_epoch
         self.counts: list[tuple[float, float]] = []  # each step's regions: those right, and all

@@ -19,6 +19,9 @@ class Detections(NamedTuple):
     scores: Floats
     labels: Ints
 
+    def scaled(self, zoom: float) -> "Detections":
+        return self._replace(corners=self.corners * zoom)
+
     def scoring(self, least: float) -> "Detections":
         sure = self.scores >= least
         return Detections(self.corners[sure], self.scores[sure], self.labels[sure])

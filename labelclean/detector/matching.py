@@ -44,9 +44,9 @@ class Matcher:
         background = usable.clone()
         background[candidates[near | (ignored & (inside >= _INSIDE_IGNORED))]] = False
 
-        matched = (iou >= self.positive_iou) & _is_best(iou, candidates, len(usable))
+        matched = (iou >= self.positive_iou) & is_best(iou, candidates, len(usable))
         if self.rescues:
-            matched |= near & _is_best(iou, objects, len(labels))
+            matched |= near & is_best(iou, objects, len(labels))
         matched &= ~ignored
         owners = iou.new_full(usable.shape, -1)  # MPS before macOS 15 cannot reduce int64
         owners.scatter_reduce_(0, candidates[matched], objects[matched].to(iou), "amax")
@@ -56,7 +56,8 @@ class Matcher:
         )
 
 
-def _is_best(iou: Tensor, keys: Tensor, key_count: int) -> Tensor:
+def is_best(iou: Tensor, keys: Tensor, key_count: int) -> Tensor:
+    """Mark the pairs whose IoU is the highest of those with their key."""
     return iou == iou.new_zeros(key_count).scatter_reduce_(0, keys, iou, "amax")[keys]
 
 

@@ -1,4 +1,4 @@
-"""Oriented R-CNN, put together from its parts."""
+"""A detector, put together from its parts as its design says."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,13 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from labelclean.detector.backbones import FeatureMaps
-from labelclean.detector.coders import MidpointCoder, RegionCoder
+from labelclean.detector.designs import DESIGNS
+from labelclean.detector.equivariant import ORIENTATIONS, is_equivariant, made_equivariant
 from labelclean.detector.heads import Classified, RegionHead
 from labelclean.detector.matching import Targets
 from labelclean.detector.overlap import rotated_nms
 from labelclean.detector.proposals import ProposalNetwork
 from labelclean.detector.pyramid import FeaturePyramid
 from labelclean.detector.recipes import Architecture
+from labelclean.errors import InputError
+from labelclean.runtime.observer import Observer
 
 NMS_IOU = 0.1
 OUTPUT_LAYERS = ("output", "classifier", "regressor")
@@ -25,6 +28,10 @@ class Found(NamedTuple):
     boxes: Tensor
     scores: Tensor
     labels: Tensor
+
+    @staticmethod
+    def joined(parts: Sequence["Found"]) -> "Found":
+        return Found(*(torch.cat(values) for values in zip(*parts, strict=True)))
 
     def select(self, rows: Tensor) -> "Found":
         return Found(*(values[rows] for values in self))
@@ -38,34 +45,62 @@ class Detector(nn.Module):
 
     def __init__(self, backbone: FeatureMaps, architecture: Architecture, class_count: int) -> None:
         super().__init__()
+        design = DESIGNS[architecture.model]
         self._most_candidates = 2 * architecture.proposals
         self.backbone = backbone
-        self.pyramid = FeaturePyramid(backbone.widths, architecture.pyramid_width)
-        self.proposals = ProposalNetwork(architecture, MidpointCoder())
-        self.head = RegionHead(architecture, class_count, RegionCoder())
+        pyramid = FeaturePyramid(backbone.widths, architecture.pyramid_width)
+        self.pyramid = made_equivariant(pyramid) if design.is_equivariant else pyramid
+        self.proposals = ProposalNetwork(architecture, design)
+        self._heads = [RegionHead(architecture, class_count, stage) for stage in design.stages]
+        self.early_heads, self.head = nn.ModuleList(self._heads[:-1]), self._heads[-1]
 
     def forward(
         self, pixels: Tensor, sizes: Tensor, targets: Sequence[Targets]
     ) -> tuple[list[Classified], Tensor]:
-        """Return each classifying stage's sample, and the sum of the other losses."""
+        """Return each stage's classified sample, and the sum of the other losses."""
         pyramid = self.pyramid(self.backbone(pixels))
-        proposal_loss = self.proposals.loss(pyramid, targets, sizes)
-        classified, box_loss = self.head.learn(pyramid, self.proposals.propose(pyramid), targets)
-        return [classified], proposal_loss + box_loss
+        loss = self.proposals.loss(pyramid, targets, sizes)
+        regions, stages = self.proposals.propose(pyramid), []
+        for head in self._heads:
+            classified, box_loss, regions = head.learn(pyramid, regions, targets)
+            stages.append(classified)
+            loss = loss + box_loss
+        return stages, loss
 
     @torch.no_grad()
     def detect(self, pixels: Tensor, min_score: float) -> list[Found]:
-        """Return each tile's objects."""
+        """Return each tile's objects. The stages' logits are averaged."""
         pyramid = self.pyramid(self.backbone(pixels))
-        found = []
-        for logits, boxes in self.head.refine(pyramid, self.proposals.propose(pyramid)):
-            scores = logits.softmax(dim=1)[:, :-1]
-            rows, labels = (scores > min_score).nonzero().T
-            candidates = Found(boxes[rows], scores[rows, labels], labels)
-            best = candidates.scores.topk(min(len(rows), self._most_candidates)).indices
-            found.append(candidates.select(best).suppressed())
+        regions, votes = self.proposals.propose(pyramid), []
+        for head in self._heads:
+            logits, deltas = head(pyramid, regions)
+            votes.append(logits)
+            if head is not self.head:
+                regions = head.refined(regions, logits, deltas)
+        counts, found = [len(each) for each in regions], []
+        chances = torch.stack(votes).mean(dim=0).softmax(dim=1)[:, :-1]
+        for own, scores, offsets in zip(
+            regions, chances.split(counts), deltas.split(counts), strict=True
+        ):
+            pairs = (scores > min_score).nonzero()
+            best = scores[pairs.unbind(1)].topk(min(len(pairs), self._most_candidates))
+            rows, labels = pairs[best.indices].T
+            boxes = self.head.boxes(own[rows], offsets[rows], labels)
+            found.append(Found(boxes, best.values, labels).suppressed())
         return found
 
     def placed(self, device: torch.device) -> "Detector":
         """Move to a device, in the memory layout that its convolutions run fastest on."""
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+
+
+def check_pairing(architecture: Architecture, backbone: FeatureMaps, observer: Observer) -> None:
+    """An equivariant design runs on a plain backbone, as in the DLD paper, but gains nothing."""
+    design = DESIGNS[architecture.model]
+    if not design.is_equivariant or is_equivariant(backbone):
+        return
+    fault = f"{design.title} wants an equivariant backbone, and {architecture.backbone} is not"
+    advice = f"Use --backbone {design.backbones['cpu']}, or --model roi-transformer."
+    if any(width % ORIENTATIONS for width in backbone.widths):
+        raise InputError(f"{fault}, nor are its widths multiples of {ORIENTATIONS}. {advice}")
+    observer.warn(f"{fault}, so its features will not turn with the image. {advice}")

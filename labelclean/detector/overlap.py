@@ -77,12 +77,16 @@ def rotated_overlaps(first: Tensor, second: Tensor) -> Overlaps:
     return _rotated(first, second, *touching(hulls(first), hulls(second)))
 
 
-def rotated_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
-    """Return the boxes that greedy suppression keeps within each group, best first."""
+def paired_iou(first: Tensor, second: Tensor) -> Tensor:
+    """Return the IoU of first[i] with second[i]."""
+    rows = torch.arange(len(first), device=first.device)
+    return _rotated(first, second, rows, rows).iou
+
+
+def rivals(boxes: Tensor, groups: Tensor) -> Overlaps:
+    """Compare each box with the later ones of its group."""
     if not len(boxes):
-        return groups.new_zeros(0)
-    ranking = scores.argsort(descending=True, stable=True)
-    boxes, groups = boxes[ranking], groups[ranking]
+        return rotated_overlaps(boxes, boxes)
     # Groups are laid side by side, and swept from the left, so that few pairs are compared.
     spread = hulls(boxes)
     spread[:, ::2] += groups[:, None] * (spread.max() - spread.min() + 1)
@@ -90,8 +94,14 @@ def rotated_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float)
     sweep = spread[:, 0].argsort()
     rows, columns = touching(spread[sweep], spread)
     rows = sweep[rows]
-    rivals = (rows < columns) & (groups[rows] == groups[columns])
-    found = _rotated(boxes, boxes, rows[rivals], columns[rivals])
+    wanted = (rows < columns) & (groups[rows] == groups[columns])
+    return _rotated(boxes, boxes, rows[wanted], columns[wanted])
+
+
+def rotated_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
+    """Return the boxes that greedy suppression keeps within each group, best first."""
+    ranking = scores.argsort(descending=True, stable=True)
+    found = rivals(boxes[ranking], groups[ranking])
     close = found.iou > threshold
     better, worse = found.first[close], found.second[close]
 

@@ -1,4 +1,4 @@
-"""The region proposal network: upright anchors in, oriented regions out."""
+"""The region proposal network: upright anchors in, regions out."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,26 +9,26 @@ from torch.nn import functional
 from torchvision.ops import nms
 
 from labelclean.detector.boxes import hulls
-from labelclean.detector.coders import MidpointCoder
+from labelclean.detector.designs import Design
 from labelclean.detector.matching import Matcher, Targets
 from labelclean.detector.overlap import hull_overlaps
 from labelclean.detector.pyramid import STRIDES, Pyramid
 from labelclean.detector.recipes import Architecture
 
 _RATIOS = (0.5, 1, 2)
-_NMS_IOU = 0.8
 
 
 class ProposalNetwork(nn.Module):
     """Scores every anchor, and regresses an object from it."""
 
-    def __init__(self, architecture: Architecture, coder: MidpointCoder) -> None:
+    def __init__(self, architecture: Architecture, design: Design) -> None:
         super().__init__()
-        self._architecture, self._coder = architecture, coder
+        self._architecture, self._coder = architecture, design.proposal_coder
+        self._nms_iou = design.proposal_nms_iou
         self._matcher = Matcher(
             architecture.anchor_iou, 0.3, count=256, positive_share=0.5, rescues=True
         )
-        self._per_anchor = 1 + len(coder.stds)
+        self._per_anchor = 1 + len(self._coder.stds)
         width = architecture.pyramid_width
         self.hidden = nn.Conv2d(width, width, 3, padding=1)
         self.output = nn.Linear(width, len(_RATIOS) * self._per_anchor)
@@ -54,7 +54,7 @@ class ProposalNetwork(nn.Module):
             upright = hulls(regions)
             by_level = torch.arange(len(scores), device=scores.device).split(counts)
             kept = torch.cat(
-                [rows[nms(upright[rows], scores[rows], _NMS_IOU)] for rows in by_level]
+                [rows[nms(upright[rows], scores[rows], self._nms_iou)] for rows in by_level]
             )
             proposals.append(regions[kept[scores[kept].topk(min(limit, len(kept))).indices]])
         return proposals

@@ -10,10 +10,10 @@ from torch.nn import functional
 from labelclean.detector.boxes import in_frame
 
 STRIDES = (4, 8, 16, 32, 64)
+POOLED_LEVELS = 4
 BINS = 7
 
 _SAMPLES = 2  # along each side of a bin
-_POOLED_LEVELS = 4
 
 
 class FeaturePyramid(nn.Module):
@@ -50,7 +50,7 @@ class Pyramid:
     def pool(self, tiles: Tensor, regions: Tensor, finest_px: float) -> Tensor:
         """Rotated RoIAlign: (n, BINS, BINS, channels), each region from the level for its size."""
         sizes = (regions[:, 2] * regions[:, 3]).sqrt()
-        levels = (sizes / finest_px + 1e-6).log2().floor().clamp(0, _POOLED_LEVELS - 1).long()
+        levels = (sizes / finest_px + 1e-6).log2().floor().clamp(0, POOLED_LEVELS - 1).long()
         strides = regions.new_tensor(STRIDES)[levels, None]
         x, y, width, height = (regions[:, :4] / strides).T[..., None]
 

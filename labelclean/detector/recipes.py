@@ -10,8 +10,9 @@ import numpy as np
 from labelclean.arrays import Floats
 from labelclean.dataset import geometry
 from labelclean.dataset.tiles import Tiling
+from labelclean.detector.designs import DESIGNS
 from labelclean.errors import InputError
-from labelclean.settings import DetectorOptions, Flips
+from labelclean.settings import ROUND_CLASSES, DetectorOptions, Flips, ModelName
 
 # Scenes are reduced by the first of these that leaves all but the smallest tenth of the objects
 # this large, as the root of their area.
@@ -23,7 +24,7 @@ _LONGEST_WARM_UP, _WARM_UP_SHARE = 500, 0.05
 class Architecture:
     """What a checkpoint must say for its network to be built again."""
 
-    model: str = "oriented-rcnn"
+    model: ModelName = "oriented-rcnn"
     backbone: str
     pyramid_width: int
     head_width: int
@@ -33,6 +34,7 @@ class Architecture:
     proposals: int  # for each tile
     regions: int  # sampled from each tile in training
     jittered_copies: int  # of each object, added to its tile's proposals in training
+    hull_turn_std: float = math.tau  # divides the angle that a stage regresses from a hull
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,10 @@ class Schedule:
     annealing: Literal["steps", "cosine"]
     flips: Flips
     empty_tiles: float  # used in an epoch, for each tile that holds an object
+    rotation: float = 0  # the share of the tiles that are turned by a random angle
+    round_classes: tuple[str, ...] = ROUND_CLASSES
+    ema: bool = False
+    swa: int = 0  # the last epochs, whose weights are averaged
 
     def rate_at(self, step: int, steps: int) -> float:
         """Return the share of the learning rate at a step, counted from 0."""
@@ -64,6 +70,7 @@ class Recipe:
     schedule: Schedule
     scale: float | None  # None: by the size of the objects
     tiling: Tiling
+    scales: tuple[float, ...] = (1,)  # multiples of the scale
 
 
 PRESETS = {
@@ -107,6 +114,7 @@ PRESETS = {
             proposals=600,
             regions=128,
             jittered_copies=4,
+            hull_turn_std=0.2,
         ),
         schedule=Schedule(
             epochs=12,
@@ -140,12 +148,28 @@ def choose(options: DetectorOptions, batch_size: int | None, device: str, proces
         batch_size=batch_size,
         learning_rate=options.learning_rate or preset.schedule.learning_rate,
         flips=options.flips or preset.schedule.flips,
+        rotation=options.rotation,
+        round_classes=options.round_classes,
+        ema=options.ema,
+        swa=options.swa,
     )
+    if schedule.swa > schedule.epochs:
+        raise InputError(
+            f"--swa averages the last {schedule.swa} epochs, and the run has {schedule.epochs}. "
+            "Lower it, or raise --epochs."
+        )
+    backbone = DESIGNS[options.model].backbones.get(preset.name, preset.architecture.backbone)
     tile, overlap = options.tile or preset.tiling.size, options.overlap
     if overlap is None:
         overlap = round(preset.tiling.overlap * tile / preset.tiling.size)
-    scale = options.scale or preset.scale
-    return replace(preset, schedule=schedule, scale=scale, tiling=Tiling(tile, overlap))
+    return replace(
+        preset,
+        architecture=replace(preset.architecture, model=options.model, backbone=backbone),
+        schedule=schedule,
+        scale=options.scale or preset.scale,
+        tiling=Tiling(tile, overlap),
+        scales=tuple(sorted(options.scales)),
+    )
 
 
 def scale_for(corners: Sequence[Floats]) -> float:

@@ -42,11 +42,18 @@ class View:
     rendering: Rendering
     scale: float
     tiling: Tiling
+    scales: tuple[float, ...] = (1,)  # multiples of the scale
+
+    @property
+    def zooms(self) -> list[float]:
+        """Each size that a scene is seen at, as a share of its own."""
+        return [self.scale * factor for factor in self.scales]
 
     @property
     def settings(self) -> dict[str, Any]:
         return {
             "scale": self.scale,
+            "scales": list(self.scales),
             "tile": self.tiling.size,
             "overlap": self.tiling.overlap,
             **self.rendering.settings,
@@ -54,28 +61,31 @@ class View:
 
     @staticmethod
     def of(settings: dict[str, Any]) -> "View":
-        rendering = Rendering.of(settings)
-        return View(rendering, settings["scale"], Tiling(settings["tile"], settings["overlap"]))
+        tiling, scales = Tiling(settings["tile"], settings["overlap"]), settings.get("scales", [1])
+        return View(Rendering.of(settings), settings["scale"], tiling, tuple(scales))
 
-    def pixels(self, content: Content) -> Pixels:
-        """Decode and scale a scene."""
+    def pixels(self, content: Content) -> dict[float, Pixels]:
+        """Decode a scene, and scale it to each zoom."""
         with scene(content.read(), content.file, self.rendering) as image:
-            if self.scale == 1:
-                return np.asarray(image)
-            size = [max(1, int(side * self.scale)) for side in image.size]
-            if size[0] * size[1] > MAX_PIXELS:
-                raise UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels, once scaled")
-            # Naming the source region keeps the scale exact, whatever the sides round to.
-            right, bottom = np.minimum(np.array(size) / self.scale, image.size)
-            return np.asarray(
-                image.resize((size[0], size[1]), Image.Resampling.BICUBIC, (0, 0, right, bottom))
-            )
+            return {zoom: np.asarray(_scaled(image, zoom)) for zoom in self.zooms}
+
+
+def _scaled(image: Image.Image, zoom: float) -> Image.Image:
+    if zoom == 1:
+        return image
+    size = [max(1, int(side * zoom)) for side in image.size]
+    if size[0] * size[1] > MAX_PIXELS:
+        raise UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels, once scaled")
+    # Naming the source region keeps the scale exact, whatever the sides round to.
+    right, bottom = np.minimum(np.array(size) / zoom, image.size)
+    return image.resize((size[0], size[1]), Image.Resampling.BICUBIC, (0, 0, right, bottom))
 
 
 class Tile(NamedTuple):
     """A window on a scaled scene, with the objects that reach into it."""
 
     scene: Content
+    zoom: float
     window: Window
     objects: Ints  # their places in the scene
     corners: Floats  # from the window's own corner
@@ -112,14 +122,18 @@ class SceneStore:
             if team.leads:
                 shutil.rmtree(self._folder, ignore_errors=True)
 
-    def pixels(self, content: Content) -> Pixels:
-        stored: Pixels = np.load(self._file(content), mmap_mode="r")
+    def pixels(self, content: Content, zoom: float) -> Pixels:
+        stored: Pixels = np.load(self._file(content, zoom), mmap_mode="r")
         return stored
 
     def tiles(self, scene: Scene, classes: Sequence[str]) -> Iterator[Tile]:
-        """Cut a scene. An object that a tile cuts short is ignored there."""
-        height, width, _ = self.pixels(scene.content).shape
-        corners = scene.corners * self.view.scale
+        """Cut a scene at every zoom. An object that a tile cuts short is ignored there."""
+        for zoom in self.view.zooms:
+            yield from self._tiles_at(zoom, scene, classes)
+
+    def _tiles_at(self, zoom: float, scene: Scene, classes: Sequence[str]) -> Iterator[Tile]:
+        height, width, _ = self.pixels(scene.content, zoom).shape
+        corners = scene.corners * zoom
         numbers = {name: number for number, name in enumerate(classes)}
         labels = np.array([numbers.get(name, -1) for name in scene.labels], dtype=np.int64)
         sides = geometry.rectangles(corners)
@@ -129,17 +143,18 @@ class SceneStore:
         for window, whole in zip(windows, members(corners, windows, (width, height)), strict=True):
             near = np.flatnonzero(((high > window[:2]) & (low < window[2:])).all(axis=1))
             seen = np.where(np.isin(near, whole), labels[near], -1)
-            yield Tile(scene.content, window, near, corners[near] - window[:2], seen)
+            yield Tile(scene.content, zoom, window, near, corners[near] - window[:2], seen)
 
     def _store(self, content: Content) -> str:
         try:
-            np.save(self._file(content), self.view.pixels(content))
+            for zoom, pixels in self.view.pixels(content).items():
+                np.save(self._file(content, zoom), pixels)
         except UnreadableImageError as error:
             return str(error)
         return ""
 
-    def _file(self, content: Content) -> Path:
-        return self._folder / f"{content.digest.hex()}.npy"
+    def _file(self, content: Content, zoom: float) -> Path:
+        return self._folder / f"{content.digest.hex()}-{zoom}.npy"
 
 
 def stacked(tiles: Sequence[Pixels]) -> Pixels:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
+from labelclean.detector.averaging import Averages
 from labelclean.detector.batches import Batch, Draw, Plan, load
 from labelclean.detector.curve import Curve
 from labelclean.detector.decay import dld_loss
@@ -26,6 +27,7 @@ from labelclean.settings import LossOptions
 # A batch is run in parts of this many tiles, as on the reference's GPUs, so memory does not grow
 # with it. While each process has an even share, their number changes nothing that DLD ranks.
 _TILES_AT_ONCE = 2
+_STATISTICS_STEPS = 200  # from which BatchNorm is measured again after SWA
 _LARGEST_NORM, _WEIGHT_DECAY = 35, 0.05
 
 
@@ -44,6 +46,7 @@ class Trainer:
         self._schedule, self._loss = schedule, loss
         self._device = next(detector.parameters()).device
         self.optimiser = Optimiser(_groups(detector, schedule), dtype, _LARGEST_NORM)
+        self.averages = Averages(detector, schedule)
         self._network: nn.Module = detector
         if team.size > 1:
             self._network = DistributedDataParallel(detector)
@@ -69,6 +72,11 @@ class Trainer:
             curve.record(right, regions)
             total += loss
             advance(1)
+        again = stream(lambda step: self._load(step, store), draws[:_STATISTICS_STEPS], workers=2)
+        pixels = (part.pixels.to(self._device) for parts in again for part in parts)
+        with seeded(seeds[0], self._device), mixed_precision(self._device, self.dtype):
+            self.averages.after_epoch(len(curve.counts) // plan.steps - 1, pixels)
+        self._share_statistics()
         return total / plan.steps
 
     def step(
@@ -88,7 +96,14 @@ class Trainer:
                 self.optimiser.backward(loss * share * self.team.size)  # gradients are averaged
             measures += torch.stack([plain * share, right, regions])
         self.optimiser.step(rate)
+        self.averages.after_step()
         return self.team.summed(measures).tolist()
+
+    def _share_statistics(self) -> None:
+        """Each process has seen other tiles. All must validate the detector that is saved."""
+        if self.detector.backbone.learns_statistics:
+            for tensor in (*self.detector.buffers(), *self.averages.buffers()):
+                self.team.follow(tensor)
 
     def _losses(self, batch: Batch, periods_past: int | None) -> tuple[Tensor, ...]:
         options = self._loss
@@ -118,10 +133,11 @@ class Trainer:
 
 
 def _groups(detector: Detector, schedule: Schedule) -> list[Group]:
-    """The backbone has a rate of its own, and biases and norms do not decay."""
+    """A pretrained backbone has a rate of its own, and biases and norms do not decay."""
     groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for name, weight in detector.named_parameters():
-        is_new, is_matrix = not name.startswith("backbone."), weight.dim() > 1
+        is_new = not (name.startswith("backbone.") and detector.backbone.is_pretrained)
+        is_matrix = weight.dim() > 1
         is_hidden = is_new and is_matrix and name.split(".")[-2] not in OUTPUT_LAYERS
         rate = schedule.learning_rate * (1 if is_new else schedule.backbone_rate)
         key = (rate, _WEIGHT_DECAY * is_matrix, is_hidden and schedule.muon)

@@ -1,4 +1,4 @@
-"""Detections drawn on their scene."""
+"""Detections, and heat maps, drawn on their scene."""
 
 import colorsys
 from collections.abc import Sequence
@@ -11,6 +11,8 @@ from labelclean.arrays import Floats, Ints, Pixels
 _SHORTEST_SIDE, _LONGEST_SIDE = 1024, 4096  # of the longer side
 _MOST_CAPTIONS = 40  # more would hide the objects, and the key names their colours anyway
 _FONT_PX = 14
+_HEAT_OPACITY = 0.6
+_PANELS_IN_A_ROW, _TITLE_PX, _GAP_PX = 3, 36, 8
 _GOLDEN = 0.618034
 
 
@@ -41,6 +43,32 @@ def draw_detections(
     for line, (label, count) in enumerate(zip(*np.unique(labels, return_counts=True), strict=True)):
         write((6, 6 + line * (_FONT_PX + 6)), f"{classes[label]}: {count}", label, "lt")
     return image
+
+
+def heated(pixels: Pixels, heat: Floats) -> Pixels:
+    """Lay heat from 0 to 1, of any resolution, over a grey copy of the scene."""
+    from matplotlib import colormaps
+
+    scene = Image.fromarray(pixels).convert("L").convert("RGB")
+    colours = Image.fromarray(colormaps["inferno"](heat, bytes=True)[..., :3])
+    laid = Image.blend(scene, colours.resize(scene.size, Image.Resampling.BILINEAR), _HEAT_OPACITY)
+    return np.asarray(laid)
+
+
+def side_by_side(panels: Sequence[tuple[str, Image.Image]]) -> Image.Image:
+    """Put pictures of one scene in rows of up to three, each under its title."""
+    width, height = panels[0][1].size
+    columns, cell = min(len(panels), _PANELS_IN_A_ROW), (width + _GAP_PX, height + _TITLE_PX)
+    sheet = Image.new("RGB", (columns * cell[0] - _GAP_PX, -(-len(panels) // columns) * cell[1]))
+    font = ImageFont.load_default(_TITLE_PX * 0.6)
+    for number, (title, picture) in enumerate(panels):
+        left, top = number % columns * cell[0], number // columns * cell[1]
+        # A path ends in what tells it apart.
+        while title and font.getlength(title) > width - _GAP_PX:
+            title = title[1:]
+        ImageDraw.Draw(sheet).text((left + 4, top + 4), " ".join(title.split()), "white", font)
+        sheet.paste(picture.resize((width, height)), (left, top + _TITLE_PX))
+    return sheet
 
 
 def _colour(label: int) -> str:

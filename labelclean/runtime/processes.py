@@ -70,6 +70,13 @@ class Team:
         """Return once every process has got this far."""
         self.gathered([])
 
+    def follow(self, values: "torch.Tensor") -> None:
+        """Overwrite a tensor with the leader's."""
+        if self.size > 1:
+            from torch import distributed
+
+            distributed.broadcast(values, src=0)
+
     def summed(self, values: "torch.Tensor") -> "torch.Tensor":
         if self.size > 1:
             from torch import distributed

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ from labelclean.settings import (
     MethodOptions,
     ReadOptions,
     TrainOptions,
+    each_path,
 )
 from labelclean.study import atlas, tables
 from labelclean.wording import listing
@@ -74,7 +74,7 @@ def bench(
 
     The other arguments are those of `detect`.
     """
-    sources = [data] if isinstance(data, str | PathLike) else list(dict.fromkeys(data))
+    sources = list(dict.fromkeys(each_path(data)))
     if not sources or (features is not None and len(sources) > 1):
         raise InputError("Name at least one dataset and, with --features, exactly one.")
     grid, parameters, recorder = grid or Grid(), parameters or MethodOptions(), Recorder(observer)

@@ -1,8 +1,8 @@
 """A detector's run: its epochs, what is measured and saved after each, and resuming it."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,14 @@ from labelclean.detector import checkpoints
 from labelclean.detector.batches import Plan
 from labelclean.detector.curve import Curve, Endpoint
 from labelclean.detector.evaluation import Detections
-from labelclean.detector.inference import detect_in
+from labelclean.detector.inference import Voter, agreed
 from labelclean.detector.scenes import Scene, SceneStore
 from labelclean.detector.training import Trainer
 from labelclean.errors import InputError
 from labelclean.report.plots import training_curves
 from labelclean.runtime.observer import Recorder
 from labelclean.runtime.output import OutputFolder, write_json
-from labelclean.settings import LossOptions
+from labelclean.settings import DetectorOptions, LossOptions
 from labelclean.workflows.annotated import measure
 from labelclean.workflows.detector_data import SPLIT_FILE, DetectorData
 from labelclean.workflows.summary import versions
@@ -33,8 +33,11 @@ OUTPUT_FILES = (*WEIGHT_FILES, SPLIT_FILE, "history.csv", "summary.json", "curve
 
 _FIXED_OPTIONS = (
     *("preset", "backbone", "batch_size", "learning_rate", "scale", "tile", "overlap", "flips"),
-    *("bands", "pixel_range", "label_smoothing", "seed"),
+    *("bands", "pixel_range", "label_smoothing", "seed", "model", "pretrained"),
+    *("scales", "rotation", "round_classes", "ema", "swa"),
 )
+# What a stored run means by leaving a setting out.
+_UNSTATED = {**asdict(DetectorOptions()), "pretrained": True}
 _DECAY_OPTIONS = [each.name for each in fields(LossOptions) if each.name != "label_smoothing"]
 # mAPC and mAPI are measured on as many training scenes as there are for validation, or this many.
 _FEWEST_TRACKED = 100
@@ -71,11 +74,14 @@ class Run:
             raise _refusal(self.folder.path, f"has gone undecayed past this endpoint ({advice})")
         self.trainer.detector.load_state_dict(checkpoints.weights_in(state))
         self.trainer.optimiser.restore(state)
+        self.trainer.averages.restore(state)
         self.observer.info(f"Resuming after epoch {len(self.history)}")
 
-    def finish(self) -> dict[str, Any]:
-        """Run the remaining epochs, and return the summary."""
-        epochs, summary = self.settings["epochs"], None
+    def epochs(self) -> Iterator[dict[str, Any]]:
+        """Run the remaining epochs. Yield the summary whenever it is saved, so at least once."""
+        epochs = self.settings["epochs"]
+        if len(self.history) == epochs:
+            yield self._publish(self._validate())
         while len(self.history) < epochs:
             started, name = time.monotonic(), f"Epoch {len(self.history) + 1}/{epochs}"
             known = self.curve.endpoint
@@ -94,19 +100,20 @@ class Run:
             self.observer.info(f"{name}: {', '.join(shown)} ({seconds:.0f} s)")
             if known is None and self.curve.endpoint and self.settings["dld"]:
                 self.observer.info(self.curve.describe_endpoint())
-        return summary or self._publish(self._validate())
+            yield summary
 
     @property
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(self.history, dtype=float).astype({"epoch": int}).round(6)
 
     def _detect(self, scenes: Sequence[Scene], description: str) -> list[Detections]:
-        trainer, found = self.trainer, []
+        trainer, view, count, found = self.trainer, self.store.view, len(self.data.classes), []
+        voter = Voter(trainer.averages.result, view.tiling, trainer.dtype, range(count), count)
         own = trainer.team.share(scenes)
         with self.observer.progress(description, len(own)) as advance:
             for scene in own:
-                pixels = self.store.pixels(scene.content)
-                found.append(detect_in(pixels, trainer.detector, self.store.view, trainer.dtype))
+                zoomed = {zoom: self.store.pixels(scene.content, zoom) for zoom in view.zooms}
+                found.append(agreed(list(voter.votes(zoomed))))
                 advance(1)
         return trainer.team.gathered(found)
 
@@ -144,7 +151,7 @@ class Run:
         }
         if not self.trainer.team.leads:
             return summary
-        weights = self.trainer.detector.state_dict()
+        trainer = self.trainer
         described = {
             "classes": self.data.classes,
             "settings": self.settings,
@@ -152,11 +159,16 @@ class Run:
         }
         counts = {"run/counts": torch.tensor(self.curve.counts)}
         with self.folder.publishing() as scratch:
-            checkpoints.write(scratch / checkpoints.WEIGHTS, weights, described)
+            checkpoints.write(
+                scratch / checkpoints.WEIGHTS, trainer.averages.result.state_dict(), described
+            )
             # This one stands alone, so that no crash can leave it at odds with the weights.
             checkpoints.write(
                 scratch / checkpoints.STATE,
-                weights | self.trainer.optimiser.state() | counts,
+                trainer.detector.state_dict()
+                | trainer.optimiser.state()
+                | trainer.averages.state()
+                | counts,
                 described | {"endpoint": endpoint, "decayed": self.curve.has_decayed},
             )
             write_exact(self.table, scratch / "history.csv")
@@ -169,13 +181,18 @@ class Run:
         return summary
 
 
+def as_stored(settings: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no tuples."""
+    return {key: list(each) if isinstance(each, tuple) else each for key, each in settings.items()}
+
+
 def require_same_settings(folder: Path, settings: dict[str, Any]) -> None:
     """Resuming under other settings would be a new run, and would replace the old one's weights."""
     try:
         stored = checkpoints.description_of(folder / checkpoints.STATE)
     except InputError as error:
         raise _refusal(folder, f"has no {checkpoints.STATE} that this version can read") from error
-    earlier = stored["settings"]
+    earlier = as_stored(_UNSTATED) | stored["settings"]
     fixed = [*_FIXED_OPTIONS, *_DECAY_OPTIONS * stored["decayed"]]
     changed = [name for name in fixed if earlier[name] != settings[name]]
     changed += ["epochs"] * (settings["epochs"] < earlier["epochs"])
@@ -185,8 +202,8 @@ def require_same_settings(folder: Path, settings: dict[str, Any]) -> None:
 
 
 def _as_option(name: str, value: Any) -> str:
-    option = f"--{name.replace('_', '-')}"
-    if value is None or isinstance(value, bool):
+    option = "--weights" if name == "pretrained" else f"--{name.replace('_', '-')}"
+    if value in (None, []) or isinstance(value, bool):
         return option if value else f"no {option}"
     return f"{option} {','.join(map(str, value)) if isinstance(value, list) else value}"
 

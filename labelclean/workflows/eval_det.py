@@ -1,6 +1,7 @@
 """Measuring a detector, or its predictions, against a dataset."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -24,8 +25,10 @@ from labelclean.settings import (
     PREDICTIONS_NAME,
     AnyPath,
     EmbedOptions,
+    FusionOptions,
     ReadOptions,
     SplitChoice,
+    each_path,
     require_choice,
 )
 from labelclean.wording import counted, listing
@@ -47,11 +50,12 @@ class DetectorEvaluation:
 def eval_det(
     data: AnyPath = ".",
     *,
-    checkpoint: AnyPath | None = None,
+    checkpoint: AnyPath | Sequence[AnyPath] | None = None,
     predictions: AnyPath | None = None,
     split: SplitChoice = "auto",
     out: AnyPath | None = None,
     scale: float | None = None,
+    fusion: FusionOptions | None = None,
     reading: ReadOptions | None = None,
     embedding: EmbedOptions | None = None,
     observer: Observer | None = None,
@@ -60,7 +64,7 @@ def eval_det(
 
     Args:
         data: The objects to be found, in any format. Where it has `true_label`, that is used.
-        checkpoint: The output folder of `train_det`, or the checkpoint in it.
+        checkpoint: The output folder of `train_det`, or the checkpoint in it. Several are fused.
         predictions: Instead of a checkpoint, a manifest with a `score` column, the output folder
             of `predict_det`, or a folder of DOTA submission files.
         split: The rows of `data` to use. `auto` is the first it has of val, test and train.
@@ -69,21 +73,24 @@ def eval_det(
     The other arguments are those of `predict_det`.
     """
     require_choice("--split", split, SplitChoice)
-    source = predictions if checkpoint is None else checkpoint
-    if source is None or None not in (checkpoint, predictions):
+    sources = each_path(predictions or checkpoint or ())
+    if not sources or None not in (checkpoint, predictions):
         raise InputError("Pass either --checkpoint, to run a detector, or --predictions.")
     recorder, folder = Recorder(observer), OutputFolder(out, "eval-det")
     whole = annotated.read_objects(data, reading or ReadOptions(), recorder)
     dataset = annotated.in_split(whole, split, recorder)
-    folder.reserve(("summary.json", "classes.csv"), inputs=(dataset.source, source))
+    folder.reserve(("summary.json", "classes.csv"), inputs=(dataset.source, *sources))
     scenes = annotated.scenes_of(dataset, recorder, by_content=checkpoint is not None)
     if checkpoint is None:
-        classes, found = _supplied(Path(source), scenes, whole, recorder)
+        classes, found = _supplied(Path(sources[0]), scenes, whole, recorder)
+        settings = None
         annotated.check_classes(scenes, classes, recorder)
     else:
-        from labelclean.workflows.predict_det import Predictor
+        from labelclean.workflows.predictor import Predictor
 
-        predictor = Predictor(checkpoint, scale, embedding or EmbedOptions())
+        predictor = Predictor(
+            sources, scale, fusion or FusionOptions(), embedding or EmbedOptions()
+        )
         classes, found, faults = predictor.classes, [], {}
         annotated.check_classes(scenes, classes, recorder)
         results = predictor.run([scene.content for scene in scenes], MIN_SCORE, recorder)
@@ -91,15 +98,17 @@ def eval_det(
             if isinstance(result, str):
                 faults[scenes[number].content.digest] = result
             else:
-                found.append(result[1])
+                found.append(result.found)
         scenes = annotated.readable(scenes, faults, dataset.source, recorder)
+        settings = predictor.settings
     summary = {
         "format_version": FORMAT_VERSION,
         "source": str(dataset.source),
-        "predictions" if checkpoint is None else "checkpoint": str(source),
+        "predictions" if checkpoint is None else "checkpoint": str(sources[0]),
         "images": len(scenes),
         **annotated.measure(scenes, [scene.truth for scene in scenes], found, classes),
         "warnings": recorder.warnings,
+        "settings": settings,
         "versions": versions(),
     }
     table = pd.DataFrame([{"class": name, **row} for name, row in summary["classes"].items()])

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +35,7 @@ from labelclean.settings import (
     MethodOptions,
     ReadOptions,
     TrainOptions,
+    each_path,
     require_choice,
     require_range,
 )
@@ -78,7 +78,7 @@ class Request:
 
     @property
     def decision_files(self) -> Sequence[AnyPath]:
-        return [self.decisions] if isinstance(self.decisions, str | PathLike) else self.decisions
+        return each_path(self.decisions)
 
 
 class Examination:

@@ -1,47 +1,42 @@
-"""Detecting objects with a trained checkpoint."""
+"""Detecting objects with trained checkpoints, and writing what they find."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
+from PIL import Image
 
-from labelclean.arrays import Pixels
-from labelclean.dataset.contents import Content, identify, image_sizes
+from labelclean.dataset.contents import identify
 from labelclean.dataset.formats import read_dataset
 from labelclean.dataset.formats.manifest import MANIFEST_NAME
 from labelclean.dataset.formats.tree import Tree
-from labelclean.dataset.images import UnreadableImageError, is_image_file
-from labelclean.dataset.scaling import choose_rendering
+from labelclean.dataset.images import is_image_file
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset
 from labelclean.dataset.tabular import write_exact
-from labelclean.detector import checkpoints
+from labelclean.detector.eigencam import eigencams
 from labelclean.detector.evaluation import Detections
-from labelclean.detector.inference import detect_in
+from labelclean.detector.inference import agreed
 from labelclean.errors import InputError
 from labelclean.exporters import submission
 from labelclean.exporters.files import safe_name
-from labelclean.report.drawings import draw_detections
-from labelclean.runtime.device import choose_device, choose_dtype, describe, reuse_memory
+from labelclean.report.drawings import draw_detections, heated, side_by_side
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, write_json
-from labelclean.runtime.parallel import stream
 from labelclean.settings import (
     MIN_SCORE,
     PREDICTIONS_NAME,
     AnyPath,
     EmbedOptions,
+    FusionOptions,
     ReadOptions,
+    each_path,
     require_range,
 )
-from labelclean.wording import counted
 from labelclean.workflows.annotated import report_unreadable
+from labelclean.workflows.predictor import Predictor, Sighting
 from labelclean.workflows.summary import FORMAT_VERSION, versions
-
-# Scenes are decoded ahead of the network only while several of them fit in memory with ease.
-_DECODED_AHEAD_PIXELS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -53,63 +48,17 @@ class Prediction:
     summary: dict[str, Any]
 
 
-class Predictor:
-    """A checkpoint, ready to run over image files."""
-
-    def __init__(self, checkpoint: AnyPath, scale: float | None, options: EmbedOptions) -> None:
-        require_range("--scale", scale, 0.01, 4)
-        self._device = choose_device(options.device)
-        self._dtype = choose_dtype(options.precision, self._device)
-        stored = checkpoints.read(Path(checkpoint), self._device)
-        self._detector, self.classes, self.file = stored.detector, stored.classes, stored.file
-        self.view = replace(stored.view, scale=scale or stored.view.scale)
-        self._options = replace(
-            options,
-            bands=options.bands or stored.view.rendering.bands,
-            pixel_range=options.pixel_range or stored.view.rendering.pixel_range,
-        )
-
-    def run(
-        self, contents: list[Content], min_score: float, observer: Observer
-    ) -> Iterator[tuple[Pixels, Detections] | str]:
-        """Yield each scaled scene with its objects, or the reason that it cannot be read."""
-        everything = np.ones(len(contents), dtype=bool)
-        rendering = choose_rendering(contents, everything, self._options, observer)
-        self.view = replace(self.view, rendering=rendering)
-        sizes = image_sizes([content.file for content in contents], observer)
-        largest = np.nan_to_num(sizes).prod(axis=1).max() * max(1, self.view.scale) ** 2
-        is_large = largest > _DECODED_AHEAD_PIXELS
-        decoded = map(self._decode, contents) if is_large else stream(self._decode, contents, 2)
-        observer.info(
-            f"Detecting in {counted(len(contents), 'image')}, at {self.view.scale:.0%} of full "
-            f"size ({describe(self._device, self._dtype)})"
-        )
-        reuse_memory()
-        with observer.progress("Detecting", len(contents)) as advance:
-            for pixels in decoded:
-                if isinstance(pixels, str):
-                    yield pixels
-                else:
-                    found = detect_in(pixels, self._detector, self.view, self._dtype, min_score)
-                    yield pixels, found
-                advance(1)
-
-    def _decode(self, content: Content) -> Pixels | str:
-        try:
-            return content.fault or self.view.pixels(content)
-        except UnreadableImageError as error:
-            return str(error)
-
-
 def predict_det(
     data: AnyPath = ".",
     *,
-    checkpoint: AnyPath,
+    checkpoint: AnyPath | Sequence[AnyPath],
     out: AnyPath | None = None,
     min_score: float = MIN_SCORE,
     scale: float | None = None,
     pictures: int = 100,
     picture_score: float = 0.3,
+    eigencam: bool = False,
+    fusion: FusionOptions | None = None,
     reading: ReadOptions | None = None,
     embedding: EmbedOptions | None = None,
     observer: Observer | None = None,
@@ -118,12 +67,14 @@ def predict_det(
 
     Args:
         data: An image, a folder of images, or a manifest, COCO or YOLO file that lists them.
-        checkpoint: The output folder of `train_det`, or the checkpoint in it.
+        checkpoint: The output folder of `train_det`, or the checkpoint in it. Several are fused.
         out: The folder to write into; by default `labelclean-out/predict-det`.
         min_score: Less sure detections are left out.
         scale: The images' scale, where their resolution is not that of the training images.
         pictures: How many images to draw.
         picture_score: Less sure detections are not drawn.
+        eigencam: Also draw where each checkpoint looks, side by side.
+        fusion: More views of each scene, and the checkpoints' weights.
         reading: How a dataset file is read.
         embedding: The bands, device and precision.
         observer: Hears progress and warnings.
@@ -131,11 +82,17 @@ def predict_det(
     require_range("--min-score", min_score, 0, 1)
     require_range("--picture-score", picture_score, 0, 1)
     require_range("--pictures", pictures, 0)
+    if eigencam and not pictures:
+        raise InputError("--eigencam draws the first --pictures images, and that is 0. Raise it.")
     recorder, folder = Recorder(observer), OutputFolder(out, "predict-det")
     files = _images_in(Path(data), reading or ReadOptions(), recorder)
-    predictor = Predictor(checkpoint, scale, embedding or EmbedOptions())
+    predictor = Predictor(
+        each_path(checkpoint), scale, fusion or FusionOptions(), embedding or EmbedOptions()
+    )
     names = submission.image_names(files)
-    drawn = [f"pictures/{safe_name(name)}.jpg" for name in names[:pictures]]
+    painters = {"pictures": _detections_picture} | ({"eigencam": _heat_picture} if eigencam else {})
+    shown = [f"{safe_name(name)}.jpg" for name in names[:pictures]]
+    drawn = [f"{kind}/{name}" for kind in painters for name in shown]
     submitted = [f"dota/{name}" for name in submission.file_names(predictor.classes)]
     folder.reserve((PREDICTIONS_NAME, "summary.json", *drawn, *submitted), inputs=(data, *files))
 
@@ -147,13 +104,11 @@ def predict_det(
             if isinstance(result, str):
                 faults[files[number]] = result
                 continue
-            pixels, found[files[number]] = result
-            if number < pictures:
-                corners, scores, labels = result[1].scoring(picture_score)
-                (scratch / "pictures").mkdir(exist_ok=True)
-                draw_detections(
-                    pixels, corners * predictor.view.scale, scores, labels, predictor.classes
-                ).save(scratch / drawn[number], quality=90)
+            found[files[number]] = result.found
+            for kind, paint in painters.items() if number < pictures else ():
+                (scratch / kind).mkdir(exist_ok=True)
+                picture = paint(result, predictor.classes, picture_score)
+                picture.save(scratch / kind / shown[number], quality=90)
         report_unreadable(list(faults.items()), data, recorder)
         table = _table(found, predictor.classes)
         # A path that differs from its file is written relative to the output folder.
@@ -169,18 +124,33 @@ def predict_det(
         summary = {
             "format_version": FORMAT_VERSION,
             "source": str(data),
-            "checkpoint": str(predictor.file),
+            "checkpoint": str(predictor.members[0].file),
             "images": len(found),
             "unreadable": len(files) - len(found),
             "detections": int(dataset.is_sample.sum()),
             "classes": {name: int(counts.get(name, 0)) for name in predictor.classes},
             "warnings": recorder.warnings,
-            "settings": {"min_score": min_score, **predictor.view.settings},
+            "settings": {"min_score": min_score, **predictor.settings},
             "versions": versions(),
         }
         write_exact(table, scratch / PREDICTIONS_NAME)
         write_json(scratch / "summary.json", summary)
     return Prediction(folder.path, table, summary)
+
+
+def _detections_picture(seen: Sighting, classes: Sequence[str], least: float) -> Image.Image:
+    look = seen.looks[0]
+    return draw_detections(look.pixels, *seen.found.scaled(look.zoom).scoring(least), classes)
+
+
+def _heat_picture(seen: Sighting, classes: Sequence[str], least: float) -> Image.Image:
+    panels, heats = [], eigencams([(look.pixels, look.member.voter) for look in seen.looks])
+    for look, heat in zip(seen.looks, heats, strict=True):
+        found = agreed(look.votes).scaled(look.zoom).scoring(least)
+        panels.append(
+            (look.member.name, draw_detections(heated(look.pixels, heat), *found, classes))
+        )
+    return side_by_side(panels)
 
 
 def _images_in(source: Path, reading: ReadOptions, observer: Observer) -> list[str]:

@@ -1,5 +1,7 @@
 """Training an oriented detector."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,12 @@ import pandas as pd
 
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.detector import recipes
-from labelclean.detector.backbones import pretrained_maps
+from labelclean.detector.backbones import trainable_maps
 from labelclean.detector.batches import Plan
+from labelclean.detector.checkpoints import WEIGHTS
 from labelclean.detector.curve import Curve
-from labelclean.detector.model import Detector
+from labelclean.detector.designs import DESIGNS
+from labelclean.detector.model import Detector, check_pairing
 from labelclean.detector.scenes import SceneStore, View
 from labelclean.detector.training import Trainer
 from labelclean.probe.backbones import resolve_backbone
@@ -29,7 +33,7 @@ from labelclean.settings import (
     ReadOptions,
     require_range,
 )
-from labelclean.wording import counted
+from labelclean.wording import counted, listing
 from labelclean.workflows import annotated, detector_runs
 from labelclean.workflows.detector_data import divide, fingerprint
 from labelclean.workflows.guards import require_consent
@@ -59,7 +63,7 @@ def train_det(
     embedding: EmbedOptions | None = None,
     observer: Observer | None = None,
 ) -> DetectorTraining:
-    """Train Oriented R-CNN on a dataset's training rows. Every output is saved after each epoch.
+    """Train a detector on a dataset's training rows. Every output is saved after each epoch.
 
     Args:
         data: An object dataset in any format.
@@ -69,14 +73,45 @@ def train_det(
         resume: Go on from the last finished epoch in `out`.
         overwrite: Replace the run in `out`.
         seed: Seeds the new layers, the order of the tiles, their flips and the sampling.
-        detector: The preset, and departures from it.
+        detector: The model, its preset, and departures from that.
         loss: Dynamic Loss Decay, or label smoothing.
         reading: How the datasets are read.
         embedding: The backbone, bands, device, precision and batch size.
         observer: Hears progress and warnings. Under torchrun, only the first process's does.
     """
-    options, loss = detector or DetectorOptions(), loss or LossOptions()
-    reading, embedding = reading or ReadOptions(), embedding or EmbedOptions()
+    with prepared_run(
+        data,
+        val,
+        out,
+        resume=resume,
+        overwrite=overwrite,
+        seed=seed,
+        options=detector or DetectorOptions(),
+        loss=loss or LossOptions(),
+        reading=reading or ReadOptions(),
+        embedding=embedding or EmbedOptions(),
+        observer=observer,
+    ) as run:
+        *_, summary = run.epochs()
+    return DetectorTraining(run.folder.path, run.folder.path / WEIGHTS, run.table, summary)
+
+
+@contextmanager
+def prepared_run(
+    data: AnyPath,
+    val: AnyPath | None,
+    out: AnyPath | None,
+    *,
+    resume: bool,
+    overwrite: bool,
+    seed: int,
+    options: DetectorOptions,
+    loss: LossOptions,
+    reading: ReadOptions,
+    embedding: EmbedOptions,
+    observer: Observer | None,
+) -> Iterator[detector_runs.Run]:
+    """Yield a run that is ready for its next epoch."""
     require_range("--seed", seed, 0, 2**32)
     team, folder = Team.from_environment(), OutputFolder(out, "train-det")
     recorder = Recorder(observer if team.leads else None)
@@ -98,33 +133,38 @@ def train_det(
     is_training = np.arange(len(scenes.contents)) < len(scenes.training)
     rendering = choose_rendering(scenes.contents, is_training, embedding, recorder)
     scale = recipe.scale or recipes.scale_for([scene.corners for scene in scenes.training])
-    view = View(rendering, scale, recipe.tiling)
+    view = View(rendering, scale, recipe.tiling, recipe.scales)
     settings = {"preset": recipe.name, "seed": seed, **asdict(architecture), **view.settings}
-    settings |= asdict(schedule) | asdict(loss)
-    if resumes:
-        detector_runs.require_same_settings(folder.path, settings)
+    settings |= detector_runs.as_stored(asdict(schedule) | asdict(loss))
 
     store = SceneStore(folder.path / ".labelclean-scenes", view)
     with seeded(seed, device), team.joined(device):
-        maps = pretrained_maps(backbone, recorder)
+        maps = trainable_maps(backbone, recorder)
+        check_pairing(architecture, maps, recorder)
+        settings["pretrained"] = maps.is_pretrained
+        if resumes:
+            detector_runs.require_same_settings(folder.path, settings)
         with folder.writing(), store.filled(scenes.contents, team, recorder) as faults:
             scenes = scenes.without(faults, recorder)
             annotated.check_classes(scenes.validation, scenes.classes, recorder)
             tiles = scenes.tiles(store, recorder)
             settings["data_sha256"] = fingerprint(tiles, scenes.classes)
             network = Detector(maps, architecture, len(scenes.classes)).placed(device)
-            trainer, plan = Trainer(network, schedule, loss, dtype, team), Plan(tiles, schedule)
+            trainer, plan = (
+                Trainer(network, schedule, loss, dtype, team),
+                Plan(tiles, scenes.classes, schedule),
+            )
             curve = Curve(plan.steps, schedule.epochs, loss)
             run = detector_runs.Run(scenes, settings, trainer, plan, curve, store, folder, recorder)
             recorder.info(
-                f"Training Oriented R-CNN with {backbone.name} (--preset {recipe.name}; "
-                f"{describe(device, dtype)}) for {counted(schedule.epochs, 'epoch')} of "
-                f"{counted(plan.tile_count, 'tile')}, at {scale:.0%} of full size"
+                f"Training {DESIGNS[architecture.model].title} with {backbone.name} "
+                f"(--preset {recipe.name}; {describe(device, dtype)}) for "
+                f"{counted(schedule.epochs, 'epoch')} of {counted(plan.tile_count, 'tile')}, at "
+                f"{listing([f'{zoom:.0%}' for zoom in view.zooms])} of full size"
             )
             if resumes:
                 run.resume()
-            summary = run.finish()
-    return DetectorTraining(folder.path, weight_files[0], run.table, summary)
+            yield run
 
 
 def _check_loss(loss: LossOptions, epochs: int, observer: Observer) -> None:
