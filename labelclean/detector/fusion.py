@@ -12,6 +12,8 @@ from labelclean.detector.model import Found
 from labelclean.detector.overlap import paired_iou, rivals
 
 _JOINING_IOU = 0.55
+# One minus IoU is a distance, so two boxes that could join one fused box overlap this much.
+_RELATED_IOU = 2 * _JOINING_IOU - 1
 
 
 class Vote(NamedTuple):
@@ -41,11 +43,11 @@ def _clustered(boxes: Tensor, strengths: Tensor, labels: Tensor) -> tuple[Tensor
     """Return the first box of each box's cluster and, in that first one's row, the fused box.
 
     Each box in turn, strongest first, joins the fused box that it overlaps most. Only the boxes
-    that it touches can change its choice, so all that wait for none take their turn at once.
+    related to it can change its choice, so all that wait for none take their turn at once.
     """
     clusters, means, totals = torch.arange(len(boxes)), boxes.clone(), strengths.clone()
     better, worse, iou, _ = rivals(boxes, labels)
-    better, worse = better[iou > 0], worse[iou > 0]
+    better, worse = better[iou > _RELATED_IOU], worse[iou > _RELATED_IOU]
     while len(worse):
         waits = torch.zeros(len(boxes), dtype=torch.bool).index_fill_(0, worse, True)
         is_ready = ~torch.zeros_like(waits).index_fill_(0, worse[waits[better]], True)[worse]

@@ -17,6 +17,7 @@ from labelclean.errors import InputError
 from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath, ReadOptions, SplitChoice
 from labelclean.wording import counted, listing
+from labelclean.workflows.guards import require_most_readable
 
 
 def read_objects(data: AnyPath, reading: ReadOptions, observer: Observer) -> Dataset:
@@ -82,11 +83,7 @@ def report_unreadable(
 ) -> None:
     """Take each image with the reason that it cannot be read, or ""."""
     lost = [f"{file} ({reason})" for file, reason in faults if reason]
-    if 2 * len(lost) > len(faults):
-        raise InputError(
-            f"{source}: {len(lost):,} of {len(faults):,} images cannot be read. "
-            f"The first that was tried: {lost[0]}. Check the files and their paths."
-        )
+    require_most_readable(lost, len(faults), source, "Check the files and their paths.")
     if lost:
         observer.warn(
             f"Left out {counted(len(lost), 'unreadable image')}: {listing(lost, 3, '; ')}"

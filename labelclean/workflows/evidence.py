@@ -22,6 +22,7 @@ from labelclean.runtime.observer import Observer
 from labelclean.runtime.processes import Team
 from labelclean.settings import FINETUNED_BACKBONE, AnyPath, EmbedOptions
 from labelclean.wording import listing
+from labelclean.workflows.guards import require_most_readable
 
 
 @dataclass(frozen=True)
@@ -162,12 +163,8 @@ def _unreadable_files(dataset: Dataset, faults: list[str]) -> list[str]:
 
 
 def _require_most(dataset: Dataset, faults: list[str]) -> None:
-    unreadable, total = _unreadable_files(dataset, faults), len(set(dataset.files))
-    if 2 * len(unreadable) > total:
-        advice = "Check the files."
-        if dataset.format == "manifest":
-            advice = "A path must be absolute, or relative to the manifest's folder."
-        raise InputError(
-            f"{dataset.source}: {len(unreadable):,} of {total:,} images cannot be read. "
-            f"The first that was tried: {unreadable[0]}. {advice}"
-        )
+    advice = "Check the files."
+    if dataset.format == "manifest":
+        advice = "A path must be absolute, or relative to the manifest's folder."
+    lost = _unreadable_files(dataset, faults)
+    require_most_readable(lost, len(set(dataset.files)), dataset.source, advice)

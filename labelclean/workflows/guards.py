@@ -24,6 +24,15 @@ def require_judgeable(dataset: Dataset) -> None:
         raise InputError(f"{dataset.source}: {error}{hint}") from error
 
 
+def require_most_readable(lost: Sequence[str], total: int, source: object, advice: str) -> None:
+    """Stop if over half of the images are lost. Each is named with its reason."""
+    if 2 * len(lost) > total:
+        raise InputError(
+            f"{source}: {len(lost):,} of {total:,} images cannot be read. "
+            f"The first that was tried: {lost[0]}. {advice}"
+        )
+
+
 def require_room(dataset: Dataset) -> None:
     """Stop if a published filter's table of every sample by every class would be too large."""
     if len(dataset) * len(dataset.classes) > MOST_CELLS:
