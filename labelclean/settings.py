@@ -354,6 +354,7 @@ class DetectorGrid:
     losses: tuple[LossName, ...] = get_args(LossName)
     topks: tuple[float, ...] = ()  # for DLD, beside the paper's best at each rate
     offsets: tuple[int, ...] = ()  # of the start of decay, in periods, beside 0
+    el: float | None = None  # the end of early learning, in epochs; by default from each curve
     seeds: int = 1  # how many
     seed: int = 0  # the first
 
@@ -365,6 +366,7 @@ class DetectorGrid:
         for option, shares in (("--rates", self.rates), ("--topks", self.topks)):
             for share in shares:
                 require_share(option, share)
+        require_range("--el", self.el, 0, 10_000)
         if (self.topks or self.offsets) and "dld" not in self.losses:
             raise InputError("--topks and --offsets vary DLD. Add dld to --losses.")
         require_range("--seeds", self.seeds, 1, 1000)

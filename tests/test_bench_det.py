@@ -1,18 +1,20 @@
+import itertools
 import json
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from detectors import BACKBONE, Interrupter, assert_same_weights
 from samples import Listener
-from scenes import read, write_dota
+from scenes import read, write, write_dota
 from test_cli import run
 
 import labelclean
 from labelclean import DetectorGrid, DetectorOptions, InputError, LossOptions
+from labelclean.detector.backbones import blank_maps
 from labelclean.study.detector_tables import tables
 from labelclean.workflows import detector_trials
 
@@ -97,10 +99,19 @@ def test_a_study_resumes_and_never_mixes_two_datasets(bench):
         study = bench(observer=(heard := Counter()), **grid)
         counts.append(heard.epochs)
     assert counts == [1, 0, 2]
+    (study.out / study.results["folder"][0] / "summary.json").unlink()  # stopped while it saved
+    assert bench(rates=(0, 0.3)).results.equals(study.results)
     labels = Path("d/labelTxt/s1.txt")
     labels.write_text(labels.read_text().replace("red", "blue"))
     assert bench().summary["folder"] != study.summary["folder"]
     assert (study.out / study.results["folder"][0] / "detector.safetensors").is_file()
+
+
+def test_the_endpoint_can_be_given_and_a_missing_one_is_named(bench):
+    assert "had not flattened" in bench(epochs=1, losses=("dld",)).summary["warnings"][0]
+    given = bench(epochs=1, losses=("dld",), el=0, offsets=(12,)).results[1:]
+    assert given["early_learning_end"].tolist() == [0, 0.333]
+    assert set(given["early_learning_source"]) == {"given"}
 
 
 def test_every_loss_shares_one_clean_split(bench, monkeypatch, embedding):
@@ -136,10 +147,11 @@ def write_miniatures():
     for seed, split in enumerate(("train", "val")):
         labels = write_dota(Path("DOTA", split), scenes=2, seed=seed) / "labelTxt"
         for version, name in (("1.0", "blue"), ("1.5", "crane"), ("2.0", "helipad")):
-            folder = labels.with_name(f"labelTxt-v{version}")
-            folder.mkdir()
-            for file in labels.iterdir():
-                (folder / file.name).write_text(file.read_text().replace("blue", name))
+            inner = [f"DOTA-v{version}_{split}", f"DOTA-v{version}_{split}_hbb"]
+            inner = ["labelTxt", f"{split}set_reclabelTxt"] if version == "1.0" else inner
+            for folder, file in itertools.product(inner, labels.iterdir()):
+                place = f"DOTA/{split}/labelTxt-v{version}/{folder}/{file.name}"
+                write({place: file.read_text().replace("blue", name)})
         for file in labels.iterdir():
             file.unlink()
     rows = read(write_dota(Path("ships"), scenes=3)).rows
@@ -157,6 +169,19 @@ def write_miniatures():
     Path("HRSC2016/sysdata.xml").write_text(f"<sysdata>{''.join(entries)}</sysdata>")
 
 
+def commands_of(*script):
+    """Yield a script's calls of labelclean, each of which waits. That saves importing torch."""
+    write({"bin/labelclean": '#!/bin/sh\necho "$@"\nread -r done\n'})
+    Path("bin/labelclean").chmod(0o755)
+    environment = os.environ | {"PATH": f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(script, env=environment, **pipes) as shell:
+        for line in shell.stdout:
+            yield line.split()
+            print(file=shell.stdin, flush=True)
+    assert shell.returncode == 0
+
+
 @pytest.mark.parametrize(
     ("script", "arguments", "classes", "scenes"),
     [
@@ -168,22 +193,18 @@ def write_miniatures():
 )
 def test_the_papers_commands_run_on_miniatures(backbone, script, arguments, classes, scenes):
     write_miniatures()
-    # Training is put off and done in this process, which saves importing torch for each command.
-    Path("bin").mkdir()
-    Path("bin/labelclean").write_text(
-        f'#!/bin/sh\n[ "$1" = inject ] && exec "{sys.executable}" -m labelclean "$@"\n'
-        'echo "$@" >> commands\n'
-    )
-    Path("bin/labelclean").chmod(0o755)
+    for name in ("lsknet-t", "lsknet-s"):
+        write({f"weights/{name}.safetensors": ""})
     smaller = ["--backbone", BACKBONE, "--weights", backbone.weights, "--preset", "cpu"]
     smaller += ["--scale", "0.5", "--batch-size", "2"]
     smaller += ["--epochs", "3"] if script == "competition" else ["--epochs", "1", "--rates", "0.4"]
-    environment = os.environ | {"PATH": f"{Path('bin').resolve()}{os.pathsep}{os.environ['PATH']}"}
-    subprocess.run([EXAMPLES / f"{script}.sh", *arguments, *smaller], env=environment, check=True)
-    commands = Path("commands").read_text().splitlines()
-    assert len(commands) >= 3
-    for command in commands:
-        done = run(*command.split())
+    for words in commands_of(EXAMPLES / f"{script}.sh", *arguments, *smaller):
+        for option, value in itertools.pairwise(words):  # these are overridden by the smaller ones
+            assert option != "--weights" or Path(value).is_file()
+            if option == "--backbone":
+                with torch.device("meta"):
+                    blank_maps(value)
+        done = run(*words)
         assert done.exit_code == 0, done.stderr
     trained = [file.with_name("summary.json") for file in Path().rglob("detector.safetensors")]
     summaries = [json.loads(file.read_text()) for file in trained]

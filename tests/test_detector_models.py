@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from detectors import BACKBONE, weights
 from safetensors.torch import save_file
@@ -228,16 +229,27 @@ def test_lsknet_takes_the_published_checkpoints():
             load(other)
 
 
+@pytest.mark.parametrize("prefix", ["", "backbone.network."])
+def test_a_deeper_networks_weights_are_refused(prefix):
+    deeper = timm.create_model("resnet18").state_dict()
+    deeper["layer1.2.conv1.weight"] = deeper["layer1.1.conv1.weight"].clone()
+    save_file({prefix + name: each for name, each in deeper.items()}, "deeper.safetensors")
+    backbone = resolve_backbone(EmbedOptions(backbone="resnet18", weights="deeper.safetensors"))
+    with pytest.raises(InputError, match=r"layer1\.2\.conv1"):
+        trainable_maps(backbone, Observer())
+
+
 @pytest.mark.parametrize(("model", "name"), [("redet", None), ("oriented-rcnn", "mobilenetv2_035")])
 def test_a_backbone_without_weights_warns_and_learns_all_of_itself(train, model, name):
-    options = DetectorOptions(model=model, epochs=1, scale=0.5)
-    summary = train(detector=options, embedding=EmbedOptions(backbone=name)).summary
+    # So small a lone tile is one position of the coarsest map.
+    options = DetectorOptions(model=model, epochs=1, scale=0.15)
+    summary = train(detector=options, embedding=EmbedOptions(backbone=name, batch_size=1)).summary
     assert summary["settings"]["backbone"] == (name or "reresnet18")
     assert ["from scratch" in text for text in summary["warnings"]] == [True]
     counts = [v for k, v in weights("run").items() if k.endswith("num_batches_tracked")]
     assert counts
-    assert all(count == 3 for count in counts)
+    assert all(count == 5 for count in counts)
     shutil.copy("run/detector.safetensors", "start.safetensors")
-    again = EmbedOptions(backbone=name, weights="start.safetensors")
+    again = EmbedOptions(backbone=name, weights="start.safetensors", batch_size=1)
     with pytest.raises(InputError, match=r"\(no --weights\)"):
         train(detector=options, embedding=again, resume=True)

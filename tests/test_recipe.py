@@ -19,7 +19,8 @@ from test_cli import run
 import labelclean
 from labelclean import DetectorOptions, EmbedOptions, FusionOptions, InputError
 from labelclean.dataset.tiles import Tiling
-from labelclean.detector import checkpoints
+from labelclean.detector import checkpoints, recipes
+from labelclean.detector.averaging import Averages
 from labelclean.detector.boxes import from_corners, regular, to_corners
 from labelclean.detector.eigencam import eigencams
 from labelclean.detector.flips import every_flip
@@ -193,6 +194,17 @@ def test_ema_trails_the_weights_and_leaves_training_alone(train, backbone):
     assert (
         labelclean.eval_det("d", checkpoint="run").summary["classes"] == result.summary["classes"]
     )
+
+
+def test_ema_leaves_indices_as_they_are():
+    network = torch.nn.Linear(2, 2)
+    network.indices = torch.nn.Buffer(torch.arange(1000))
+    averages = Averages(network, replace(recipes.PRESETS["cpu"].schedule, ema=True))
+    for _ in range(200):
+        averages.after_step()
+    assert averages.result.indices.tolist() == list(range(1000))
+    # A counter on the CPU could not be shared between GPUs.
+    assert [each is averages.result.indices for each in averages.buffers()] == [True]
 
 
 def test_the_whole_recipe_resumes_as_the_same_run(train):

@@ -196,6 +196,17 @@ def test_two_processes_train_as_one_does(train, backbone):
     assert (moved[0] - moved[1]).abs().mean() < 2e-5
 
 
+def test_two_processes_validate_the_averaged_detector_that_is_saved():
+    write_dota(Path("d"), scenes=4)
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    options = "--val d --backbone mobilenetv2_035 --device cpu --epochs 6 --scale 0.5 --ema --swa 2"
+    command = [*launch, "--local-addr=127.0.0.1", "-m", "labelclean", "train-det", "d", "--json"]
+    two = json.loads(subprocess.check_output([*command, *options.split()], timeout=300))
+    assert sum(row["detections"] for row in two["classes"].values()) > 0
+    measured = labelclean.eval_det("d", checkpoint="labelclean-out/train-det").summary
+    assert measured["classes"] == two["classes"]
+
+
 def test_its_own_split_keeps_groups_whole_and_ignores_labels(train):
     rows = read(write_dota(Path("many"), scenes=29)).rows
     rows = rows.assign(group=rows["path"].str[-5])

@@ -50,6 +50,10 @@ def _grid_options(
             show_default="only 0",
         ),
     ] = None,
+    el: Annotated[
+        float | None,
+        _grid("The end of early learning.", "EPOCH", show_default="where accuracy flattens"),
+    ] = None,
     seeds: Annotated[int, _grid("How many seeds.", "N")] = _PUBLISHED.seeds,
     seed: Annotated[int, _grid("The first of them.", "N")] = _PUBLISHED.seed,
 ) -> DetectorGrid:
@@ -59,7 +63,7 @@ def _grid_options(
         "topks": options.numbers("--topks", topks, float) or (),
         "offsets": options.numbers("--offsets", offsets, int) or (),
     }
-    return DetectorGrid(seeds=seeds, seed=seed, **lists)
+    return DetectorGrid(el=el, seeds=seeds, seed=seed, **lists)
 
 
 @options.command(

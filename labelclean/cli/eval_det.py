@@ -60,6 +60,14 @@ def run(
     show_precisions(result.summary, terminal)
     terminal.say(f"Wrote classes.csv and summary.json in {result.out}")
     named = [word for path in checkpoint or () for word in ("--checkpoint", path)]
+    if named:
+        views = {
+            "--scale": scale,
+            "--scales": options.typed(fusion.scales or ()),
+            "--test-flips": fusion.flips != "none" and fusion.flips,
+            "--fusion-weights": options.typed(fusion.weights or ()),
+        }
+        named += [str(word) for pair in views.items() if pair[1] for word in pair]
     terminal.finish(
         result.summary, "labelclean", "predict-det" if named else "detect", data, *named
     )

@@ -47,7 +47,7 @@ class Averages:
                 swa_utils.update_bn(pixels, self.result.backbone)
 
     def buffers(self) -> Iterable[Tensor]:
-        return self._kept.buffers()
+        return (tensor for name in self._kept for tensor in self._average(name).module.buffers())
 
     def state(self) -> dict[str, Tensor]:
         return self._kept.state_dict(prefix="average/")
@@ -69,4 +69,6 @@ class Averages:
 def _warming_ema(averaged: Any, current: Any, count: Tensor | int) -> None:
     """Early on it remembers about the last tenth of the steps, so it suits runs of any length."""
     decay = min(_EMA_DECAY, (1 + int(count)) / (_EMA_WARM_UP + int(count)))
+    # Tensors come grouped by type. Integers are counts and indices, which rounding would corrupt.
+    decay *= averaged[0].is_floating_point()
     swa_utils.get_ema_multi_avg_fn(decay)(averaged, current, count)

@@ -17,7 +17,7 @@ from labelclean.detector.lsknet import LSKNet, from_published
 from labelclean.detector.pyramid import STRIDES
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
-from labelclean.probe.networks import timm_model
+from labelclean.probe.networks import further_layers, timm_model
 from labelclean.runtime.observer import Observer
 
 _TRIAL_PX = 64
@@ -153,12 +153,16 @@ def _own_weights(name: str, file: Path) -> dict[str, Tensor]:
 
 def _fill(network: nn.Module, weights: dict[str, Tensor], name: str, file: Path) -> None:
     weights = from_published(weights) if isinstance(network, LSKNet) else weights
-    for key, tensor in network.state_dict().items():
-        if tensor.is_floating_point() and getattr(weights.get(key), "shape", None) != tensor.shape:
-            raise InputError(
-                f"{file} holds no {key} of shape {list(tensor.shape)}, which {name} needs. "
-                "Check that --backbone and --weights belong together."
-            )
+    misfits = further_layers(network, weights) + [
+        key
+        for key, tensor in network.state_dict().items()
+        if tensor.is_floating_point() and getattr(weights.get(key), "shape", None) != tensor.shape
+    ]
+    if misfits:
+        raise InputError(
+            f"The weights in {file} do not fit {name}, for example at {misfits[0]}. "
+            "Check that --backbone and --weights belong together."
+        )
     network.load_state_dict(weights, strict=False)  # a classifier's layer is left over
 
 

@@ -45,8 +45,9 @@ class Plan:
 
     def __init__(self, tiles: Sequence[Tile], classes: Sequence[str], schedule: Schedule) -> None:
         self._schedule = schedule
-        round_names = {_plain(name) for name in schedule.round_classes}
-        self._round = [n for n, name in enumerate(classes) if _plain(name) in round_names]
+        names, wanted = list(map(_plain, classes)), set(map(_plain, schedule.round_classes))
+        self._round = [label for label, name in enumerate(names) if name in wanted]
+        self.unknown_round_classes = [n for n in schedule.round_classes if _plain(n) not in names]
         self._occupied = [tile for tile in tiles if (tile.labels >= 0).any()]
         self._empty = [tile for tile in tiles if not (tile.labels >= 0).any()]
         self._empties = min(len(self._empty), round(schedule.empty_tiles * len(self._occupied)))

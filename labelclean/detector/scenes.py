@@ -23,6 +23,7 @@ from labelclean.runtime.processes import Team
 SIDE_MULTIPLE = 32
 
 _THINNEST_PX = 1
+_SHAPE_BYTES = 3 * 8
 
 
 class Scene(NamedTuple):
@@ -123,8 +124,9 @@ class SceneStore:
                 shutil.rmtree(self._folder, ignore_errors=True)
 
     def pixels(self, content: Content, zoom: float) -> Pixels:
-        stored: Pixels = np.load(self._file(content, zoom), mmap_mode="r")
-        return stored
+        # Not `np.load`: it parses with `ast`, which Python 3.11 can crash in when threads share it.
+        stored = np.memmap(self._file(content, zoom), np.uint8, "r")
+        return stored[_SHAPE_BYTES:].reshape(stored[:_SHAPE_BYTES].view(np.int64))
 
     def tiles(self, scene: Scene, classes: Sequence[str]) -> Iterator[Tile]:
         """Cut a scene at every zoom. An object that a tile cuts short is ignored there."""
@@ -148,18 +150,21 @@ class SceneStore:
     def _store(self, content: Content) -> str:
         try:
             for zoom, pixels in self.view.pixels(content).items():
-                np.save(self._file(content, zoom), pixels)
+                with self._file(content, zoom).open("wb") as file:
+                    np.array(pixels.shape, dtype=np.int64).tofile(file)
+                    pixels.tofile(file)
         except UnreadableImageError as error:
             return str(error)
         return ""
 
     def _file(self, content: Content, zoom: float) -> Path:
-        return self._folder / f"{content.digest.hex()}-{zoom}.npy"
+        return self._folder / f"{content.digest.hex()}-{zoom}.rgb"
 
 
 def stacked(tiles: Sequence[Pixels]) -> Pixels:
     """Join tiles into a batch, padded below and to the right."""
-    sides = np.max([tile.shape[:2] for tile in tiles], axis=0)
+    # BatchNorm cannot learn from a single position, so the coarsest map gets at least two.
+    sides = np.max([(1, SIDE_MULTIPLE + 1), *(tile.shape[:2] for tile in tiles)], axis=0)
     height, width = -(-sides // SIDE_MULTIPLE) * SIDE_MULTIPLE
     batch = np.empty((len(tiles), height, width, 3), dtype=np.uint8)
     batch[:] = np.tile(np.array(PADDING, dtype=np.uint8), (width, 1))

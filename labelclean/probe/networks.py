@@ -1,6 +1,7 @@
 """Building a backbone's network, with its weights."""
 
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,8 @@ from labelclean.probe.backbones import Backbone
 from labelclean.probe.vit import VisionTransformer
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.weights import hub_weights
+
+_BLOCK_NUMBER = re.compile(r"\.\d+\.")
 
 
 class Normaliser:
@@ -83,9 +86,18 @@ def timm_model(backbone: Backbone, observer: Observer, **variant: Any) -> Any:
         with safe_open(file, "pt") as stored:
             if absent := dict(model.named_parameters()).keys() - set(stored.keys()):
                 raise KeyError(f"no weights for {min(absent)}")
+            if surplus := further_layers(model, stored.keys()):
+                raise KeyError(f"no layer for {surplus[0]}")
         with torch.no_grad():
             model(torch.zeros(1, 3, backbone.side_px, backbone.side_px))
         return create(**variant) if variant else model
+
+
+def further_layers(network: torch.nn.Module, stored: Iterable[str]) -> list[str]:
+    """Name the stored weights that belong to a deeper network of the same family."""
+    own = dict(network.named_parameters()).keys()
+    kinds = {_BLOCK_NUMBER.sub(".", name) for name in own}
+    return sorted(name for name in set(stored) - own if _BLOCK_NUMBER.sub(".", name) in kinds)
 
 
 @contextmanager

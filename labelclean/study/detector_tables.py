@@ -25,8 +25,7 @@ class Table(NamedTuple):
 def tables(results: pd.DataFrame) -> list[Table]:
     """Each table varies one thing, and leaves the others at their usual values."""
     decayed = results[results["loss"] == "dld"]
-    at_endpoint = results["offset"].fillna(0) == 0
-    by_loss = results[results["usual_topk"] & at_endpoint]
+    by_loss = results[results["usual_topk"] & (results["offset"] == 0)]
     by_topk = decayed[decayed["offset"] == 0].sort_values("topk")
     by_offset = decayed[decayed["usual_topk"]].sort_values("offset")
     found = [_table("By loss", by_loss, by_loss["loss"].map(_LOSS_TITLES))]

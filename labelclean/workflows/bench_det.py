@@ -88,11 +88,12 @@ def bench_det(
     laboratory = Laboratory(runs, *_sides(whole, other, scenes), options, embedding, recorder)
 
     trials, rows = planned(grid), []
-    recorder.info(f"{counted(len(trials), 'run')} of {recipe.schedule.epochs} epochs, in {runs}")
+    epochs = counted(recipe.schedule.epochs, "epoch")
+    recorder.info(f"{counted(len(trials), 'run')} of {epochs}, in {runs}")
     for number, trial in enumerate(trials, 1):
         recorder.info(f"Run {number}/{len(trials)}: {trial.name}")
         rows.append({**asdict(trial), "usual_topk": trial.has_usual_topk, **laboratory.run(trial)})
-        results = pd.DataFrame(rows).astype(dict.fromkeys(("topk", "offset", "map50"), float))
+        results = pd.DataFrame(rows).astype(dict.fromkeys(("topk", "el", "map50"), float))
         summary = {
             "format_version": FORMAT_VERSION,
             "source": str(whole.source),
@@ -115,6 +116,7 @@ def bench_det(
 
 def _identity(scenes: DetectorData, settings: dict[str, Any]) -> str:
     """Changes with the data or the recipe, so that a resumed study never mixes two of either."""
+    settings = json.loads(json.dumps(settings), parse_int=float)  # 1 and 1.0 are one setting
     digest = hashlib.sha256(json.dumps([__version__, settings, len(scenes.training)]).encode())
     for scene in (*scenes.training, *scenes.validation):
         digest.update(scene.content.digest + scene.corners.astype("<f4").tobytes())

@@ -47,7 +47,8 @@ class Trial:
     loss: LossName
     seed: int
     topk: float | None = None
-    offset: int | None = None  # from the end of early learning to the start of decay, in periods
+    offset: int = 0  # from the end of early learning to the start of decay, in periods
+    el: float | None = None  # that end, where the user gave it
 
     @property
     def has_usual_topk(self) -> bool:
@@ -55,7 +56,8 @@ class Trial:
 
     @property
     def name(self) -> str:
-        decay = "" if self.topk is None else f"-k{100 * self.topk:g}-el{self.offset:+}"
+        end = "" if self.el is None else f"{self.el:g}"
+        decay = "" if self.topk is None else f"-k{100 * self.topk:g}-el{end}{self.offset:+}"
         return f"noise{100 * self.rate:g}-{self.loss}{decay}-seed{self.seed}"
 
 
@@ -68,7 +70,7 @@ def planned(grid: DetectorGrid) -> list[Trial]:
         if "smoothing" in grid.losses:
             yield Trial(rate, "smoothing", seed)
         if "dld" in grid.losses:
-            usual = Trial(rate, "dld", seed, usual_topk(rate), offset=0)
+            usual = Trial(rate, "dld", seed, usual_topk(rate), el=grid.el)
             yield usual
             yield from (replace(usual, topk=topk) for topk in grid.topks)
             yield from (replace(usual, offset=offset) for offset in grid.offsets)
@@ -108,23 +110,30 @@ class Laboratory:
             except TooLittleDataError as error:
                 self.observer.warn(f"Left out {trial.name}. {error}")
                 return {"map50": None}
-        history = pd.read_csv(out / "history.csv")
+        history, summary = pd.read_csv(out / "history.csv"), _summary(out)
+        if trial.loss == "dld" and summary["early_learning_source"] == "half":
+            self.observer.warn(
+                f"In {trial.name}, accuracy had not flattened by half of the run, so that stands "
+                "for the end of early learning. To set it, pass --el."
+            )
         last = history.reindex(columns=["map50", "mapc", "mapi"]).iloc[-1]
         return {
             **{str(name): None if pd.isna(value) else float(value) for name, value in last.items()},
             "best_map50": float(history["map50"].max()),
-            "early_learning_end": _summary(out)["early_learning_end"],
+            "early_learning_end": summary["early_learning_end"],
+            "early_learning_source": summary["early_learning_source"],
             "folder": out.relative_to(self.folder.parent).as_posix(),
         }
 
     def _loss(self, trial: Trial) -> LossOptions | None:
         if trial.topk is None:
             return LossOptions(label_smoothing=_SMOOTHING * (trial.loss == "smoothing"))
-        if not trial.offset:
+        if not trial.offset and trial.el is None:
             return LossOptions(dld=True, topk=trial.topk)
         plain = _summary(self._plain_folder(trial))
         epochs = plain["settings"]["epochs"]
-        start = plain["early_learning_end"] + trial.offset * min(1, epochs / PUBLISHED_EPOCHS)
+        end = plain["early_learning_end"] if trial.el is None else trial.el
+        start = end + trial.offset * min(1, epochs / PUBLISHED_EPOCHS)
         return LossOptions(dld=True, topk=trial.topk, el=start) if 0 <= start < epochs else None
 
     def _plain_folder(self, trial: Trial) -> Path:
@@ -144,8 +153,8 @@ class Laboratory:
             training,
             validation,
             out,
-            resume=True,
-            overwrite=False,
+            resume=state.exists(),
+            overwrite=not state.exists(),  # a run that was stopped during its first save
             seed=trial.seed,
             options=self.options,
             loss=loss,
@@ -168,15 +177,17 @@ class Laboratory:
             write_exact(self.validation.rows_from(out), scratch / "val.csv")
         if trial.loss != "cleaned":
             return out / "train.csv", out / "val.csv"
-        usual = replace(self.embedding, backbone=None, weights=None, batch_size=None)
-        found = detect(
-            out / "train.csv",
-            out=out / "detect",
-            reading=_AS_WRITTEN,
-            embedding=usual,
-            observer=self.observer,
-        )
-        return found.out / "cleaned.csv", out / "val.csv"
+        cleaned = out / "detect" / "cleaned.csv"
+        # A resumed run must get the labels that it began with, whatever the cache holds now.
+        if not cleaned.is_file():
+            detect(
+                out / "train.csv",
+                out=cleaned.parent,
+                reading=_AS_WRITTEN,
+                embedding=replace(self.embedding, backbone=None, weights=None, batch_size=None),
+                observer=self.observer,
+            )
+        return cleaned, out / "val.csv"
 
 
 def _keep_fork(run: Run, state: Path, fork: Path) -> None:

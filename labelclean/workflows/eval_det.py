@@ -82,6 +82,8 @@ def eval_det(
     folder.reserve(("summary.json", "classes.csv"), inputs=(dataset.source, *sources))
     scenes = annotated.scenes_of(dataset, recorder, by_content=checkpoint is not None)
     if checkpoint is None:
+        if scale or fusion not in (None, FusionOptions()):
+            recorder.warn("--predictions are scored as they are: no scale, flip or fusion applies.")
         classes, found = _supplied(Path(sources[0]), scenes, whole, recorder)
         settings = None
         annotated.check_classes(scenes, classes, recorder)

@@ -26,6 +26,7 @@ from labelclean.runtime.optimising import seeded
 from labelclean.runtime.output import OutputFolder
 from labelclean.runtime.processes import Team
 from labelclean.settings import (
+    ROUND_CLASSES,
     AnyPath,
     DetectorOptions,
     EmbedOptions,
@@ -154,6 +155,8 @@ def prepared_run(
                 Trainer(network, schedule, loss, dtype, team),
                 Plan(tiles, scenes.classes, schedule),
             )
+            if unknown := sorted(set(plan.unknown_round_classes) - set(ROUND_CLASSES)):
+                recorder.warn(f"--round-classes names no class of this data: {listing(unknown)}")
             curve = Curve(plan.steps, schedule.epochs, loss)
             run = detector_runs.Run(scenes, settings, trainer, plan, curve, store, folder, recorder)
             recorder.info(

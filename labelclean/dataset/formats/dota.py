@@ -16,6 +16,7 @@ _FIRST_LINES = re.compile(
 )
 _LABEL_FOLDER = re.compile("labeltxt|annfiles", re.IGNORECASE)
 _VERSION = re.compile(r"labelTxt[-_]?(v\d\.\d)")
+_UPRIGHT_COPIES = ("hbb", "reclabeltxt")  # how the download's folders for its Task 2 end
 _FILES_SAMPLED = 20
 
 
@@ -33,7 +34,7 @@ def label_files(tree: Tree) -> list[Route]:
         for folder, routes in folders.items()
         if _LABEL_FOLDER.search((folder or (tree.root,))[-1].rpartition("/")[2])
         or any(map(reads_like_dota, routes[:_FILES_SAMPLED]))
-        if not "/".join(folder).lower().endswith("hbb")  # the download's upright copies
+        if not "/".join(folder).lower().endswith(_UPRIGHT_COPIES)
         for route in routes
         if not route[-1].lower().startswith(("readme", "license", "classes"))
     ]
