@@ -108,8 +108,8 @@ def require_range(option: str, value: float | None, low: float, high: float | No
         raise InputError(f"{option} is {value}. It must be {allowed}.")
 
 
-def require_share(option: str, value: float) -> None:
-    if 1 < value <= 100:
+def require_share(option: str, value: float | None) -> None:
+    if value is not None and 1 < value <= 100:
         raise InputError(f"{option} is a share, from 0 to 1. For {value:g}%, pass {value / 100:g}.")
     require_range(option, value, 0, 1)
 
@@ -227,9 +227,9 @@ class GateOptions:
     severity: Mapping[RuleName, Severity] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        require_range("--max-noise", self.max_noise, 0, 1)
-        require_range("--max-class-noise", self.max_class_noise, 0, 1)
-        require_range("--min-assessed", self.min_assessed, 0, 1)
+        require_share("--max-noise", self.max_noise)
+        require_share("--max-class-noise", self.max_class_noise)
+        require_share("--min-assessed", self.min_assessed)
         for rule in self.select or ():
             require_choice("A rule in --select", rule, RuleName)
         for rule, level in self.severity.items():

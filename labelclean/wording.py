@@ -33,5 +33,5 @@ def percent(share: float | None, decimals: int = 1) -> str:
 
 def estimate(summary: Mapping[str, Any]) -> str:
     """Show a summary's estimated noise, with any interval."""
-    interval = " to ".join(map(percent, summary["noise_interval"] or ()))
-    return percent(summary["estimated_noise"]) + f" ({interval})" * bool(interval)
+    ends = list(map(percent, summary["noise_interval"] or ()))
+    return percent(summary["estimated_noise"]) + f" ({' to '.join(ends)})" * (len(set(ends)) > 1)

@@ -110,7 +110,7 @@ def test_a_study_resumes_and_never_mixes_two_datasets(bench):
 def test_the_endpoint_can_be_given_and_a_missing_one_is_named(bench):
     assert "had not flattened" in bench(epochs=1, losses=("dld",)).summary["warnings"][0]
     given = bench(epochs=1, losses=("dld",), el=0, offsets=(12,)).results[1:]
-    assert given["early_learning_end"].tolist() == [0, 0.333]
+    assert given["early_learning_end"].tolist() == [0, 0.25]  # one of four steps
     assert set(given["early_learning_source"]) == {"given"}
 
 

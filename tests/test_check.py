@@ -22,7 +22,7 @@ from test_decisions import decide
 import labelclean
 from labelclean import EmbedOptions, GateOptions, InputError
 from labelclean.audit import gate as rules
-from labelclean.settings import LABEL_RULES, RULES
+from labelclean.settings import BASELINE_NAME, LABEL_RULES, RULES
 
 ROOT = Path(__file__).parents[1]
 FILE_RULES = GateOptions(select=tuple(set(RULES) - {*LABEL_RULES}))
@@ -65,6 +65,22 @@ def test_the_exit_status_and_the_linters_lines(photos, configured):
     assert failed.stdout.startswith("photos: error[noise] The estimated noise in 62 labels is 3.")
     for words in (("absent",), ("--select", "nois"), ("--severity", "noise"), ("--max-noise", 5)):
         assert run("check", *words).exit_code == 2
+
+
+def test_the_next_check_has_the_options_that_the_baseline_was_made_with(photos, configured):
+    options = ["--max-noise", "0.2", "--select", "noise", "--select", "edited-label"]
+    made = run("check", photos, *options, "--literal-labels", "--update-baseline")
+    words = shlex.split(made.stdout.splitlines()[-1])[2:]
+    assert words == [
+        "check",
+        str(photos),
+        *options,
+        "--literal-labels",
+        "--baseline",
+        BASELINE_NAME,
+    ]
+    assert run(*words).exit_code == 0
+    assert "is not used" in run("check", photos).stderr
 
 
 def test_rules_are_selected_and_graded_in_the_configuration(photos, configured):

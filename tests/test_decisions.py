@@ -206,6 +206,15 @@ def test_a_faulty_file_names_its_lines(detect, text, message):
         detect("bad.csv")
 
 
+def test_one_mistaken_decision_leaves_the_other_findings_as_sure():
+    features, truth = blobs([60] * 5)
+    labels = mislabel(truth, 0.04)
+    slip, *others = np.flatnonzero(labels != truth)
+    for trusted in (None, np.arange(300) == slip):
+        judgement = judged("posterior", features, labels, trusted=trusted)
+        assert judgement.verdict.score[judgement.posed.rows[others]].min() > 0.99
+
+
 def test_trusted_labels_teach_the_default_method():
     """A rare look of class 0 lies beside class 1. Once some of it is confirmed, the rest passes."""
     features, truth = blobs([150] * 3)

@@ -191,4 +191,6 @@ def test_nothing_is_decided_unseen_and_storage_is_not_needed(visit, noisy):
     expect(page.locator("#progress")).to_contain_text("0 of")
     press(page, "d")
     expect(page.locator("#notice")).to_contain_text("not keeping your progress")
+    page.locator(".suspect").last.scroll_into_view_if_needed()
+    expect(page.locator("#notice")).to_be_in_viewport()
     assert len(save(page)) == 1

@@ -221,6 +221,12 @@ def test_its_own_split_keeps_groups_whole_and_ignores_labels(train):
     result = train(val=None, epochs=1)
     measured = labelclean.eval_det(result.summary["validation"], checkpoint="run").summary
     assert measured["classes"] == result.summary["classes"]
+    unsplit, whole = (labelclean.eval_det("d", checkpoint="run", split=s) for s in ("auto", "all"))
+    assert unsplit.summary["classes"] == measured["classes"]
+    assert unsplit.summary["images"] + result.summary["training_scenes"] == 5
+    assert whole.summary["images"] == 5
+    assert "flatter" in whole.summary["warnings"][0]
+    assert not unsplit.summary["warnings"]
 
 
 def test_a_rare_class_is_not_held_out_whole():

@@ -7,7 +7,7 @@ shift 2
 
 # The paper leaves out helipad, which has three validation objects.
 for split in train val; do
-  labelclean inject "$dota/$split/labelTxt-v2.0" --rate 0 --out "$out/$split" --quiet
+  labelclean export "$dota/$split/labelTxt-v2.0" --format csv --out "$out/$split" --quiet
   grep -v ,helipad, "$out/$split/manifest.csv" > "$out/$split/without-helipad.csv"
 done
 

@@ -6,8 +6,8 @@ hrsc=$1 weights=$2 out=labelclean-out/hrsc2016
 shift 2
 
 # The paper's four classes have no submarine. As is usual, val is trained on and test is scored.
-labelclean inject "$hrsc" --class-level 2 --rate 0 --out "$out/data" --quiet
-sed -E 's/,submarine(,|$)/,ship\1/g; s/,val(,|$)/,train\1/; s/,test(,|$)/,val\1/' \
+labelclean export "$hrsc" --class-level 2 --format csv --out "$out/data" --quiet
+sed -E 's/,submarine(,|$)/,ship\1/; s/,val(,|$)/,train\1/; s/,test(,|$)/,val\1/' \
   "$out/data/manifest.csv" > "$out/data/four-classes.csv"
 
 # Most images become about 800 px wide, and every one fits a tile.

@@ -75,6 +75,7 @@ class Baseline:
             if then != now and (then is not None or name != "pixel_range"):
                 then, now = ("none" if value is None else value for value in (then, now))
                 option = name.removesuffix("_sha256").replace("_", "-")
+                option += " and --effort" * (name in ("backbone", "input_size"))
                 raise InputError(
                     f"{self.file} pins {name} to {then}, and this run has {now}. Use the same "
                     f"--{option}, or pass --update-baseline to change it."

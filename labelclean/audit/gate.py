@@ -205,7 +205,7 @@ def _not_checked(subject: Subject, skipped: dict[RuleName, str]) -> list[str]:
             subject.having("unassessed") & subject.touched
         ]
         notes += [
-            f"{counted(count, 'sample')}: {reason}"
+            f"{counted(count, 'sample')} ({reason})"
             for reason, count in reasons.value_counts().items()
         ]
     return notes

@@ -43,7 +43,7 @@ def _grid_options(
         str | None,
         _grid(
             "More starts for the decay, from the end of early learning: in epochs or, in a "
-            "shorter run, in 36ths of it.",
+            "run of under 36, in 36ths of it.",
             "LIST",
             "--offsets",
             "--offset",

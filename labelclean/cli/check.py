@@ -8,10 +8,12 @@ import typer
 
 import labelclean
 from labelclean.cli import options
+from labelclean.cli.hints import typed_options
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.errors import InputError
 from labelclean.report import gate_formats
 from labelclean.settings import (
+    BASELINE_NAME,
     RULES,
     EmbedOptions,
     GateOptions,
@@ -69,6 +71,7 @@ def _gate_options(
 
 @options.command(judging=options.judging_options, gate=_gate_options, **options.ALL_GROUPS)
 def run(
+    context: typer.Context,
     data: options.OptionalData = None,
     *,
     out: options.Out = None,
@@ -80,7 +83,12 @@ def run(
         Path | None, _gate("What was accepted before. Only what has changed is judged.", "FILE")
     ] = None,
     update_baseline: Annotated[
-        bool, _gate("Accept the dataset as it is, into that file.", None, "--update-baseline")
+        bool,
+        _gate(
+            f"Accept the dataset as it is, into that file or {BASELINE_NAME}.",
+            None,
+            "--update-baseline",
+        ),
     ] = False,
     format: Annotated[
         ReportFormat, _gate("What is printed. Every format is also a file.")
@@ -109,7 +117,7 @@ def run(
         observer=terminal,
     )
     if format == "text":
-        _show(result, data, terminal)
+        _show(result, data, context, terminal)
     elif format == "json":
         Terminal(json=True, quiet=True).finish(result.summary)
     else:
@@ -117,7 +125,9 @@ def run(
     raise typer.Exit(0 if result.passed else 1)
 
 
-def _show(result: "labelclean.Check", data: Path | None, terminal: Terminal) -> None:
+def _show(
+    result: "labelclean.Check", data: Path | None, context: typer.Context, terminal: Terminal
+) -> None:
     summary, gate = result.summary, result.summary["gate"]
     for place, rule, message in gate_formats.listed(gate):
         is_error = rule.startswith("error")
@@ -139,7 +149,8 @@ def _show(result: "labelclean.Check", data: Path | None, terminal: Terminal) -> 
     terminal.say(f"Wrote {', '.join(written)} in {result.out}")
     if gate["baseline_updated"]:
         terminal.say(f"Commit {gate['baseline']}")
-        terminal.finish(summary, "labelclean", "check", data or ".", "--baseline", gate["baseline"])
+        again = [data or ".", *typed_options(context, without=("baseline", "update_baseline"))]
+        terminal.finish(summary, "labelclean", "check", *again, "--baseline", gate["baseline"])
     else:
         if not result.passed:
             terminal.say("To accept the dataset as it is, add --update-baseline.")

@@ -7,7 +7,8 @@ import typer
 
 import labelclean
 from labelclean.cli import options
-from labelclean.cli.terminal import Terminal
+from labelclean.cli.hints import typed_options
+from labelclean.cli.terminal import Terminal, opener
 from labelclean.settings import EmbedOptions, FusionOptions, ReadOptions, SplitChoice
 
 EXAMPLES = options.examples(
@@ -23,6 +24,7 @@ EXAMPLES = options.examples(
     terminal=options.terminal_options,
 )
 def run(
+    context: typer.Context,
     data: options.Data = Path(),
     *,
     checkpoint: Annotated[
@@ -35,7 +37,10 @@ def run(
         ),
     ] = None,
     split: Annotated[
-        SplitChoice, typer.Option(help="auto: the first that DATA has of val, test and train.")
+        SplitChoice,
+        typer.Option(
+            help="auto: the first that DATA has of val, test, and the part of train not trained on."
+        ),
     ] = "auto",
     out: options.Out = None,
     scale: options.Rescale = None,
@@ -59,17 +64,9 @@ def run(
     )
     show_precisions(result.summary, terminal)
     terminal.say(f"Wrote classes.csv and summary.json in {result.out}")
-    named = [word for path in checkpoint or () for word in ("--checkpoint", path)]
-    if named:
-        views = {
-            "--scale": scale,
-            "--scales": options.typed(fusion.scales or ()),
-            "--test-flips": fusion.flips != "none" and fusion.flips,
-            "--fusion-weights": options.typed(fusion.weights or ()),
-        }
-        named += [str(word) for pair in views.items() if pair[1] for word in pair]
+    drawing = ["labelclean", "predict-det", data, *typed_options(context, without=("split", "out"))]
     terminal.finish(
-        result.summary, "labelclean", "predict-det" if named else "detect", data, *named
+        result.summary, *(drawing if checkpoint else opener(result.out / "classes.csv"))
     )
 
 

@@ -78,7 +78,7 @@ def run(
     elif summary["format"] == "moves":
         terminal.finish(summary, *opener(result.out / "moves.csv"))
     else:
-        terminal.finish(summary, "labelclean", "detect", result.out)
+        terminal.finish(summary, "labelclean", "check", result.out)
 
 
 def _class_names(text: str) -> list[str]:

@@ -77,9 +77,12 @@ def run(
     terminal.say()
     written = [
         "dota/",
+        "summary.json",
         "predictions.csv",
         *["pictures/"] * bool(pictures),
         *["eigencam/"] * eigencam,
     ]
+    if pictures:
+        terminal.say(f"Pictures show the detections from --picture-score {picture_score:g}")
     terminal.say(f"Wrote {listing(written)} in {result.out}")
     terminal.finish(summary, *opener(result.out / written[-1]))

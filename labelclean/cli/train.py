@@ -9,7 +9,7 @@ import labelclean
 from labelclean.cli import options
 from labelclean.cli.terminal import Terminal
 from labelclean.settings import EmbedOptions, MethodOptions, ReadOptions, TrainOptions
-from labelclean.wording import percent
+from labelclean.wording import counted, percent
 
 EXAMPLES = options.examples(
     "labelclean train labelclean-out/inject",
@@ -67,7 +67,7 @@ def run(
     summary = result.summary
     terminal.say(
         f"Trained the {training.probe} probe on {summary['training_samples']:,} samples "
-        f"for {summary['settings']['epochs']} epochs"
+        f"for {counted(summary['settings']['epochs'], 'epoch')}"
     )
     for key, name in _ACCURACIES.items():
         if summary[key] is not None:

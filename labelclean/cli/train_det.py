@@ -54,7 +54,13 @@ def detector_options(
     ] = None,
     learning_rate: Annotated[
         float | None,
-        _training("Of the new layers.", "RATE", "--learning-rate", "--lr", show_default=_BY_PRESET),
+        _training(
+            "A pretrained backbone takes a twentieth of it under cpu.",
+            "RATE",
+            "--learning-rate",
+            "--lr",
+            show_default=_BY_PRESET,
+        ),
     ] = None,
     scale: Annotated[
         float | None,
@@ -64,7 +70,8 @@ def detector_options(
         int | None, _training("A tile's side, after scaling.", "PX", show_default="1024; cpu: 640")
     ] = None,
     overlap: Annotated[
-        int | None, _training("Shared by neighbouring tiles.", "PX", show_default="200 in 1024")
+        int | None,
+        _training("Shared by neighbouring tiles.", "PX", show_default="about a fifth of a tile"),
     ] = None,
     flips: Annotated[
         Flips | None,

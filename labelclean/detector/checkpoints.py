@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
+from labelclean.dataset.contents import Content
 from labelclean.detector.backbones import blank_maps
 from labelclean.detector.model import Detector
 from labelclean.detector.recipes import Architecture
@@ -30,6 +31,12 @@ class Checkpoint:
     detector: Detector
     classes: list[str]
     view: View
+    trained_on: set[str]  # each scene's `mark`
+
+
+def mark(content: Content) -> str:
+    """How a checkpoint knows a scene that it was trained on."""
+    return content.digest[:8].hex()
 
 
 def write(file: Path, tensors: Mapping[str, Tensor], described: Mapping[str, Any]) -> None:
@@ -64,7 +71,9 @@ def read(path: Path, device: torch.device) -> Checkpoint:
         detector = Detector(blank_maps(architecture.backbone), architecture, len(classes))
         detector.load_state_dict(weights_in(load_file(file)))
         view = View.of(settings)
-    return Checkpoint(file, detector.placed(device), classes, view)
+    return Checkpoint(
+        file, detector.placed(device), classes, view, set(described.get("trained_on", ()))
+    )
 
 
 def weights_in(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -15,7 +15,7 @@ from labelclean.dataset.formats.objects import Edit
 from labelclean.dataset.formats.text_files import read_annotation_file
 from labelclean.dataset.table import Dataset, is_set
 from labelclean.errors import InputError, refuse_faults
-from labelclean.exporters.files import Target
+from labelclean.exporters.files import MARKED_DIFFICULT, Target
 from labelclean.runtime.observer import Observer
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
@@ -146,6 +146,8 @@ def _edits(
         what = f"ignored objects keep their doubted label, as {format} cannot ignore"
         target.lose(what, after.rows["path"][reflagged])
         reflagged[:] = False
+    elif "ignore" not in OBJECT_FORMATS[format].keeps:
+        target.lose(MARKED_DIFFICULT, after.rows["path"][reflagged & after.ignored])
     if before.class_order and (new := set(after.classes) - {*before.class_order}):
         raise InputError(
             f"The source has no class {listing(sorted(new))}. Mend the label, {_OR_REBUILD}"

@@ -10,6 +10,11 @@ from pathlib import Path
 from labelclean.runtime.observer import Observer
 from labelclean.wording import listing
 
+MARKED_DIFFICULT = (
+    "ignored objects are marked difficult, which train-det still learns from (train on the "
+    "manifest instead)"
+)
+
 _UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$')
 _LONGEST_NAME_BYTES = 200
 

@@ -14,7 +14,7 @@ from labelclean.dataset.formats.objects import Box, Scene
 from labelclean.dataset.images import UnreadableImageError
 from labelclean.dataset.table import SPLITS, Dataset, is_set
 from labelclean.errors import InputError
-from labelclean.exporters.files import Names, Target, safe_name
+from labelclean.exporters.files import MARKED_DIFFICULT, Names, Target, safe_name
 
 
 def rebuild(
@@ -81,7 +81,7 @@ class _Scenes:
             "boxes are clipped to their image": (outside & name.startswith("yolo"))
             | ((corners < 0).any(axis=(1, 2)) & (name == "voc")),
             f"objects lose `difficult`, which {name} lacks": self._difficult & (not as_difficult),
-            "ignored objects are marked difficult": dataset.ignored & as_difficult,
+            MARKED_DIFFICULT: dataset.ignored & as_difficult,
             f"ignored objects keep their doubted label, as {name} cannot ignore": dataset.ignored
             & (not as_difficult and "ignore" not in keeps),
             f"objects lose `gsd`, which {name} lacks": (dataset.column("gsd") != "").to_numpy()

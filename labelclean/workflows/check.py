@@ -104,6 +104,10 @@ def check(
         parameters=parameters or MethodOptions(),
     )
     examination = Examination(data, request, OutputFolder(out, "check"), Recorder(observer))
+    if file is None and Path(BASELINE_NAME).is_file():
+        examination.observer.warn(
+            f"{BASELINE_NAME} is here, and is not used. To use it, pass --baseline {BASELINE_NAME}"
+        )
     judges = any(gate.severity_of(rule) != "off" for rule in LABEL_RULES)
     if judges:
         _require_judgeable(examination)

@@ -156,6 +156,7 @@ class Run:
             "classes": self.data.classes,
             "settings": self.settings,
             "history": self.history,
+            "trained_on": [checkpoints.mark(scene.content) for scene in self.data.training],
         }
         counts = {"run/counts": torch.tensor(self.curve.counts)}
         with self.folder.publishing() as scratch:

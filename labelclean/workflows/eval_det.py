@@ -1,7 +1,7 @@
 """Measuring a detector, or its predictions, against a dataset."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Floats, rows_by
+from labelclean.dataset.contents import Content
 from labelclean.dataset.formats.manifest import find_columns
 from labelclean.dataset.table import Dataset, numbers_in
 from labelclean.dataset.tabular import write_for_spreadsheet
@@ -67,7 +68,8 @@ def eval_det(
         checkpoint: The output folder of `train_det`, or the checkpoint in it. Several are fused.
         predictions: Instead of a checkpoint, a manifest with a `score` column, the output folder
             of `predict_det`, or a folder of DOTA submission files.
-        split: The rows of `data` to use. `auto` is the first it has of val, test and train.
+        split: The rows of `data` to use. `auto` is the first it has of val, test and train; of
+            train, only the scenes that were not trained on, if there are any.
         out: The folder to write into; by default `labelclean-out/eval-det`.
 
     The other arguments are those of `predict_det`.
@@ -94,6 +96,8 @@ def eval_det(
             sources, scale, fusion or FusionOptions(), embedding or EmbedOptions()
         )
         classes, found, faults = predictor.classes, [], {}
+        is_unsplit = split == "auto" and bool(dataset.training.all())
+        scenes = _fair(scenes, predictor.has_learnt_from, is_unsplit, recorder)
         annotated.check_classes(scenes, classes, recorder)
         results = predictor.run([scene.content for scene in scenes], MIN_SCORE, recorder)
         for number, result in enumerate(results):
@@ -118,6 +122,20 @@ def eval_det(
         write_json(scratch / "summary.json", summary)
         write_for_spreadsheet(table.round(6), scratch / "classes.csv")
     return DetectorEvaluation(folder.path, table, summary)
+
+
+def _fair(
+    scenes: list[Scene], was_learnt: Callable[[Content], bool], may_choose: bool, observer: Observer
+) -> list[Scene]:
+    """Scenes that were trained on flatter a detector. Leave them out, or say that they count."""
+    unseen = [scene for scene in scenes if not was_learnt(scene.content)]
+    seen = counted(len(scenes) - len(unseen), "image")
+    if may_choose and 0 < len(unseen) < len(scenes):
+        observer.info(f"Leaving out the {seen} trained on. To include them, pass --split all.")
+        return unseen
+    if len(unseen) < len(scenes):
+        observer.warn(f"The detector was trained on {seen} of these, so the figures flatter it.")
+    return scenes
 
 
 def _supplied(

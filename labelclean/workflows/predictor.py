@@ -73,6 +73,7 @@ class Predictor:
         self._dtype = choose_dtype(options.precision, self._device)
         stored = [checkpoints.read(Path(path), self._device) for path in paths]
         self.classes = list(dict.fromkeys(name for each in stored for name in each.classes))
+        self._trained_on = set().union(*(each.trained_on for each in stored))
         self.members = []
         for path, each, weight in zip(paths, stored, weights, strict=True):
             voter = Voter(
@@ -99,6 +100,9 @@ class Predictor:
                 for each in self.members
             ],
         }
+
+    def has_learnt_from(self, content: Content) -> bool:
+        return checkpoints.mark(content) in self._trained_on
 
     def run(
         self, contents: list[Content], min_score: float, observer: Observer

@@ -11,6 +11,9 @@ from labelclean.arrays import Floats, Ints, Mask, sum_by
 _TARGET_PRIORS = (1e3, 10.0, 3.0, 1.0, 0.3, 0.1)
 _LEVEL_PRIORS = (1e5, 300.0, 100.0, 30.0)
 _ROWS_COMPARED = 20_000
+# A trusted label is always learnt from, but in fitting it is only this many nats surer than the
+# others. Were it certain there too, one slip of a key would blur every other sample's scores.
+_TRUST = np.float32(4)
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,7 @@ class NoiseShape:
 
     def rates(self, level: float) -> Floats:
         """Return each class's chance of a mistake, given the overall log-odds."""
-        rates: Floats = expit(self.offsets + np.float32(level))
-        rates[self.trusted] = 0
+        rates: Floats = expit(self.offsets + (np.float32(level) - _TRUST * self.trusted)[:, None])
         return rates
 
     def likelihood(self, rates: Floats) -> Floats:
@@ -94,5 +96,7 @@ class NoiseShape:
 
     def update(self, prior: Floats, level: float) -> Floats:
         """Return p(class | image, label), by Bayes' rule."""
-        joint = prior * self.likelihood(self.rates(level)) + np.float32(1e-35)
+        rates = self.rates(level)
+        rates[self.trusted] = 0
+        joint = prior * self.likelihood(rates) + np.float32(1e-35)
         return np.asarray(joint / joint.sum(axis=1, keepdims=True))

@@ -141,6 +141,11 @@ function focus(index) {
   cards[index].scrollIntoView({ block: "nearest" });
 }
 
+function enlarge(index) {
+  cards[index].classList.toggle("enlarged");
+  focus(index);
+}
+
 function showOnly(name, value, title) {
   for (const filter of Object.values(filters)) filter.value = "";
   if (![...filters[name].options].some((option) => option.value === value)) {
@@ -178,7 +183,7 @@ function save() {
   const link = Object.assign(document.createElement("a"), { download: "decisions.csv" });
   link.href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
   link.click();
-  notify(`Saved ${rows.length} in decisions.csv. Run the same command with --decisions decisions.csv.`);
+  notify(`Saved ${rows.length} in decisions.csv, among your downloads. Run the same command with --decisions and that file.`);
 }
 
 function isInView(card) {
@@ -206,7 +211,7 @@ document.addEventListener("keydown", (event) => {
   } else if (step) {
     if (neighbour(current, step) === undefined) return;
     focus(neighbour(current, step));
-  } else if (!action) card.classList.toggle("enlarged");
+  } else if (!action) enlarge(current);
   else if (!event.repeat) act(current, action);
   event.preventDefault();
 });
@@ -216,8 +221,7 @@ byId("suspects").addEventListener("click", ({ target }) => {
   const action = target.closest("button")?.dataset.action;
   if (index < 0) return;
   if (action) return act(index, action);
-  focus(index);
-  if (target.matches(".main")) cards[index].classList.toggle("enlarged");
+  (target.matches(".main") ? enlarge : focus)(index);
 });
 document.addEventListener("click", ({ target }) => {
   const pair = target.closest("[data-label]")?.dataset;
