@@ -102,6 +102,11 @@ def test_every_trained_weight_gets_a_gradient_even_without_objects(model, name, 
     assert [n for n, w in detector.named_parameters() if w.requires_grad and w.grad is None] == []
 
 
+def test_a_network_that_needs_large_images_is_refused():
+    with pytest.raises(InputError, match="images of any size"):
+        blank_maps("inception_v3").prepare(is_pretrained=False)
+
+
 def test_the_hull_coder_returns_the_hull():
     boxes = torch.tensor([[50.0, 40, 60, 10, 0.6], [9, 9, 8, 4, -math.pi / 2]])
     anchors = torch.tensor([[0.0, 0, 64, 32], [4, 4, 12, 20]])

@@ -44,7 +44,7 @@ class FeatureMaps(nn.Module):
 
     def __init__(self, name: str, network: Any) -> None:
         super().__init__()
-        self.is_pretrained = False
+        self._name, self.is_pretrained = name, False
         strides = list(network.feature_info.reduction())
         if not set(STRIDES[:4]) <= set(strides):
             raise _unsuited(name, f"its maps have the strides {strides}")
@@ -82,7 +82,10 @@ class FeatureMaps(nn.Module):
         self.is_pretrained = is_pretrained
         parameters = list(self.parameters())
         with torch.enable_grad():
-            maps = self.eval()(torch.zeros(1, _TRIAL_PX, _TRIAL_PX, 3))
+            try:
+                maps = self.eval()(torch.zeros(1, _TRIAL_PX, _TRIAL_PX, 3))
+            except (RuntimeError, AssertionError) as error:
+                raise _unsuited(self._name, str(error)) from error
             before_first, before_any = (
                 torch.autograd.grad(
                     [each.sum() for each in part], parameters, retain_graph=True, allow_unused=True
@@ -146,7 +149,9 @@ def _own_weights(name: str, file: Path) -> dict[str, Tensor]:
     except SafetensorError as error:
         raise InputError(f"--weights {file} is not a whole safetensors file ({error}).") from error
     inner = {
-        k.removeprefix(_IN_A_DETECTOR): v for k, v in stored.items() if k.startswith(_IN_A_DETECTOR)
+        key.removeprefix(_IN_A_DETECTOR): tensor
+        for key, tensor in stored.items()
+        if key.startswith(_IN_A_DETECTOR)
     }
     return inner or (stored if name in OWN_NETWORKS else {})
 

@@ -61,9 +61,8 @@ def _turns(side: int, stride: int, inputs: int) -> Tensor:
     steps = torch.arange(side) - side // 2
     x, y = torch.meshgrid(steps, steps, indexing="xy")
     # Filters are round, since corners would be cut off at some angles and not at others.
-    taps = torch.eye(inputs * side * side).view(-1, inputs, side, side) * (
-        x * x + y * y < side**2 / 4
-    )
+    disc = x * x + y * y < (side / 2) ** 2
+    taps = disc * torch.eye(inputs * side * side).view(-1, inputs, side, side)
     halves = []
     # Half a step to either side, upright and diagonal filters are blurred alike.
     for angle in (-math.pi / ORIENTATIONS, math.pi / ORIENTATIONS):

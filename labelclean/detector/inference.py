@@ -49,8 +49,8 @@ class Voter:
 
     def _in_tiles(self, pixels: Pixels, min_score: float) -> Found:
         device = next(self.detector.eval().parameters()).device
-        height, width, _ = pixels.shape
-        windows = self.tiling.windows(width, height)
+        size = (pixels.shape[1], pixels.shape[0])
+        windows = self.tiling.windows(*size)
         at_once = 1 if device.type == "cpu" else _GPU_TILES_AT_ONCE
         parts = []
         for start in range(0, len(windows), at_once):
@@ -60,12 +60,8 @@ class Voter:
                 found = self.detector.detect(torch.from_numpy(tiles).to(device), min_score)
             for each, window in zip(found, batch, strict=True):
                 each.boxes[:, :2] += each.boxes.new_tensor(window[:2])
-                upright = hulls(each.boxes)
-                parts.append(
-                    each.select(
-                        is_seen_whole(upright, window, (width, height), self.tiling.overlap)
-                    )
-                )
+                whole = is_seen_whole(hulls(each.boxes), window, size, self.tiling.overlap)
+                parts.append(each.select(whole))
         return Found(*(values.cpu() for values in Found.joined(parts).suppressed()))
 
 
