@@ -10,7 +10,6 @@ from detectors import BACKBONE, weights
 from safetensors.torch import save_file
 from scenes import write_dota
 from torch import nn
-from torch.optim.swa_utils import update_bn
 
 import labelclean
 from labelclean import DetectorOptions, EmbedOptions, InputError, LossOptions, Observer
@@ -167,14 +166,10 @@ def test_orientations_are_aligned_without_a_jump():
 
 def test_field_norm_is_batch_norm_over_each_field():
     ours, plain = FieldNorm(nn.BatchNorm2d(24)), nn.BatchNorm3d(3)
-    batches = [torch.randn(4, 24, 9, 11) * 2 + torch.randn(24, 1, 1) for _ in range(3)]
-    for measures_again in (False, False, True):
-        if measures_again:
-            update_bn(batches, ours)
-            update_bn([batch.unflatten(1, (3, 8)) for batch in batches], plain)
-        for mode in (False, True):
-            expected = plain.train(mode)(batches[0].unflatten(1, (3, 8))).flatten(1, 2)
-            torch.testing.assert_close(ours.train(mode)(batches[0]), expected, atol=0.01, rtol=0.01)
+    for training in (True, True, False):
+        batch = torch.randn(4, 24, 9, 11) * 2 + torch.randn(24, 1, 1)
+        expected = plain.train(training)(batch.unflatten(1, (3, 8))).flatten(1, 2)
+        torch.testing.assert_close(ours.train(training)(batch), expected, atol=0.01, rtol=0.01)
 
 
 @pytest.mark.parametrize(("name", "published"), [("lsknet-t", 4.3), ("lsknet-s", 14.4)])
@@ -253,7 +248,7 @@ def test_a_backbone_without_weights_warns_and_learns_all_of_itself(train, model,
     assert ["from scratch" in text for text in summary["warnings"]] == [True]
     counts = [v for k, v in weights("run").items() if k.endswith("num_batches_tracked")]
     assert counts
-    assert all(count == 5 for count in counts)
+    assert all(count == 3 for count in counts)  # of five steps: the second half learns without
     shutil.copy("run/detector.safetensors", "start.safetensors")
     again = EmbedOptions(backbone=name, weights="start.safetensors", batch_size=1)
     with pytest.raises(InputError, match=r"\(no --weights\)"):

@@ -217,8 +217,6 @@ def test_the_whole_recipe_resumes_as_the_same_run(train):
         train(observer=Interrupter(2), **start)
     assert train(resume=True, **start).summary == whole.summary
     assert_same_weights("whole", "run")
-    # SWA measured BatchNorm again, over one epoch's six pairs of tiles.
-    assert weights("run")["backbone.network.bn1.num_batches_tracked"] == 6
     assert labelclean.eval_det("d", checkpoint="run").summary["classes"] == whole.summary["classes"]
     with pytest.raises(InputError, match=r"--scales 0\.6,1, --rotation 0\.5, --ema, --swa 2\)"):
         train(resume=True, **start | {"detector": DetectorOptions(model="redet", scale=0.4)})

@@ -34,8 +34,8 @@ class Averages:
         if "ema" in self._kept:
             self._average("ema").update_parameters(self._detector)
 
-    def after_epoch(self, epoch: int, pixels: Iterable[Tensor]) -> None:
-        """Take in an epoch, counted from 0. Batches of `pixels` are read only for BatchNorm."""
+    def after_epoch(self, epoch: int) -> None:
+        """Take in an epoch, counted from 0. By the last ones, BatchNorm's statistics are fixed."""
         if "swa" not in self._kept:
             return
         average = self._average("swa")
@@ -43,8 +43,6 @@ class Averages:
             average.n_averaged.zero_()
         if epoch >= self._first_swa_epoch:
             average.update_parameters(self._begun("ema") or self._detector)
-            if self._detector.backbone.learns_statistics:
-                swa_utils.update_bn(pixels, self.result.backbone)
 
     def buffers(self) -> Iterable[Tensor]:
         return (tensor for name in self._kept for tensor in self._average(name).module.buffers())

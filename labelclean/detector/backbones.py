@@ -60,18 +60,13 @@ class FeatureMaps(nn.Module):
         order = (0, 3, 1, 2) if self._channels_last else (0, 1, 2, 3)
         return [maps[index].permute(order) for index in self._chosen]
 
-    @property
-    def learns_statistics(self) -> bool:
-        return not self.is_pretrained and bool(self._norms())
-
-    def train(self, mode: bool = True) -> Self:
+    def train(self, mode: bool = True, may_measure: bool = True) -> Self:
+        """BatchNorm measures its statistics only in a network from scratch, and while it may."""
         super().train(mode)
-        for norm in self._norms():
-            norm.train(mode and not self.is_pretrained)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.train(mode and may_measure and not self.is_pretrained)
         return self
-
-    def _norms(self) -> list[nn.BatchNorm2d]:
-        return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
 
     def prepare(self, is_pretrained: bool) -> Self:
         """Freeze what no map depends on and, in a pretrained network, what the reference does.

@@ -80,6 +80,7 @@ def _turns(side: int, stride: int, inputs: int) -> Tensor:
 class FieldNorm(nn.BatchNorm2d):
     """BatchNorm whose statistics, scale and shift are shared by a field's orientations."""
 
+    momentum: float
     running_mean: Tensor
     running_var: Tensor
     num_batches_tracked: Tensor
@@ -106,9 +107,8 @@ class FieldNorm(nn.BatchNorm2d):
         between, mean = torch.var_mean(means.view(-1, ORIENTATIONS), dim=1, correction=0)
         within = variances.view(-1, ORIENTATIONS).mean(dim=1)
         self.num_batches_tracked += 1
-        share = self.momentum or 1 / int(self.num_batches_tracked)
-        self.running_mean.lerp_(mean, share)
-        self.running_var.lerp_(between + within, share)
+        self.running_mean.lerp_(mean, self.momentum)
+        self.running_var.lerp_(between + within, self.momentum)
 
 
 def _each_channel(values: Tensor) -> Tensor:

@@ -27,7 +27,9 @@ from labelclean.settings import LossOptions
 # A batch is run in parts of this many tiles, as on the reference's GPUs, so memory does not grow
 # with it. While each process has an even share, their number changes nothing that DLD ranks.
 _TILES_AT_ONCE = 2
-_STATISTICS_STEPS = 200  # from which BatchNorm is measured again after SWA
+# A network comes to rely on the statistics of so few tiles, and fails with their running means.
+# So after this share of the run they are frozen, and it learns to do without.
+_MEASURED_SHARE = 0.5
 _LARGEST_NORM, _WEIGHT_DECAY = 35, 0.05
 
 
@@ -63,6 +65,7 @@ class Trainer:
         self._network.train()
         loaded = stream(lambda step: self._load(step, store), draws, workers=2)
         for parts, step_seed in zip(loaded, seeds, strict=True):
+            self.detector.backbone.train(may_measure=len(curve.counts) < _MEASURED_SHARE * steps)
             rate = self._schedule.rate_at(len(curve.counts), steps)
             loss, right, regions = self.step(parts, step_seed, curve.periods_past, rate)
             if not math.isfinite(loss):
@@ -72,10 +75,7 @@ class Trainer:
             curve.record(right, regions)
             total += loss
             advance(1)
-        again = stream(lambda step: self._load(step, store), draws[:_STATISTICS_STEPS], workers=2)
-        pixels = (part.pixels.to(self._device) for parts in again for part in parts)
-        with seeded(seeds[0], self._device), mixed_precision(self._device, self.dtype):
-            self.averages.after_epoch(len(curve.counts) // plan.steps - 1, pixels)
+        self.averages.after_epoch(len(curve.counts) // plan.steps - 1)
         self._share_statistics()
         return total / plan.steps
 
@@ -101,7 +101,7 @@ class Trainer:
 
     def _share_statistics(self) -> None:
         """Each process has seen other tiles. All must validate the detector that is saved."""
-        if self.detector.backbone.learns_statistics:
+        if not self.detector.backbone.is_pretrained:
             for tensor in (*self.detector.buffers(), *self.averages.buffers()):
                 self.team.follow(tensor)
 
