@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 from common import print_table
-from detector_step import DEVICE, WARM_UP, first_batches, ours
+from detector_step import DEVICE, STEPS, WARM_UP, first_batches, ours
 from overfit import SYSTEMS
 
 from labelclean import DetectorOptions
@@ -21,7 +21,6 @@ from labelclean.detector import recipes
 from labelclean.detector.batches import Batch
 from labelclean.runtime.device import choose_dtype
 
-STEPS = {"cpu": 12, "paper": 2}
 PAPER_SYSTEMS = (
     *(f"oriented-rcnn:{name}" for name in ("resnet50", "swin-t", "lsknet-t", "lsknet-s")),
     *("roi-transformer:resnet50", "redet:reresnet50"),

@@ -35,6 +35,7 @@ from labelclean.workflows.annotated import read_objects
 from labelclean.workflows.detector_data import divide
 
 DEVICE, WARM_UP = choose_device("auto"), 2
+STEPS = {"cpu": 30, "paper": 6}
 Step = Callable[[Batch], object]
 
 
@@ -123,7 +124,7 @@ def main() -> None:
     args = parser.parse_args()
     print_table(
         ("Preset", "Faster R-CNN, fp32", "labelclean", "labelclean, fp32"),
-        (compare(preset, steps, args) for preset, steps in (("cpu", 30), ("paper", 4))),
+        (compare(preset, steps, args) for preset, steps in STEPS.items()),
     )
 
 

@@ -72,7 +72,7 @@ def test_each_run_is_what_inject_and_train_det_give(bench, backbone):
     study = bench(epochs=4, losses=("dld",), offsets=(-9, 9, 99), observer=heard)
     plain, *decayed, late = study.results.itertuples()
     assert pd.isna(late.map50)
-    assert "el+99" in study.summary["warnings"][0]
+    assert "Left out noise30-dld-k5-el+99" in " ".join(study.summary["warnings"])
     end = plain.early_learning_end
     assert [each.early_learning_end for each in decayed] == [end, end - 1, end + 1]
     assert heard.epochs == 4 * 4 - 2 * int(end)
