@@ -5,7 +5,7 @@ measured within one run. Finished runs are not trained again.
 """
 
 import argparse
-import time
+from dataclasses import replace
 from pathlib import Path
 
 from common import print_table
@@ -19,28 +19,30 @@ RUNS = {  # each with its seed
     "oriented-rcnn-1": (1, DetectorOptions(preset="cpu", swa=3)),
     "roi-transformer-1": (1, DetectorOptions(preset="cpu", model="roi-transformer", swa=3)),
     "redet-0": (0, DetectorOptions(preset="cpu", model="redet", ema=True)),
+    "rotation-0": (0, DetectorOptions(preset="cpu", rotation=0.5, ema=True)),
+    # A third of the epochs, since each holds about three times the tiles.
+    "scales-0": (0, DetectorOptions(preset="cpu", scales=(0.75, 1, 1.5), epochs=4, ema=True)),
 }
-SCALES = FusionOptions(scales=(0.75, 1, 1.5))
-VIEWS = (SCALES, FusionOptions(scales=(0.5, 1, 1.5)), FusionOptions(flips="both"))
+ONE_VIEW, SCALES = FusionOptions(scales=(1,)), FusionOptions(scales=(0.75, 1, 1.5))
+VIEWS = (SCALES, FusionOptions(scales=(0.5, 1, 1.5)), replace(ONE_VIEW, flips="both"))
 
 
-def score(args: argparse.Namespace, files: list[Path], fusion: FusionOptions | None = None) -> str:
-    started = time.perf_counter()
+def score(args: argparse.Namespace, files: list[Path], fusion: FusionOptions) -> str:
     out = args.work / f"scores-{args.runs[0]}"
     summary = labelclean.eval_det(args.val, checkpoint=files, fusion=fusion, out=out).summary
-    return f"{summary['map50']:.3f} ({time.perf_counter() - started:.0f} s)"
+    return f"{summary['map50']:.3f}"
 
 
 def gains(name: str, args: argparse.Namespace) -> tuple[str, ...]:
     (seed, options), out = RUNS[name], args.work / name
     averaged = labelclean.train_det(
         args.train, val=args.val, out=out, resume=True, seed=seed, detector=options
-    ).summary["map50"]
+    ).checkpoint
     plain = [out / "resume.safetensors"]
     return (
         name,
-        score(args, plain),
-        f"{averaged:.3f} ({'EMA' if options.ema else 'SWA'})",
+        score(args, plain, ONE_VIEW),
+        f"{score(args, [averaged], ONE_VIEW)} ({'EMA' if options.ema else 'SWA'})",
         *(score(args, plain, views) for views in VIEWS),
     )
 
@@ -61,7 +63,10 @@ def main() -> None:
     print_table(
         ("Fused", "One view", "Scales 0.75, 1, 1.5"),
         (
-            (" + ".join(pair), *(score(args, [plain[n] for n in pair], v) for v in (None, SCALES)))
+            (
+                " + ".join(pair),
+                *(score(args, [plain[n] for n in pair], v) for v in (ONE_VIEW, SCALES)),
+            )
             for pair in pairs
             if set(pair) <= set(plain)
         ),
