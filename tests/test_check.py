@@ -436,6 +436,14 @@ def test_the_baseline_pins_its_settings(photos, check, embedding):
             check(photos, **pinned, **options)
 
 
+def test_another_network_is_refused_before_anything_is_embedded(photos, check, embedding):
+    check(photos, update_baseline=True)
+    other = replace(embedding, input_size=42, cache_dir=Path("unused"))
+    with pytest.raises(InputError, match="pins input_size"):
+        check(photos, baseline=BASELINE_NAME, embedding=other)
+    assert not Path("unused").exists()
+
+
 def test_other_files_are_not_taken_for_a_baseline_or_replaced(photos, check):
     check(photos, update_baseline=True)
     text = Path("labelclean-baseline.txt").read_text()

@@ -107,7 +107,7 @@ def trainable_maps(backbone: Backbone, observer: Observer) -> FeatureMaps:
     if file is None and (name in OWN_NETWORKS or (name == family and not _is_published(name))):
         observer.warn(
             f"{name} has no pretrained weights to fetch, so it is trained from scratch. That "
-            "takes far more data and epochs. To start from weights, pass --weights FILE."
+            "usually takes more data and epochs. To start from weights, pass --weights FILE."
         )
         return blank_maps(name).prepare(is_pretrained=False)
     if file is not None and (weights := _own_weights(name, file)):

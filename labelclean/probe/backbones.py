@@ -58,6 +58,14 @@ class Backbone:
     weights_sha256: str | None
     native: NativeBackbone | None
 
+    @property
+    def settings(self) -> dict[str, str | int | None]:
+        return {
+            "backbone": self.name,
+            "weights_sha256": self.weights_sha256,
+            "input_size": self.side_px,
+        }
+
 
 def resolve_backbone(options: EmbedOptions, default: str | None = None) -> Backbone:
     """Interpret --effort, --backbone, --weights and --input-size."""

@@ -108,6 +108,8 @@ def check(
         examination.observer.warn(
             f"{BASELINE_NAME} is here, and is not used. To use it, pass --baseline {BASELINE_NAME}"
         )
+    if earlier is not None and not update_baseline:  # before embedding, which can take long
+        earlier.require_same(earlier.settings | examination.foreseen)
     judges = any(gate.severity_of(rule) != "off" for rule in LABEL_RULES)
     if judges:
         _require_judgeable(examination)

@@ -106,6 +106,10 @@ def gather(
     return Gathered(evidence, faults, None, settings)
 
 
+def backbone_for(options: EmbedOptions, pixels_in: Path | None) -> Backbone:
+    return resolve_backbone(options, FINETUNED_BACKBONE if pixels_in else None)
+
+
 def _from_images(
     dataset: Dataset,
     options: EmbedOptions,
@@ -113,7 +117,7 @@ def _from_images(
     files: list[Content] | None,
     observer: Observer,
 ) -> Gathered:
-    backbone = resolve_backbone(options, FINETUNED_BACKBONE if pixels_in else None)
+    backbone = backbone_for(options, pixels_in)
     contents = identify_samples(dataset, observer, files)
     _require_most(dataset, [content.fault for content in contents])
     rendering = choose_rendering(contents, dataset.training, options, observer)
@@ -134,13 +138,7 @@ def _from_images(
         digests=[content.digest for content in contents],
         standardise=True,
     )
-    settings = {
-        "backbone": backbone.name,
-        "weights_sha256": backbone.weights_sha256,
-        "input_size": backbone.side_px,
-        "precision": options.precision,
-        **rendering.settings,
-    }
+    settings = {**backbone.settings, "precision": options.precision, **rendering.settings}
     return Gathered(evidence, faults, rendering, settings, backbone, pixels)
 
 

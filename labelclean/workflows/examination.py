@@ -41,7 +41,7 @@ from labelclean.settings import (
 )
 from labelclean.wording import counted, listing
 from labelclean.workflows import summary
-from labelclean.workflows.evidence import Gathered, gather, share_embedding
+from labelclean.workflows.evidence import Gathered, backbone_for, gather, share_embedding
 from labelclean.workflows.guards import require_apart, require_room
 from labelclean.workflows.runs import open_run
 from labelclean.workflows.training import Workshop
@@ -104,6 +104,15 @@ class Examination:
         self.sample_rows = np.flatnonzero(self.whole.is_sample)
         self.workshop = Workshop(request.training, request.embedding, folder, observer)
         self._uses_images = not (request.features or request.pred_probs or request.from_train)
+
+    @property
+    def foreseen(self) -> dict[str, Any]:
+        """The settings that are known before any image is read."""
+        request = self.request
+        known: dict[str, Any] = {"method": request.method}
+        if self._uses_images:
+            known |= backbone_for(request.embedding, self.workshop.pixels_in).settings
+        return known
 
     def prepare(self, names: Sequence[str], *inputs: AnyPath | None) -> None:
         """Check the output folder before any long work. Under torchrun, share that work out."""
