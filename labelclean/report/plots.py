@@ -89,12 +89,12 @@ def training_curves(
     """Plot a detector's training. `accuracy` holds epochs, which may be fractions, and values."""
     figure = Figure(figsize=(11, 3.4), layout="constrained")
     panels = figure.subplots(1, 3, sharex=True)
-    panels[0].plot(history["epoch"], history["loss"], ".-", color=_COLOURS[0])
-    panels[1].plot(*accuracy, ".-", color=_COLOURS[0])
+    panels[0].plot(history["epoch"], history["loss"], ".-", color="black")
+    panels[1].plot(*accuracy, ".-", color="black")
     for colour, (column, name) in zip(_COLOURS, _PRECISIONS.items(), strict=False):
         if column in history and history[column].notna().any():
             panels[2].plot(history["epoch"], history[column], ".-", color=colour, label=name)
-    titles = ("Loss before decay", "Accuracy on the given labels", "mAP50")
+    titles = ("Training loss, before decay", "Training accuracy, on the given labels", "mAP50")
     for axes, title in zip(panels, titles, strict=True):
         if endpoint is not None:
             name = f"end of early learning, {endpoint:.3g}"
