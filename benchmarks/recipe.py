@@ -20,7 +20,7 @@ RUNS = {  # each with its seed
     "roi-transformer-1": (1, DetectorOptions(preset="cpu", model="roi-transformer", swa=3)),
     "redet-0": (0, DetectorOptions(preset="cpu", model="redet", ema=True)),
     "rotation-0": (0, DetectorOptions(preset="cpu", rotation=0.5, ema=True)),
-    # A third of the epochs, since each holds about three times the tiles.
+    # A third of the epochs, since each holds nearly four times the tiles.
     "scales-0": (0, DetectorOptions(preset="cpu", scales=(0.75, 1, 1.5), epochs=4, ema=True)),
 }
 ONE_VIEW, SCALES = FusionOptions(scales=(1,)), FusionOptions(scales=(0.75, 1, 1.5))

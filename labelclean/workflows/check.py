@@ -84,11 +84,12 @@ def check(
     earlier = read_baseline(file) if file and (file.exists() or not update_baseline) else None
     if earlier is not None:
         method, embedding = method or earlier.settings.get("method"), earlier.completing(embedding)
-        if from_train is not None and not update_baseline:
-            raise InputError(
-                "The run in --from-train has learnt from the changed samples, so they would vouch "
-                "for themselves. Leave out --from-train or --baseline."
-            )
+    reference = None if update_baseline else earlier
+    if reference is not None and from_train is not None:
+        raise InputError(
+            "The run in --from-train has learnt from the changed samples, so they would vouch "
+            "for themselves. Leave out --from-train or --baseline."
+        )
     request = Request(
         method=method or "posterior",
         action=action,
@@ -108,8 +109,8 @@ def check(
         examination.observer.warn(
             f"{BASELINE_NAME} is here, and is not used. To use it, pass --baseline {BASELINE_NAME}"
         )
-    if earlier is not None and not update_baseline:  # before embedding, which can take long
-        earlier.require_same(earlier.settings | examination.foreseen)
+    if reference is not None:  # before embedding, which can take long
+        reference.require_same(reference.settings | examination.foreseen)
     judges = any(gate.severity_of(rule) != "off" for rule in LABEL_RULES)
     if judges:
         _require_judgeable(examination)
@@ -117,9 +118,9 @@ def check(
 
     changes = None
     settings = {"method": request.method, **examination.gathered.settings}
-    if earlier is not None and not update_baseline:
-        earlier.require_same(settings)
-        changes = earlier.compare(examination.whole, examination.keys)
+    if reference is not None:
+        reference.require_same(settings)
+        changes = reference.compare(examination.whole, examination.keys)
     results = Results(examination, changes) if judges else None
     outcome = rules.run_rules(_subject(examination, results, changes, gate))
     if file is not None and update_baseline:

@@ -82,14 +82,16 @@ def gather(
     pred_probs: AnyPath | None = None,
     pixels_in: Path | None = None,
     files: list[Content] | None = None,
+    backbone: Backbone | None = None,
 ) -> Gathered:
     """Read the numbers that the user supplied or, without any, embed the images.
 
     With `pixels_in`, a folder to work in, the images are decoded for fine-tuning instead.
-    `files` are the rows' images, if they have been identified already.
+    `files`, the rows' images, and `backbone` save hashing them again if they are known already.
     """
     if features is None and pred_probs is None:
-        return _from_images(dataset, embedding, pixels_in, files, observer)
+        backbone = backbone or backbone_for(embedding, pixels_in)
+        return _from_images(dataset, backbone, embedding, pixels_in, files, observer)
     if pixels_in is not None:
         raise InputError(
             "--probe finetune trains on the images, and has no use for --features or "
@@ -112,12 +114,12 @@ def backbone_for(options: EmbedOptions, pixels_in: Path | None) -> Backbone:
 
 def _from_images(
     dataset: Dataset,
+    backbone: Backbone,
     options: EmbedOptions,
     pixels_in: Path | None,
     files: list[Content] | None,
     observer: Observer,
 ) -> Gathered:
-    backbone = backbone_for(options, pixels_in)
     contents = identify_samples(dataset, observer, files)
     _require_most(dataset, [content.fault for content in contents])
     rendering = choose_rendering(contents, dataset.training, options, observer)
@@ -143,12 +145,17 @@ def _from_images(
 
 
 def share_embedding(
-    dataset: Dataset, files: list[Content], options: EmbedOptions, team: Team, observer: Observer
+    dataset: Dataset,
+    files: list[Content],
+    backbone: Backbone,
+    options: EmbedOptions,
+    team: Team,
+    observer: Observer,
 ) -> None:
     """Fill the cache together with the other processes, for `gather` to find."""
     contents = identify_samples(dataset, observer, files)
     rendering = choose_rendering(contents, dataset.training, options, observer)
-    Embedder(resolve_backbone(options), rendering, options, observer).embed_share(contents, team)
+    Embedder(backbone, rendering, options, observer).embed_share(contents, team)
 
 
 def _unreadable_files(dataset: Dataset, faults: list[str]) -> list[str]:

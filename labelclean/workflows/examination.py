@@ -24,6 +24,7 @@ from labelclean.methods import METHODS
 from labelclean.methods.contract import Records
 from labelclean.methods.judging import Judgement, judge
 from labelclean.methods.posing import MIN_CLASS_SIZE, Evidence, among, pose
+from labelclean.probe.backbones import Backbone
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder
 from labelclean.runtime.processes import Team
@@ -105,14 +106,17 @@ class Examination:
         self.workshop = Workshop(request.training, request.embedding, folder, observer)
         self._uses_images = not (request.features or request.pred_probs or request.from_train)
 
+    @cached_property
+    def _backbone(self) -> Backbone | None:
+        if not self._uses_images:
+            return None
+        return backbone_for(self.request.embedding, self.workshop.pixels_in)
+
     @property
     def foreseen(self) -> dict[str, Any]:
         """The settings that are known before any image is read."""
-        request = self.request
-        known: dict[str, Any] = {"method": request.method}
-        if self._uses_images:
-            known |= backbone_for(request.embedding, self.workshop.pixels_in).settings
-        return known
+        network = self._backbone.settings if self._backbone else {}
+        return {"method": self.request.method, **network}
 
     def prepare(self, names: Sequence[str], *inputs: AnyPath | None) -> None:
         """Check the output folder before any long work. Under torchrun, share that work out."""
@@ -122,14 +126,16 @@ class Examination:
         require_apart(self.folder, self.samples)
         own = (self.samples.source, request.features, request.pred_probs, *request.decision_files)
         self.folder.reserve(names, (*own, *inputs))
-        if team.size > 1 and self._uses_images and self.workshop.pixels_in is None:
+        if team.size > 1 and self.workshop.pixels_in is None and (backbone := self._backbone):
             with team.joined():
                 paths = list(dict.fromkeys(self.whole.files))
                 found = team.gathered(identify(list(team.share(paths)), self.observer))
                 by_path = dict(zip(paths, found, strict=True))
                 self.files = [by_path[path] for path in self.whole.files]
                 files = [self.files[row] for row in self.sample_rows]
-                share_embedding(self.samples, files, request.embedding, team, self.observer)
+                share_embedding(
+                    self.samples, files, backbone, request.embedding, team, self.observer
+                )
         if not team.leads:
             raise SystemExit(0)
 
@@ -180,7 +186,13 @@ class Examination:
         request, files = self.request, None
         if self._uses_images:
             files = [self.files[row] for row in self.sample_rows]
-        supplied = (request.features, request.pred_probs, self.workshop.pixels_in, files)
+        supplied = (
+            request.features,
+            request.pred_probs,
+            self.workshop.pixels_in,
+            files,
+            self._backbone,
+        )
         return gather(self.samples, request.embedding, self.observer, *supplied), None
 
     @property
