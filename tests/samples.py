@@ -9,8 +9,8 @@ from PIL import Image
 
 from labelclean import MethodOptions, Observer, noise
 from labelclean.methods import METHODS
+from labelclean.methods.indexing import Evidence, index_labels
 from labelclean.methods.judging import judge
-from labelclean.methods.posing import Evidence, pose
 from labelclean.probe import frozen
 from labelclean.probe.contract import Trainer
 
@@ -68,11 +68,11 @@ def evidence(features, labels, **fields):
 def judged(name, features, labels, seed=0, **fields):
     """Apply a method with the frozen probe."""
     method, options = METHODS[name], MethodOptions()
-    posed = pose(evidence(features, labels, **fields), method.sees_small_classes)
-    problem = posed.problem
-    probe = frozen.FrozenProbe(problem.features, problem.train_count, frozen.LEARNING_RATE)
-    records = method.record(problem, Trainer(probe, frozen.EPOCHS, seed, Observer()), options)
-    return judge(method, posed, records, options, Observer())
+    indexed = index_labels(evidence(features, labels, **fields), method.sees_small_classes)
+    task = indexed.task
+    probe = frozen.FrozenProbe(task.features, task.train_count, frozen.LEARNING_RATE)
+    records = method.record(task, Trainer(probe, frozen.EPOCHS, seed, Observer()), options)
+    return judge(method, indexed, records, options, Observer())
 
 
 def write_supplied(features, labels, **columns):

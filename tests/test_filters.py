@@ -13,7 +13,7 @@ from labelclean.arrays import one_hot, softmax
 from labelclean.methods import aum, topofilter
 from labelclean.methods.filters import margins
 from labelclean.methods.folds import out_of_fold
-from labelclean.methods.posing import pose
+from labelclean.methods.indexing import index_labels
 from labelclean.probe.contract import Trainer
 from labelclean.search import neighbours
 
@@ -23,8 +23,8 @@ class Spy:
 
     sharpening = 1
 
-    def __init__(self, problem):
-        self.features, self.runs = problem.features, []
+    def __init__(self, task):
+        self.features, self.runs = task.features, []
 
     def untrained_features(self):
         return self.features
@@ -43,9 +43,9 @@ class Spy:
 
 def spied(epochs, **fields):
     features, truth = blobs([40] * 3, separation=8)
-    problem = pose(evidence(features, mislabel(truth, 0.1), **fields), True).problem
-    spy = Spy(problem)
-    return problem, Trainer(spy, epochs, 0, Observer()), spy.runs
+    task = index_labels(evidence(features, mislabel(truth, 0.1), **fields), True).task
+    spy = Spy(task)
+    return task, Trainer(spy, epochs, 0, Observer()), spy.runs
 
 
 def test_a_margin_is_the_labels_logit_minus_the_largest_other():
@@ -62,12 +62,12 @@ def test_aum_flags_only_what_every_pass_that_judged_it_flags():
 
 
 def test_aum_trains_twice_with_disjoint_threshold_samples_in_an_extra_class():
-    problem, trainer, runs = spied(epochs=2)
-    records = aum.record(problem, trainer, MethodOptions())
+    task, trainer, runs = spied(epochs=2)
+    records = aum.record(task, trainer, MethodOptions())
     (first, outputs, _), (second, _, _) = runs
     assert (outputs, (first == 3).sum(), (second == 3).sum()) == (4, 30, 30)
     assert not ((first == 3) & (second == 3)).any()
-    assert records["margins"][:, 0] == pytest.approx(margins(problem.features[:, :4], first))
+    assert records["margins"][:, 0] == pytest.approx(margins(task.features[:, :4], first))
 
 
 def test_components_use_the_union_of_edges_within_a_label():
@@ -114,8 +114,8 @@ def test_an_earlier_survivor_stays_a_candidate_outside_the_largest_component():
 
 
 def test_topofilter_trains_on_survivors_after_its_first_filter():
-    problem, trainer, runs = spied(epochs=4)
-    topofilter.record(problem, trainer, MethodOptions(topo_start=2))
+    task, trainer, runs = spied(epochs=4)
+    topofilter.record(task, trainer, MethodOptions(topo_start=2))
     assert [len(rows) for rows in runs[0][2]] == [120, 120, 108, 108]
 
 
@@ -125,11 +125,11 @@ def test_a_point_is_not_its_own_neighbour_even_among_equals():
 
 
 def test_every_group_is_held_out_whole_and_once():
-    problem, trainer, runs = spied(epochs=1, groups=np.arange(120) // 4)
-    out_of_fold(problem, trainer, 5)
+    task, trainer, runs = spied(epochs=1, groups=np.arange(120) // 4)
+    out_of_fold(task, trainer, 5)
     trained = np.array([np.isin(np.arange(120), epochs[0]) for _, _, epochs in runs])
     assert trained.sum(axis=0).tolist() == [4] * 120
-    assert len(set(zip(problem.groups, trained.argmin(axis=0), strict=True))) == 30
+    assert len(set(zip(task.groups, trained.argmin(axis=0), strict=True))) == 30
 
 
 def cl_flags(labels, probabilities, **parameters):

@@ -16,7 +16,7 @@ def run(request):
     def scores_and_flags(features, labels, **fields):
         result = judged(request.param, features, labels, **fields)
         return np.where(
-            result.assessed, result.verdict.score[result.posed.rows], np.nan
+            result.assessed, result.verdict.score[result.indexed.rows], np.nan
         ), result.flagged
 
     return scores_and_flags

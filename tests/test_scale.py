@@ -30,7 +30,7 @@ def test_rows_that_are_not_learnt_from_are_judged_as_well(sampled, method):
     labels[:20] = -1
     splits = (np.arange(len(labels)) % 10 == 0).astype(int)
     judgement = judged(method, features, labels, splits=splits)
-    assert judgement.posed.problem.learnt_count <= 400
+    assert judgement.indexed.task.learnt_count <= 400
     wrong = (labels != truth) & (labels >= 0)
     assert 2 * (judgement.flagged & wrong).sum() / (judgement.flagged.sum() + wrong.sum()) > 0.93
     assert judgement.flagged[truth == 4].mean() < 0.2

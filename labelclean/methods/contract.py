@@ -10,7 +10,7 @@ from labelclean.probe.contract import Trainer
 from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
 
-# What training recorded, by name. Every array has one row for each row of the problem.
+# What training recorded, by name. Every array has one row for each row of the task.
 Records = dict[str, Floats]
 
 MOST_CELLS = 200_000_000  # rows times classes, for a table of beliefs: 0.8 GB
@@ -30,7 +30,7 @@ def is_too_wide(rows: int, learnt_rows: int, class_count: int) -> bool:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Task:
     """Distinct samples in an order that depends only on their content.
 
     A method learns from the first `train_count` rows. It judges the others without learning
@@ -53,12 +53,12 @@ class Problem:
     def train_labels(self) -> Ints:
         return self.labels[: self.train_count]
 
-    def learnt_part(self) -> "Problem":
+    def learnt_part(self) -> "Task":
         """Return the first `learnt_count` training rows, which stand for a very large set."""
         part = slice(self.learnt_count)
         if self.learnt_count is None:
             return self
-        return Problem(
+        return Task(
             labels=self.labels[part],
             class_count=self.class_count,
             train_count=self.learnt_count,
@@ -74,7 +74,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class Verdict:
-    """A method's opinion of every row of a problem."""
+    """A method's opinion of every row of a task."""
 
     score: Floats  # (n,) from 0 to 1, higher being more suspect
     flagged: Mask  # (n,)
@@ -95,16 +95,16 @@ class Verdict:
         return np.broadcast_to(every, self.belief.shape) if self.columns is None else self.columns
 
 
-Recording = Callable[[Problem, Trainer, MethodOptions], Records]
+Recording = Callable[[Task, Trainer, MethodOptions], Records]
 
 
 @dataclass(frozen=True)
 class Method:
     """Two steps, so that `train` can save what the first records, and `detect` do the second.
 
-    Both leave the problem untouched, and repeat under one seed.
+    Both leave the task untouched, and repeat under one seed.
     """
 
     record: Recording  # does any training
-    decide: Callable[[Problem, Records, MethodOptions, Observer], Verdict]
+    decide: Callable[[Task, Records, MethodOptions, Observer], Verdict]
     sees_small_classes: bool = True  # they are never judged either way

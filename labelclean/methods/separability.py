@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, components, one_hot, rows_by
-from labelclean.methods.contract import Problem, Verdict
+from labelclean.methods.contract import Task, Verdict
 from labelclean.noise import count_transitions
 
 _SIGNAL_DEVIATIONS = 3.0
@@ -31,9 +31,9 @@ class Screening:
         sets = rows_by(self.merged, int(self.merged.max()) + 1)
         return tuple(tuple(classes.tolist()) for classes in sets if len(classes) > 1)
 
-    def no_verdict(self, problem: Problem) -> Verdict:
+    def no_verdict(self, task: Task) -> Verdict:
         """Return the verdict that judges nothing."""
-        as_given = one_hot(problem.labels, problem.class_count)
+        as_given = one_hot(task.labels, task.class_count)
         return Verdict(
             score=np.zeros(len(as_given)),
             flagged=np.zeros(len(as_given), dtype=bool),
@@ -42,14 +42,14 @@ class Screening:
             held_out_accuracy=self.accuracy,
             weak=True,
             blind=True,
-            alike=self.alike if problem.class_count == 2 else (),
+            alike=self.alike if task.class_count == 2 else (),
         )
 
 
-def screen(problem: Problem, scores: Floats) -> Screening:
+def screen(task: Task, scores: Floats) -> Screening:
     """Test (kinds, train_count, classes) held-out scores, of which the smoothest come last."""
-    judged = problem.assessable[: problem.train_count]
-    scores, labels = scores[:, judged], problem.train_labels[judged]
+    judged = task.assessable[: task.train_count]
+    scores, labels = scores[:, judged], task.train_labels[judged]
     merged = _merge_alike(scores, labels)
     agreeing = (scores[-1].argmax(axis=1) == labels).sum()
     blind = len(np.unique(merged[labels])) < 2 or not _has_signal(scores[-1], labels)

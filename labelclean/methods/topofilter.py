@@ -3,7 +3,7 @@
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, softmax
-from labelclean.methods.contract import Problem, Records, Verdict
+from labelclean.methods.contract import Records, Task, Verdict
 from labelclean.methods.filters import record_screening, verdict_of
 from labelclean.probe.contract import Trainer
 from labelclean.runtime.observer import Observer
@@ -11,19 +11,19 @@ from labelclean.search import nearest_among, neighbours
 from labelclean.settings import MethodOptions
 
 
-def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
+def record(task: Task, trainer: Trainer, options: MethodOptions) -> Records:
     """Train, filtering at intervals and after the last epoch. Only survivors train on."""
-    labels, train_count, gpu = problem.train_labels, problem.train_count, trainer.gpu_search
+    labels, train_count, gpu = task.train_labels, task.train_count, trainer.gpu_search
     filter_after = {*range(options.topo_start, trainer.epochs, options.topo_every), trainer.epochs}
     kept, training = np.zeros(train_count, dtype=bool), np.arange(train_count)
     with (
         trainer.observer.progress("Training and filtering", trainer.epochs) as advance,
-        trainer.start(problem.labels, problem.class_count, "topofilter") as learner,
+        trainer.start(task.labels, task.class_count, "topofilter") as learner,
     ):
         for epoch in range(1, trainer.epochs + 1):
             learner.train_epoch(training)
             if epoch in filter_after:
-                logits, features = learner.evaluate(np.arange(len(problem.labels)))
+                logits, features = learner.evaluate(np.arange(len(task.labels)))
                 kept = filter_once(features[:train_count], labels, kept, options, gpu)
                 training = np.flatnonzero(kept)
             advance(1)
@@ -31,25 +31,23 @@ def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Record
     # The survivors vote on every row. That ranks them all, and judges those that did not train.
     voters = nearest_among(features[training], features, options.topo_votes, gpu)[1]
     votes = np.where(voters >= 0, labels[training][voters], -1)
-    sizes = np.bincount(labels[training], minlength=problem.class_count)
-    passed, support = tally(votes, problem.labels, sizes[problem.labels], options.topo_zeta)
+    sizes = np.bincount(labels[training], minlength=task.class_count)
+    passed, support = tally(votes, task.labels, sizes[task.labels], options.topo_zeta)
     passed[:train_count] = kept
     return {
         "topo_kept": passed.astype(np.float32),
         "topo_support": support,
         "topo_probs": softmax(logits),
-        **record_screening(problem, trainer),
+        **record_screening(task, trainer),
     }
 
 
-def decide(
-    problem: Problem, records: Records, options: MethodOptions, observer: Observer
-) -> Verdict:
+def decide(task: Task, records: Records, options: MethodOptions, observer: Observer) -> Verdict:
     """Flag the samples outside the last kept set."""
     probabilities = records["topo_probs"]
-    confidence = probabilities[np.arange(len(probabilities)), problem.labels]
+    confidence = probabilities[np.arange(len(probabilities)), task.labels]
     suspicion = 1 - (records["topo_support"] + confidence) / 2
-    return verdict_of(problem, records, records["topo_kept"] == 0, suspicion, probabilities)
+    return verdict_of(task, records, records["topo_kept"] == 0, suspicion, probabilities)
 
 
 def filter_once(

@@ -16,7 +16,7 @@ Weights = dict[str, NDArray[Any]]
 
 
 class Learner(Protocol):
-    """One training run. Rows are those of the problem that the probe was made for."""
+    """One training run. Rows are those of the task that the probe was made for."""
 
     def train_epoch(self, rows: Ints) -> Floats:
         """Train once over these rows, and return the logits that each had in its own step."""

@@ -13,8 +13,8 @@ from labelclean import __version__
 from labelclean.arrays import Ints, Mask
 from labelclean.dataset.table import Dataset
 from labelclean.methods import METHODS
+from labelclean.methods.indexing import IndexedLabels, index_labels
 from labelclean.methods.judging import judge
-from labelclean.methods.posing import Posed, pose
 from labelclean.metrics import evaluate
 from labelclean.probe.contract import Trainer
 from labelclean.runtime.cache import Cache
@@ -119,11 +119,11 @@ class Cell:
         )
 
     @cached_property
-    def _stage(self) -> tuple[Posed, Trainer]:
+    def _stage(self) -> tuple[IndexedLabels, Trainer]:
         noisy, rows, _ = self._planted
         gathered = self._subject.gathered.select(rows, noisy)
-        posed = pose(gathered.evidence, with_small_classes=True)
-        return posed, self._workshop.trainer(gathered, posed, self._subject.seed)
+        indexed = index_labels(gathered.evidence, with_small_classes=True)
+        return indexed, self._workshop.trainer(gathered, indexed, self._subject.seed)
 
     def _clean(self) -> Figures:
         clean = Cell(self._subject, Noise("uniform"), 0, self._imbalance, self._workshop)
@@ -135,13 +135,13 @@ class Cell:
 
     def _filtered(self, name: MethodName, parameters: MethodOptions) -> Figures:
         noisy, rows, _ = self._planted
-        method, (posed, trainer) = METHODS[name], self._stage
+        method, (indexed, trainer) = METHODS[name], self._stage
         if not method.sees_small_classes:  # the default method, which works on embeddings
-            posed = pose(
+            indexed = index_labels(
                 self._subject.embedded.select(rows, noisy).evidence, with_small_classes=False
             )
-        records = method.record(posed.problem, trainer, parameters)
-        judgement = judge(method, posed, records, parameters, trainer.observer)
+        records = method.record(indexed.task, trainer, parameters)
+        judgement = judge(method, indexed, records, parameters, trainer.observer)
         counted = noisy.training & (noisy.labels >= 0)
         wrong = (noisy.truth != noisy.rows["label"]).to_numpy()
         evaluation = evaluate(judgement.flagged[counted], wrong[counted])
@@ -149,20 +149,20 @@ class Cell:
 
     def _retrained(self, dropped: Mask | None) -> float | None:
         """Train from the same start on what is kept, and return the test accuracy."""
-        posed, trainer = self._stage
-        problem = posed.problem
-        rows = np.arange(problem.train_count)
-        rows = rows if dropped is None else rows[~dropped[posed.samples[rows]]]
-        others = np.arange(problem.train_count, len(problem.labels))
+        indexed, trainer = self._stage
+        task = indexed.task
+        rows = np.arange(task.train_count)
+        rows = rows if dropped is None else rows[~dropped[indexed.samples[rows]]]
+        others = np.arange(task.train_count, len(task.labels))
         if not len(rows) or not len(others):
             return None
-        logits = np.zeros((len(problem.labels), problem.class_count), dtype=np.float32)
+        logits = np.zeros((len(task.labels), task.class_count), dtype=np.float32)
         with (
             trainer.observer.progress("Retraining", trainer.epochs) as advance,
-            trainer.start(problem.labels, problem.class_count, "model") as learner,
+            trainer.start(task.labels, task.class_count, "model") as learner,
         ):
             for _ in range(trainer.epochs):
                 learner.train_epoch(rows)
                 advance(1)
             logits[others] = learner.evaluate(others)[0]
-        return accuracy(self._planted[0], posed, logits, "test")
+        return accuracy(self._planted[0], indexed, logits, "test")

@@ -160,7 +160,7 @@ def _subject(
     opinion = None
     if results is not None:
         doubt = np.zeros(len(whole))
-        doubt[examination.sample_rows] = summary.doubts(examination.reviewed, results.judgement)
+        doubt[examination.sample_rows] = results.judgement.error_probabilities
         table = results.assessment.reindex(whole.rows.index)
         opinion = Opinion(
             table, doubt, results.summary["weak"], results.summary["indistinguishable"]

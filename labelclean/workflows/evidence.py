@@ -13,7 +13,7 @@ from labelclean.dataset.images import Rendering
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import Dataset, numbers_in
 from labelclean.errors import InputError
-from labelclean.methods.posing import Evidence
+from labelclean.methods.indexing import Evidence
 from labelclean.probe.backbones import Backbone, resolve_backbone
 from labelclean.probe.embedding import Embedder
 from labelclean.probe.pixels import decode_all

@@ -22,8 +22,8 @@ from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.errors import InputError
 from labelclean.methods import METHODS
 from labelclean.methods.contract import Records
+from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence, among, index_labels
 from labelclean.methods.judging import Judgement, judge
-from labelclean.methods.posing import MIN_CLASS_SIZE, Evidence, among, pose
 from labelclean.probe.backbones import Backbone
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder
@@ -210,21 +210,26 @@ class Examination:
         trusted = self.review.decided[self.sample_rows] & (self.reviewed.labels >= 0)
         gathered, saved = self._gathering
         labels = np.where(self.samples.ignored, -1, self.reviewed.labels)
-        evidence = replace(gathered.evidence, labels=labels, trusted=trusted & (labels >= 0))
+        evidence = replace(
+            gathered.evidence,
+            labels=labels,
+            trusted=trusted & (labels >= 0),
+            original_labels=pd.Index(self.reviewed.classes).get_indexer(self.samples.rows["label"]),
+        )
         if changes is not None:
             added, edited = (
                 rows[self.sample_rows] & ~trusted for rows in (changes.added, changes.edited)
             )
             evidence = _holding_out(evidence, added, edited, self.observer)
-        posed = pose(evidence, method.sees_small_classes)
+        indexed = index_labels(evidence, method.sees_small_classes)
         if saved is None:
-            trainer = self.workshop.trainer(gathered, posed, request.seed)
-            records = method.record(posed.problem, trainer, request.parameters)
+            trainer = self.workshop.trainer(gathered, indexed, request.seed)
+            records = method.record(indexed.task, trainer, request.parameters)
         else:
-            records = {name: values[posed.samples] for name, values in saved.items()}
+            records = {name: values[indexed.samples] for name, values in saved.items()}
             if "pred_probs" in records:
-                records["pred_probs"] = among(records["pred_probs"], posed.classes)
-        judgement = judge(method, posed, records, request.parameters, self.observer)
+                records["pred_probs"] = among(records["pred_probs"], indexed.classes)
+        judgement = judge(method, indexed, records, request.parameters, self.observer)
         for caution in summary.cautions(self.reviewed, judgement):
             self.observer.warn(caution)
         return judgement, {

@@ -8,8 +8,8 @@ from labelclean.audit.review import Review
 from labelclean.dataset.formats.manifest import spare_name
 from labelclean.dataset.geometry import is_box_fault
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, without
+from labelclean.methods.indexing import MIN_CLASS_SIZE
 from labelclean.methods.judging import Judgement
-from labelclean.methods.posing import MIN_CLASS_SIZE
 from labelclean.settings import Action
 
 # A label is replaced only by a suggestion at least this sure. Objects are relabelled unasked.
@@ -20,11 +20,11 @@ _DECIMALS = 6
 
 def assess(dataset: Dataset, judgement: Judgement, faults: list[str]) -> pd.DataFrame:
     """Return `score`, `status`, `reason` and the suggestion, in the dataset's row order."""
-    verdict, rows, assessed = judgement.verdict, judgement.posed.rows, judgement.assessed
+    verdict, rows, assessed = judgement.verdict, judgement.indexed.rows, judgement.assessed
     faulty = np.array([bool(fault) for fault in faults])
     invalid = np.array([is_box_fault(fault) for fault in faults])
     unlabelled, wrong = dataset.labels < 0, judgement.flagged
-    small = judgement.posed.class_sizes[dataset.labels] < MIN_CLASS_SIZE
+    small = judgement.indexed.class_sizes[dataset.labels] < MIN_CLASS_SIZE
     suggested, sureness = _suggestions(judgement)
     suggests = assessed | ((unlabelled | dataset.ignored) & (rows >= 0) & (not verdict.blind))
     names = np.where(suggests, np.array(dataset.classes, dtype=object)[suggested], "")
@@ -56,11 +56,13 @@ def assess(dataset: Dataset, judgement: Judgement, faults: list[str]) -> pd.Data
 
 def _suggestions(judgement: Judgement) -> tuple[Ints, Floats]:
     """Return each sample's most likely class, never its own label if that was flagged."""
-    verdict, posed = judgement.verdict, judgement.posed
-    barred = verdict.flagged[:, None] & (verdict.classes == posed.problem.labels[:, None])
+    verdict, indexed = judgement.verdict, judgement.indexed
+    barred = verdict.flagged[:, None] & (verdict.classes == indexed.task.labels[:, None])
     belief = np.where(barred, -1, verdict.suggestions)
     best = np.arange(len(belief)), belief.argmax(axis=1)
-    return posed.classes[verdict.classes[best]][posed.rows], belief[best][posed.rows].astype(float)
+    return indexed.classes[verdict.classes[best]][indexed.rows], belief[best][indexed.rows].astype(
+        float
+    )
 
 
 def with_decisions(assessment: pd.DataFrame, review: Review) -> pd.DataFrame:

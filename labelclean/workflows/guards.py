@@ -9,7 +9,7 @@ import numpy as np
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.methods.contract import MOST_CELLS
-from labelclean.methods.posing import require_classes
+from labelclean.methods.indexing import require_classes
 from labelclean.runtime.output import OutputFolder
 
 

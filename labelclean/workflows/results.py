@@ -100,7 +100,7 @@ class Results:
 
     def _typical(self, classes: Sequence[str]) -> dict[str, list[int]]:
         """Choose rows that show each class: among the surely right, those most like the rest."""
-        examination, posed = self._examination, self.judgement.posed
+        examination, indexed = self._examination, self.judgement.indexed
         dataset, scores = examination.reviewed, self.assessment["score"].to_numpy()
         is_sound = (self.assessment["status"] == "ok").to_numpy()
         members = rows_by(np.where(is_sound, dataset.labels, -1), len(dataset.classes))
@@ -111,8 +111,10 @@ class Results:
                 samples = samples[
                     : min(_TYPICAL_CANDIDATES, max(_TYPICAL_SHOWN, len(samples) // 2))
                 ]
-                if posed.problem.features is not None:
-                    samples = samples[_representatives(posed.problem.features[posed.rows[samples]])]
+                if indexed.task.features is not None:
+                    samples = samples[
+                        _representatives(indexed.task.features[indexed.rows[samples]])
+                    ]
                 typical[name] = examination.sample_rows[samples[:_TYPICAL_SHOWN]].tolist()
         return typical
 

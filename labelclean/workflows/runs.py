@@ -15,7 +15,7 @@ from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.methods.contract import Records
-from labelclean.methods.posing import Posed
+from labelclean.methods.indexing import IndexedLabels
 from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodName, MethodOptions, ReadOptions
 from labelclean.wording import listing
@@ -34,16 +34,16 @@ def save_evidence(
     folder: Path,
     dataset: Dataset,
     gathered: Gathered,
-    posed: Posed,
+    indexed: IndexedLabels,
     records: Records,
     learnt: Floats,
 ) -> None:
     """Write every array with one row for each row of the manifest."""
     evidence = gathered.evidence
-    arrays: dict[str, Any] = {name: posed.spread(values) for name, values in records.items()}
-    arrays["features"] = posed.spread(learnt) if evidence.features is None else evidence.features
+    arrays: dict[str, Any] = {name: indexed.spread(values) for name, values in records.items()}
+    arrays["features"] = indexed.spread(learnt) if evidence.features is None else evidence.features
     if "pred_probs" in arrays:
-        arrays["pred_probs"][posed.rows < 0] = 1 / evidence.class_count
+        arrays["pred_probs"][indexed.rows < 0] = 1 / evidence.class_count
     for name in PUBLIC_ARRAYS:
         if name in arrays:
             np.save(folder / f"{name}.npy", arrays.pop(name))
@@ -54,7 +54,7 @@ def save_evidence(
         folder / OTHER_ARRAYS,
         labels=labels,
         splits=dataset.splits,
-        copies=posed.copies,
+        copies=indexed.copies,
         faults=faults,
         **arrays,
     )

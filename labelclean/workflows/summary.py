@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from labelclean import __version__
-from labelclean.arrays import Floats, Mask, sum_by
+from labelclean.arrays import Mask, sum_by
 from labelclean.audit.review import Review
 from labelclean.dataset.table import SPLITS, Dataset
+from labelclean.methods.indexing import MIN_CLASS_SIZE
 from labelclean.methods.judging import Judgement
-from labelclean.methods.posing import MIN_CLASS_SIZE
 from labelclean.metrics import evaluate, share
 from labelclean.wording import listing
 
@@ -22,7 +22,6 @@ FORMAT_VERSION = 1
 
 _PAIRS_LISTED = 10
 _SAMPLES_PER_STEP, _NEGLIGIBLE_BELIEF = 50_000, 1e-6
-_ERROR_SHARE = 0.3
 
 
 def versions() -> dict[str, str]:
@@ -42,30 +41,14 @@ def decisions(review: Review) -> dict[str, int]:
     return settled | {"stale": len(review.stale), "unmatched": review.unmatched}
 
 
-def doubts(dataset: Dataset, judgement: Judgement) -> Floats:
-    """Return the chance that each label is wrong, or 0 where it was not assessed."""
-    verdict, posed = judgement.verdict, judgement.posed
-    kept = verdict.belief.sum(axis=1, where=verdict.classes == posed.problem.labels[:, None])
-    return np.where(judgement.assessed, (1 - kept[posed.rows].astype(float)).clip(0, 1), 0)
-
-
-def noise_interval(judgement: Judgement, doubt: Floats) -> list[float] | None:
-    """Allow for chance, and for some of the model's own errors passing for noise or hiding it."""
-    verdict, doubt = judgement.verdict, doubt[judgement.assessed]
-    if verdict.expected_error is None or verdict.weak or not len(doubt):
-        return None
-    margin = 2 * np.sqrt(doubt @ (1 - doubt)) / len(doubt) + _ERROR_SHARE * verdict.expected_error
-    return list(np.clip(doubt.mean() + np.array([-margin, margin]), 0, 1).tolist())
-
-
 def estimated_counts(dataset: Dataset, judgement: Judgement) -> csr_array:
     """Return the expected number of assessed samples by true class (rows) and label (columns)."""
-    verdict, posed, shape = judgement.verdict, judgement.posed, (len(dataset.classes),) * 2
+    verdict, indexed, shape = judgement.verdict, judgement.indexed, (len(dataset.classes),) * 2
     samples, counts = np.flatnonzero(judgement.assessed), csr_array(shape)
     for part in np.array_split(samples, len(samples) // _SAMPLES_PER_STEP + 1):
-        belief = verdict.belief[posed.rows[part]]
+        belief = verdict.belief[indexed.rows[part]]
         rows, columns = np.nonzero(belief > _NEGLIGIBLE_BELIEF)
-        classes = posed.classes[verdict.classes[posed.rows[part][rows], columns]]
+        classes = indexed.classes[verdict.classes[indexed.rows[part][rows], columns]]
         cells = (classes, dataset.labels[part][rows])
         counts += csr_array((belief[rows, columns].astype(float), cells), shape)
     return counts
@@ -77,7 +60,7 @@ def figures(
     """Count the findings overall, by split and by class."""
     verdict, assessed = judgement.verdict, judgement.assessed
     flagged = judgement.flagged
-    doubt = doubts(dataset, judgement)
+    doubt = judgement.error_probabilities
 
     def tally(samples: float, assessed: float, flagged: float, doubt: float) -> dict[str, Any]:
         return {
@@ -93,7 +76,7 @@ def figures(
     splits = {name: dataset.splits == number for number, name in enumerate(SPLITS)}
     return {
         **tally(*measures.sum(axis=0)),
-        "noise_interval": noise_interval(judgement, doubt),
+        "noise_interval": judgement.noise_interval(),
         "unassessed": int((assessment["status"] == "unassessed").sum()),
         "unreadable": int((assessment["status"] == "unreadable").sum()),
         "invalid": int((assessment["status"] == "invalid").sum()),
@@ -114,7 +97,7 @@ def figures(
 def cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
     """Say what could not be judged, and how far the rest can be trusted."""
     verdict, notes = judgement.verdict, []
-    sizes = zip(dataset.classes, judgement.posed.class_sizes, strict=True)
+    sizes = zip(dataset.classes, judgement.indexed.class_sizes, strict=True)
     if small := [f"{name} ({size})" for name, size in sizes if size < MIN_CLASS_SIZE]:
         notes.append(
             f"Not assessed, having under {MIN_CLASS_SIZE} different training samples: "
@@ -144,7 +127,7 @@ def cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
 
 def _alike_names(dataset: Dataset, judgement: Judgement) -> list[list[str]]:
     return [
-        [dataset.classes[judgement.posed.classes[column]] for column in columns]
+        [dataset.classes[judgement.indexed.classes[column]] for column in columns]
         for columns in judgement.verdict.alike
     ]
 

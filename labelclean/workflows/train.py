@@ -18,7 +18,7 @@ from labelclean.dataset.tabular import write_exact
 from labelclean.errors import InputError
 from labelclean.methods import METHODS
 from labelclean.methods.contract import Records
-from labelclean.methods.posing import Posed, pose
+from labelclean.methods.indexing import IndexedLabels, index_labels
 from labelclean.metrics import share
 from labelclean.probe.contract import Trainer, Weights
 from labelclean.runtime.observer import Observer, Recorder
@@ -114,8 +114,8 @@ def train(
     folder.reserve(_OUTPUT_FILES, inputs=(dataset.source, features))
 
     gathered = gather(dataset, embedding, recorder, features, pixels_in=workshop.pixels_in)
-    posed = pose(gathered.evidence, with_small_classes=True)
-    trainer = workshop.trainer(gathered, posed, seed)
+    indexed = index_labels(gathered.evidence, with_small_classes=True)
+    trainer = workshop.trainer(gathered, indexed, seed)
     settings = {"seed": seed, "group_regex": reading.group_regex, **workshop.settings}
     settings |= gathered.settings | asdict(parameters)
     if overwrite:
@@ -126,28 +126,28 @@ def train(
         workshop.checkpoints.mkdir(exist_ok=True)
         write_json(workshop.checkpoints / _BEGUN, {"settings": settings})
     if absent := [
-        name for name, size in zip(dataset.classes, posed.class_sizes, strict=True) if not size
+        name for name, size in zip(dataset.classes, indexed.class_sizes, strict=True) if not size
     ]:
         recorder.warn(
             f"These classes have no training rows, and are never predicted: {listing(absent)}"
         )
-    history, weights, logits, learnt = _fit(dataset, posed, trainer)
+    history, weights, logits, learnt = _fit(dataset, indexed, trainer)
     records: Records = {}
     for name in record:
-        records |= METHODS[name].record(posed.problem, trainer, parameters)
+        records |= METHODS[name].record(indexed.task, trainer, parameters)
 
     out_of_fold = records.get("pred_probs")
     content = {
         "format_version": runs.FORMAT_VERSION,
         "source": str(dataset.source),
         "samples": len(dataset),
-        "training_samples": posed.problem.train_count,
+        "training_samples": indexed.task.train_count,
         "classes": dataset.classes,
-        "val_accuracy": accuracy(dataset, posed, logits, "val"),
-        "test_accuracy": accuracy(dataset, posed, logits, "test"),
+        "val_accuracy": accuracy(dataset, indexed, logits, "val"),
+        "test_accuracy": accuracy(dataset, indexed, logits, "test"),
         "out_of_fold_accuracy": None
         if out_of_fold is None
-        else accuracy(dataset, posed, out_of_fold, "train"),
+        else accuracy(dataset, indexed, out_of_fold, "train"),
         "recorded": list(record),
         "arrays": [name for name in runs.PUBLIC_ARRAYS if name in {*records, "features"}],
         "warnings": recorder.warnings,
@@ -161,9 +161,9 @@ def train(
     }
     with folder.publishing() as scratch:
         (scratch / _WEIGHTS).write_bytes(
-            save(weights | posed.scaling, {k: json.dumps(v) for k, v in described.items()})
+            save(weights | indexed.scaling, {k: json.dumps(v) for k, v in described.items()})
         )
-        runs.save_evidence(scratch, dataset, gathered, posed, records, learnt)
+        runs.save_evidence(scratch, dataset, gathered, indexed, records, learnt)
         write_exact(dataset.rows_from(folder.path), scratch / MANIFEST_NAME)
         write_exact(history, scratch / "history.csv")
         write_json(scratch / "summary.json", content)
@@ -193,27 +193,27 @@ def _require_same_run(workshop: Workshop, settings: dict[str, Any]) -> None:
 
 
 def _fit(
-    dataset: Dataset, posed: Posed, trainer: Trainer
+    dataset: Dataset, indexed: IndexedLabels, trainer: Trainer
 ) -> tuple[pd.DataFrame, Weights, Floats, Floats]:
     """Return the history, and the last epoch's weights, logits and features."""
-    problem, history = posed.problem, []
-    rows, labels = np.arange(len(problem.labels)), problem.train_labels
-    validation = np.flatnonzero(problem.splits == SPLITS.index("val"))
-    logits = np.zeros((len(rows), problem.class_count), dtype=np.float32)
+    task, history = indexed.task, []
+    rows, labels = np.arange(len(task.labels)), task.train_labels
+    validation = np.flatnonzero(task.splits == SPLITS.index("val"))
+    logits = np.zeros((len(rows), task.class_count), dtype=np.float32)
     with (
         trainer.observer.progress("Training", trainer.epochs) as advance,
-        trainer.start(problem.labels, problem.class_count, "model") as learner,
+        trainer.start(task.labels, task.class_count, "model") as learner,
     ):
         for epoch in range(1, trainer.epochs + 1):
-            seen = learner.train_epoch(rows[: problem.train_count])
+            seen = learner.train_epoch(rows[: task.train_count])
             logits[validation] = learner.evaluate(validation)[0]
-            chances = softmax(seen)[rows[: problem.train_count], labels]
+            chances = softmax(seen)[rows[: task.train_count], labels]
             history.append(
                 {
                     "epoch": epoch,
                     "loss": float(-np.log(chances + 1e-30).mean()),
                     "acc": share((seen.argmax(axis=1) == labels).sum(), len(labels)),
-                    "val_acc": accuracy(dataset, posed, logits, "val"),
+                    "val_acc": accuracy(dataset, indexed, logits, "val"),
                 }
             )
             advance(1)

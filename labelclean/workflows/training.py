@@ -10,7 +10,7 @@ import numpy as np
 
 from labelclean.arrays import Floats
 from labelclean.dataset.table import SPLITS, Dataset
-from labelclean.methods.posing import Posed
+from labelclean.methods.indexing import IndexedLabels
 from labelclean.metrics import share
 from labelclean.probe import frozen
 from labelclean.probe.contract import Probe, Trainer
@@ -58,39 +58,41 @@ class Workshop:
         """Remove what this command's fine-tuning kept in case of an interruption."""
         shutil.rmtree(self.checkpoints, ignore_errors=True)
 
-    def trainer(self, gathered: Gathered, posed: Posed, seed: int) -> Trainer:
-        """Bind the probe to a problem."""
-        problem, settings = posed.problem, self.settings
+    def trainer(self, gathered: Gathered, indexed: IndexedLabels, seed: int) -> Trainer:
+        """Bind the probe to a task."""
+        task, settings = indexed.task, self.settings
         probe: Probe
         if gathered.pixels is not None:
-            probe = self._finetuned(gathered, posed)
+            probe = self._finetuned(gathered, indexed)
         else:
             # With probabilities alone nothing is trained, and the probe is never started.
-            features = np.zeros((0, 0)) if problem.features is None else problem.features
-            probe = frozen.FrozenProbe(features, problem.train_count, settings["learning_rate"])
+            features = np.zeros((0, 0)) if task.features is None else task.features
+            probe = frozen.FrozenProbe(features, task.train_count, settings["learning_rate"])
         gpu_search = self.embedding.device in ("auto", "cuda")
         return Trainer(probe, settings["epochs"], seed, self.observer, gpu_search)
 
-    def _finetuned(self, gathered: Gathered, posed: Posed) -> Probe:
+    def _finetuned(self, gathered: Gathered, indexed: IndexedLabels) -> Probe:
         from labelclean.probe.finetune import FinetunedProbe, Recipe
 
         digests, settings = gathered.evidence.digests, self.settings
         assert gathered.pixels is not None
         assert gathered.backbone is not None
         assert digests is not None
-        images = hashlib.sha256(b"".join(digests[sample] for sample in posed.samples))
+        images = hashlib.sha256(b"".join(digests[sample] for sample in indexed.samples))
         images.update(repr((gathered.rendering, self.embedding.precision)).encode())
         recipe = Recipe(
             gathered.backbone, settings["learning_rate"], settings["batch_size"], images.hexdigest()
         )
-        places = posed.samples if gathered.places is None else gathered.places[posed.samples]
+        places = indexed.samples if gathered.places is None else gathered.places[indexed.samples]
         return FinetunedProbe(
             gathered.pixels, places, recipe, self.embedding, self.checkpoints, self.observer
         )
 
 
-def accuracy(dataset: Dataset, posed: Posed, scores: Floats, split: str) -> float | None:
+def accuracy(dataset: Dataset, indexed: IndexedLabels, scores: Floats, split: str) -> float | None:
     """Return the share of a split that the scores get right, by `true_label` where it exists."""
-    rows = (dataset.splits == SPLITS.index(split)) & (posed.rows >= 0) & (dataset.labels >= 0)
-    predicted = np.array(dataset.classes)[posed.classes[scores[posed.rows[rows]].argmax(axis=1)]]
+    rows = (dataset.splits == SPLITS.index(split)) & (indexed.rows >= 0) & (dataset.labels >= 0)
+    predicted = np.array(dataset.classes)[
+        indexed.classes[scores[indexed.rows[rows]].argmax(axis=1)]
+    ]
     return share((predicted == dataset.truth[rows].to_numpy()).sum(), rows.sum())

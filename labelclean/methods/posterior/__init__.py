@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from labelclean.methods.contract import Problem, Records, Verdict, is_too_wide
+from labelclean.methods.contract import Records, Task, Verdict, is_too_wide
 from labelclean.methods.folds import out_of_fold
 from labelclean.methods.posterior.estimation import estimate
 from labelclean.methods.posterior.groups import with_groups_judged
@@ -12,22 +12,18 @@ from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
 
 
-def record(problem: Problem, trainer: Trainer, options: MethodOptions) -> Records:
+def record(task: Task, trainer: Trainer, options: MethodOptions) -> Records:
     """Train only where there is nothing else to go on: fine-tuned features know the labels."""
-    if problem.features is not None or problem.probabilities is not None:
+    if task.features is not None or task.probabilities is not None:
         return {}
-    return {"pred_probs": out_of_fold(problem, trainer, options.folds)}
+    return {"pred_probs": out_of_fold(task, trainer, options.folds)}
 
 
-def decide(
-    problem: Problem, records: Records, options: MethodOptions, observer: Observer
-) -> Verdict:
+def decide(task: Task, records: Records, options: MethodOptions, observer: Observer) -> Verdict:
     """Flag the labels that are more likely wrong than right."""
-    if problem.features is None and problem.probabilities is None:
-        problem = replace(problem, probabilities=records["pred_probs"])
-    learnt = problem.learnt_count or problem.train_count
-    if problem.probabilities is None and is_too_wide(
-        len(problem.labels), learnt, problem.class_count
-    ):
-        return estimate_by_shortlists(problem, observer)
-    return with_groups_judged(problem, estimate(problem, observer), observer)
+    if task.features is None and task.probabilities is None:
+        task = replace(task, probabilities=records["pred_probs"])
+    learnt = task.learnt_count or task.train_count
+    if task.probabilities is None and is_too_wide(len(task.labels), learnt, task.class_count):
+        return estimate_by_shortlists(task, observer)
+    return with_groups_judged(task, estimate(task, observer), observer)

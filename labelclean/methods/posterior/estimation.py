@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from labelclean.arrays import Floats, Ints, Mask, one_hot, rows_by, softmax, sum_by
-from labelclean.methods.contract import Problem, Verdict
+from labelclean.methods.contract import Task, Verdict
 from labelclean.methods.posterior.calibration import (
     LOWEST_LEVEL,
     ROWS_FITTED,
@@ -30,22 +30,22 @@ _LABEL_SHARE = 0.5
 _WIDE_GAP = 2.5
 
 
-def estimate(problem: Problem, observer: Observer) -> Verdict:
+def estimate(task: Task, observer: Observer) -> Verdict:
     """Judge every sample by the others, apart from its own copies."""
-    points = problem.features
+    points = task.features
     if points is None:
-        assert problem.probabilities is not None
-        points = np.sqrt(problem.probabilities, dtype=np.float32)
-        points -= points[: problem.train_count].mean(axis=0)
+        assert task.probabilities is not None
+        points = np.sqrt(task.probabilities, dtype=np.float32)
+        points -= points[: task.train_count].mean(axis=0)
     with observer.progress("Judging labels", len(STRENGTHS) + _ROUNDS) as advance:
-        learnt = problem.learnt_part()
+        learnt = task.learnt_part()
         labels = learnt.train_labels
         ridge = HeldOutRidge(points[: len(labels)], labels, learnt.copies, advance)
-        first_scores = ridge.held_out(one_hot(labels, problem.class_count))
+        first_scores = ridge.held_out(one_hot(labels, task.class_count))
         screening = screen(learnt, first_scores)
         if screening.blind:
-            return screening.no_verdict(problem)
-        estimation = _Estimation(problem, len(labels), screening.merged, ridge, points)
+            return screening.no_verdict(task)
+        estimation = _Estimation(task, len(labels), screening.merged, ridge, points)
         found = estimation.run(_ANY_RATE, advance)
         pulled = estimation.with_resemblance(found, stark_share(first_scores[-1], labels))
         # Weak features can be read as a few sharp classes under heavy noise. That takes proof.
@@ -53,7 +53,7 @@ def estimate(problem: Problem, observer: Observer) -> Verdict:
         unproven = pulled is None and is_heavy and not found.is_proven()
         found = estimation.run(_CAUTIOUS_RATE, lambda steps: None) if unproven else pulled or found
     with observer.progress("Scoring labels", len(points)) as advance:
-        verdict = verdict_of(problem, screening, estimation.blocks(found), advance)
+        verdict = verdict_of(task, screening, estimation.blocks(found), advance)
     return replace(verdict, weak=True) if unproven else verdict
 
 
@@ -78,13 +78,13 @@ class _Estimation:
     """Expectation maximisation, over classes merged where they cannot be told apart."""
 
     def __init__(
-        self, problem: Problem, learnt_count: int, merged: Ints, ridge: HeldOutRidge, points: Floats
+        self, task: Task, learnt_count: int, merged: Ints, ridge: HeldOutRidge, points: Floats
     ) -> None:
-        self._problem, self._ridge, self._points, self._merged = problem, ridge, points, merged
+        self._problem, self._ridge, self._points, self._merged = task, ridge, points, merged
         self._class_count, self._learnt_count = int(merged.max()) + 1, learnt_count
-        self._labels = np.where(problem.labels >= 0, merged[problem.labels], -1)
-        self._fitted = np.flatnonzero(problem.assessable[:learnt_count])
-        self._given = self._labels[self._fitted], problem.trusted[self._fitted]
+        self._labels = np.where(task.labels >= 0, merged[task.labels], -1)
+        self._fitted = np.flatnonzero(task.assessable[:learnt_count])
+        self._given = self._labels[self._fitted], task.trusted[self._fitted]
 
     def run(self, highest_rate: float, advance: Callable[[int], None]) -> _Fit:
         """Alternate between the beliefs and the models behind them."""
@@ -128,19 +128,19 @@ class _Estimation:
     def blocks(self, fit: _Fit) -> Iterator[Block]:
         """Yield the fitted rows, and then the others, a few thousand at a time."""
         yield Block(self._fitted, softmax(fit.calibration.logits(fit.scores)), fit.belief)
-        problem, start = self._problem, self._learnt_count
+        task, start = self._problem, self._learnt_count
         if start == len(self._labels):
             return
         predict = self._ridge.predictor(fit.targets)
         # Training rows that were not learnt from come first, and those without a label last.
-        kinds = np.where(np.arange(len(self._labels)) < problem.train_count, 0, problem.splits + 1)
+        kinds = np.where(np.arange(len(self._labels)) < task.train_count, 0, task.splits + 1)
         kinds = np.where(self._labels >= 0, kinds, kinds.max() + 1)[start:]
         for kind, members in enumerate(rows_by(kinds, int(kinds.max()) + 1)):
             parts = np.array_split(members + start, len(members) // ROWS_FITTED + 1)
             for rows in filter(len, parts):
                 scores = self._with_supplied(predict(self._points[rows]), rows)
                 logits = fit.calibration.logits(scores / fit.units)
-                prior, given = softmax(logits), (self._labels[rows], problem.trusted[rows])
+                prior, given = softmax(logits), (self._labels[rows], task.trusted[rows])
                 if given[0][0] < 0:
                     belief = prior.copy()
                 elif kind > 0:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, join_groupings, sum_by, unit_rows
-from labelclean.methods.contract import Problem, Verdict, learnt_count_of
+from labelclean.methods.contract import Task, Verdict, learnt_count_of
 from labelclean.methods.posterior.estimation import estimate
 from labelclean.runtime.observer import Observer
 
@@ -19,14 +19,14 @@ _MOST_OF_A_CLASS = 0.5
 _STRAY_RATE, _HIGHEST_STRAY_SCORE = 0.01, 0.4
 
 
-def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -> Verdict:
+def with_groups_judged(task: Task, verdict: Verdict, observer: Observer) -> Verdict:
     """Add to a verdict on single samples the doubt about the cells that they are in."""
     # Out-of-fold probabilities have had their groups held out already, or never can.
-    if verdict.blind or problem.features is None or problem.groups.max() == problem.copies.max():
+    if verdict.blind or task.features is None or task.groups.max() == task.copies.max():
         return verdict
-    rows = np.flatnonzero(problem.assessable[: problem.train_count])
+    rows = np.flatnonzero(task.assessable[: task.train_count])
     believed = verdict.belief[rows].argmax(axis=1)
-    keys = problem.groups[rows] * problem.class_count + believed
+    keys = task.groups[rows] * task.class_count + believed
     _, first, cell, sizes = np.unique(
         keys, return_index=True, return_inverse=True, return_counts=True
     )
@@ -39,18 +39,18 @@ def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -
 
     # Members come along unlabelled, to say what each looks like in a cell that mixes classes.
     crowded = (known_elsewhere & (sizes > 1))[cell]
-    members, points = rows[crowded], problem.features[rows]
+    members, points = rows[crowded], task.features[rows]
     sums = sum_by(cell, points, len(sizes))
     classes, columns = np.unique(labels, return_inverse=True)
-    cells = Problem(
+    cells = Task(
         labels=np.concatenate([columns, np.full(len(members), -1)]),
         class_count=len(classes),
         train_count=len(sizes),
         splits=np.zeros(len(sizes) + len(members), dtype=np.int64),
-        copies=join_groupings(problem.groups[rows][first]),
-        groups=join_groupings(problem.groups[rows][first]),
+        copies=join_groupings(task.groups[rows][first]),
+        groups=join_groupings(task.groups[rows][first]),
         assessable=np.concatenate([known_elsewhere, np.zeros(len(members), dtype=bool)]),
-        trusted=np.bincount(cell, problem.trusted[rows], len(sizes) + len(members)) > 0,
+        trusted=np.bincount(cell, task.trusted[rows], len(sizes) + len(members)) > 0,
         features=np.vstack([_as_long_as(sums, points, cell), points[crowded]]),
         probabilities=None,
         learnt_count=learnt_count_of(len(sizes), len(classes)),
@@ -62,9 +62,9 @@ def with_groups_judged(problem: Problem, verdict: Verdict, observer: Observer) -
     doubt = of_cells.score[cell[crowded]]
     both = of_cells.suggestions[cell[crowded]] + doubt[:, None] * of_cells.suggestions[len(sizes) :]
     both[np.arange(len(members)), columns[cell[crowded]]] = 0
-    elsewhere = np.zeros((len(members), problem.class_count))
+    elsewhere = np.zeros((len(members), task.class_count))
     elsewhere[:, classes] = both / (both.sum(axis=1, keepdims=True) + 1e-30)
-    verdict = _moved(problem, verdict, members, believed[crowded], doubt[:, None] * elsewhere)
+    verdict = _moved(task, verdict, members, believed[crowded], doubt[:, None] * elsewhere)
 
     # A few strays in a sound cell also vouch for each other. They are not flagged, but rank high.
     fit = of_cells.belief[len(sizes) :][np.arange(len(members)), columns[cell[crowded]]]
@@ -80,16 +80,14 @@ def _as_long_as(sums: Floats, points: Floats, cell: Ints) -> Floats:
     return unit_rows(sums) * lengths[:, None].astype(np.float32)
 
 
-def _moved(
-    problem: Problem, verdict: Verdict, rows: Ints, believed: Ints, shift: Floats
-) -> Verdict:
+def _moved(task: Task, verdict: Verdict, rows: Ints, believed: Ints, shift: Floats) -> Verdict:
     """Move (rows, classes) shares of the belief in each row's believed class to other classes."""
     belief, suggestions, score = (
         verdict.belief.copy(),
         verdict.suggestions.copy(),
         verdict.score.copy(),
     )
-    doubt, labels = shift.sum(axis=1), problem.labels[rows]
+    doubt, labels = shift.sum(axis=1), task.labels[rows]
     held = belief[rows, believed].astype(np.float64)
     score[rows] += held * np.where(labels == believed, doubt, -shift[np.arange(len(rows)), labels])
     for table in (belief, suggestions):

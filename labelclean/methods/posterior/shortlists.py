@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from scipy.special import logit
 
 from labelclean.arrays import Floats, Ints, rows_by, softmax, unit_rows
-from labelclean.methods.contract import Problem, Verdict
+from labelclean.methods.contract import Task, Verdict
 from labelclean.methods.posterior.calibration import LOWEST_LEVEL, Calibration, fit_level
 from labelclean.methods.posterior.estimation import units_of
 from labelclean.methods.posterior.opening import MOST_SHARPNESS
@@ -29,29 +29,27 @@ _ROWS_PER_STEP = 2048
 _SIGNAL_DEVIATIONS = 3.0
 
 
-def estimate_by_shortlists(problem: Problem, observer: Observer) -> Verdict:
+def estimate_by_shortlists(task: Task, observer: Observer) -> Verdict:
     """Judge every sample by the means of the classes, without its own share in them."""
-    assert problem.features is not None
-    labels, train_count = problem.labels, problem.train_count
-    fitted = np.flatnonzero(problem.assessable[:train_count])
+    assert task.features is not None
+    labels, train_count = task.labels, task.train_count
+    fitted = np.flatnonzero(task.assessable[:train_count])
     columns, belief = labels.clip(min=0)[:, None], np.ones((len(labels), 1), dtype=np.float32)
-    stands_for = np.repeat([1, (problem.class_count - _NEAR) / _FAR], [_NEAR, _FAR])
+    stands_for = np.repeat([1, (task.class_count - _NEAR) / _FAR], [_NEAR, _FAR])
     biases = np.log(stands_for, dtype=np.float32)
     calibration = replace(Calibration.initial(1, _LENGTH, -2.0), biases=biases, by_class=False)
     with observer.progress("Judging labels", _ROUNDS) as advance:
         for round_number in range(_ROUNDS):
-            columns, scores = _shortlists(problem, problem.features, columns, belief)
+            columns, scores = _shortlists(task, task.features, columns, belief)
             if round_number == 0:
                 accuracy = float(np.mean(scores[0, fitted].argmax(axis=1) == 0))
-            noise, sharpness = _noise(problem, fitted), MOST_SHARPNESS * accuracy
+            noise, sharpness = _noise(task, fitted), MOST_SHARPNESS * accuracy
             calibration = calibration.refit(scores[:, fitted], noise, sharpness, _LEVELS)
             prior = softmax(calibration.logits(scores))
             belief = prior.copy()
-            for rows in rows_by(
-                np.where(labels >= 0, problem.splits, -1), problem.splits.max() + 1
-            ):
+            for rows in rows_by(np.where(labels >= 0, task.splits, -1), task.splits.max() + 1):
                 if len(rows):
-                    noise = _noise(problem, rows)
+                    noise = _noise(task, rows)
                     belief[rows] = noise.update(prior[rows], fit_level(prior[rows], noise, _LEVELS))
             advance(1)
     guessing = float(np.bincount(labels[fitted]).max() / len(fitted))
@@ -71,24 +69,22 @@ def estimate_by_shortlists(problem: Problem, observer: Observer) -> Verdict:
     )
 
 
-def _noise(problem: Problem, rows: Ints) -> NoiseShape:
+def _noise(task: Task, rows: Ints) -> NoiseShape:
     """In a shortlist the label comes first, and any other class is one of very many."""
-    shape = NoiseShape.uniform(np.zeros_like(rows), problem.trusted[rows], _LENGTH)
-    return replace(shape, targets=shape.targets * (_LENGTH - 1) / (problem.class_count - 1))
+    shape = NoiseShape.uniform(np.zeros_like(rows), task.trusted[rows], _LENGTH)
+    return replace(shape, targets=shape.targets * (_LENGTH - 1) / (task.class_count - 1))
 
 
-def _shortlists(
-    problem: Problem, points: Floats, columns: Ints, belief: Floats
-) -> tuple[Ints, Floats]:
+def _shortlists(task: Task, points: Floats, columns: Ints, belief: Floats) -> tuple[Ints, Floats]:
     """Return each row's label and nearest other classes, and its (1, n, length) cosines to them."""
-    count = problem.train_count
+    count = task.train_count
     owners = np.repeat(np.arange(count), columns.shape[1])
     shares = csr_array(
-        (belief[:count].ravel(), (columns[:count].ravel(), owners)), (problem.class_count, count)
+        (belief[:count].ravel(), (columns[:count].ravel(), owners)), (task.class_count, count)
     )
     sums = np.asarray(shares @ points[:count])
     nearest = nearest_among(unit_rows(sums.copy()), points, _NEAR)[1].clip(min=0)
-    labels = np.where(problem.labels >= 0, problem.labels, nearest[:, 0])[:, None]
+    labels = np.where(task.labels >= 0, task.labels, nearest[:, 0])[:, None]
     label_last = np.argsort(nearest == labels, axis=1, kind="stable")[:, :-1]
     near = np.hstack([labels, np.take_along_axis(nearest, label_last, axis=1)])
     far = (nearest[:, :1] + np.arange(1, _FAR + 1) * (len(sums) // (_FAR + 1))) % len(sums)
@@ -96,7 +92,7 @@ def _shortlists(
 
     # A row's near copies are in the sums too, with about its own direction and belief.
     copies = np.zeros((len(points), 1), dtype=np.float32)
-    copies[:count, 0] = np.bincount(problem.copies)[problem.copies]
+    copies[:count, 0] = np.bincount(task.copies)[task.copies]
     scores = np.empty((1, *listed.shape), dtype=np.float32)
     for start in range(0, len(points), _ROWS_PER_STEP):
         rows = slice(start, start + _ROWS_PER_STEP)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, one_hot, rows_by
-from labelclean.methods.contract import Problem, Verdict
+from labelclean.methods.contract import Task, Verdict
 from labelclean.methods.separability import Screening
 
 # Weak: not half way from always guessing the largest class to always being right.
@@ -19,7 +19,7 @@ _TYPICAL_SHARE, _ATYPICAL_CEILING, _NEGLIGIBLE_RIVAL = 0.75, 0.9, 1e-6
 
 
 class Block(NamedTuple):
-    """Some of a problem's rows, over classes that are merged where they are alike."""
+    """Some of a task's rows, over classes that are merged where they are alike."""
 
     rows: Ints
     prior: Floats  # p(class | image)
@@ -27,20 +27,20 @@ class Block(NamedTuple):
 
 
 def verdict_of(
-    problem: Problem, screening: Screening, blocks: Iterator[Block], advance: Callable[[int], None]
+    task: Task, screening: Screening, blocks: Iterator[Block], advance: Callable[[int], None]
 ) -> Verdict:
     """Spread merged classes out again; within one, the given label stands.
 
     The first block holds the rows that the model was fitted on.
     """
     merged, fitted = screening.merged, next(blocks)
-    sizes = np.bincount(problem.train_labels, minlength=problem.class_count)
+    sizes = np.bincount(task.train_labels, minlength=task.class_count)
     shares = (sizes / np.bincount(merged, sizes)[merged]).astype(np.float32)
     limits = _rival_limits(fitted.prior)
-    spread, score = one_hot(problem.labels, problem.class_count), np.zeros(len(problem.labels))
+    spread, score = one_hot(task.labels, task.class_count), np.zeros(len(task.labels))
     suggestions = spread.copy()
     for rows, prior, belief in chain([fitted], blocks):
-        labels = problem.labels[rows]
+        labels = task.labels[rows]
         own = np.flatnonzero(labels >= 0)
         score[rows[own]] = doubt(belief[own], merged[labels[own]])
         kept = belief[own, merged[labels[own]]]
@@ -58,7 +58,7 @@ def verdict_of(
         flagged=score > 0.5,
         belief=spread,
         suggestions=suggestions,
-        held_out_accuracy=float(np.mean(predicted == merged[problem.labels[fitted.rows]])),
+        held_out_accuracy=float(np.mean(predicted == merged[task.labels[fitted.rows]])),
         expected_error=1 - sureness,
         weak=is_weak(sureness, guessing=float(fitted.prior.mean(axis=0).max())),
         alike=screening.alike,

@@ -1,4 +1,4 @@
-"""From evidence to a problem: row order, copies, and classes too small to judge."""
+"""From evidence to a task: row order, copies, and classes too small to judge."""
 
 import hashlib
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, join_groupings, unit_rows
 from labelclean.errors import InputError, TooLittleDataError
-from labelclean.methods.contract import Problem, is_too_wide, learnt_count_of
+from labelclean.methods.contract import Task, is_too_wide, learnt_count_of
 from labelclean.sampling import fair_sample_first
 from labelclean.search import find_copies
 
@@ -38,30 +38,31 @@ class Evidence:
     copies: Ints | None = None  # near copies, where an earlier run has found them
     sizes: Floats | None = None  # (n, 2) the logarithms of objects' long and short sides
     trusted: Mask | None = None  # labels that a person has confirmed
+    original_labels: Ints | None = None  # the labels before a person corrected any
     standardise: bool = False  # whether the features' columns are in unrelated units
 
 
 @dataclass(frozen=True)
-class Posed:
-    """A problem, and how its rows stand for the samples."""
+class IndexedLabels:
+    """A task, and how its rows stand for the samples."""
 
-    problem: Problem
-    rows: Ints  # (n,) each sample's row in the problem, or -1
-    samples: Ints  # a sample for each row of the problem
-    classes: Ints  # the class that each of the problem's classes stands for
+    task: Task
+    rows: Ints  # (n,) each sample's row in the task, or -1
+    samples: Ints  # a sample for each row of the task
+    classes: Ints  # the class that each of the task's classes stands for
     class_sizes: Ints  # (class_count,) distinct training samples
     copies: Ints  # (n,) one number for the training samples that show one picture
-    scaling: Scaling  # what turned the evidence into the problem's features
+    scaling: Scaling  # what turned the evidence into the task's features
 
     def spread(self, values: Floats) -> Floats:
-        """Lay the problem's rows over the samples. Those without a row get zeros."""
+        """Lay the task's rows over the samples. Those without a row get zeros."""
         spread = values[self.rows]
         spread[self.rows < 0] = 0
         return spread
 
 
-def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
-    """Prepare the samples for a method. Their order has no effect on the problem."""
+def index_labels(evidence: Evidence, with_small_classes: bool) -> IndexedLabels:
+    """Prepare the samples for a method. Their order has no effect on the task."""
     labelled = evidence.readable & (evidence.labels >= 0)
     # Where no row is for training, there is no training set to keep the other rows away from.
     learnable = labelled & (evidence.splits == evidence.splits[labelled].min(initial=2))
@@ -99,7 +100,7 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
         scaling |= _size_scaling(features[: len(train)], evidence.sizes[train])
         sizes = (evidence.sizes[distinct] - scaling["sizes.mean"]) / scaling["sizes.scale"]
         features = np.hstack([features, sizes.astype(np.float32)])
-    problem = Problem(
+    task = Task(
         labels=labels,
         class_count=len(classes),
         train_count=len(train_groups),
@@ -114,7 +115,7 @@ def pose(evidence: Evidence, with_small_classes: bool) -> Posed:
     )
     rows = np.full(len(learnable), -1)
     rows[readable] = np.where(kept, np.cumsum(kept) - 1, -1)[twin]
-    return Posed(problem, rows, samples, classes, class_sizes, sample_copies, scaling)
+    return IndexedLabels(task, rows, samples, classes, class_sizes, sample_copies, scaling)
 
 
 def _distinct(
