@@ -18,7 +18,7 @@ from overfit import SYSTEMS
 
 from labelclean import DetectorOptions
 from labelclean.detector import recipes
-from labelclean.detector.batches import Batch
+from labelclean.detector.training.batches import Batch
 from labelclean.runtime.device import choose_dtype
 
 PAPER_SYSTEMS = (

@@ -20,19 +20,19 @@ from torchvision.models.detection import FasterRCNN, backbone_utils, faster_rcnn
 from labelclean import DetectorOptions, EmbedOptions, LossOptions, Observer, ReadOptions
 from labelclean.dataset.images import Rendering
 from labelclean.detector import recipes
-from labelclean.detector.backbones import trainable_maps
-from labelclean.detector.batches import Batch, Plan, load
-from labelclean.detector.boxes import hulls
+from labelclean.detector.annotated import read_objects
+from labelclean.detector.geometry.boxes import hulls
+from labelclean.detector.layers.backbones import trainable_maps
+from labelclean.detector.layers.pyramid import BINS, STRIDES
 from labelclean.detector.model import Detector
-from labelclean.detector.pyramid import BINS, STRIDES
 from labelclean.detector.scenes import SceneStore, View
-from labelclean.detector.training import Trainer
+from labelclean.detector.training.batches import Batch, Plan, load
+from labelclean.detector.training.data import divide
+from labelclean.detector.training.loop import Trainer
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device, choose_dtype
 from labelclean.runtime.processes import Team
 from labelclean.runtime.weights import hub_weights
-from labelclean.workflows.annotated import read_objects
-from labelclean.workflows.detector_data import divide
 
 DEVICE, WARM_UP = choose_device("auto"), 2
 STEPS = {"cpu": 30, "paper": 6}

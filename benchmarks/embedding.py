@@ -10,12 +10,12 @@ from common import arguments, print_table
 from torchvision import datasets, transforms
 
 from labelclean import EmbedOptions, Observer, ReadOptions
-from labelclean.dataset.formats import read_dataset
+from labelclean.cleaning.evidence import gather
+from labelclean.formats import read_dataset
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device, choose_dtype, describe
 from labelclean.runtime.optimising import mixed_precision
 from labelclean.runtime.parallel import core_count
-from labelclean.workflows.evidence import gather
 
 DEVICE = choose_device("auto")
 DTYPE = choose_dtype("auto", DEVICE)

@@ -9,7 +9,7 @@ from common import print_table
 
 import labelclean
 from labelclean import DetectorOptions, EmbedOptions, Observer, ReadOptions
-from labelclean.workflows.annotated import read_objects
+from labelclean.detector.annotated import read_objects
 
 TARGET = 0.8
 SYSTEMS = (

@@ -19,19 +19,19 @@ from labelclean.settings import (
 )
 
 if TYPE_CHECKING:
-    from labelclean.detector.decay import dld_loss, early_learning_end
-    from labelclean.workflows.bench import Study, bench
-    from labelclean.workflows.bench_det import DetectorStudy, bench_det
-    from labelclean.workflows.check import Check, check
-    from labelclean.workflows.demo import demo
-    from labelclean.workflows.detect import detect
-    from labelclean.workflows.eval_det import DetectorEvaluation, eval_det
-    from labelclean.workflows.export import Export, export
-    from labelclean.workflows.inject import Injection, inject
-    from labelclean.workflows.predict_det import Prediction, predict_det
-    from labelclean.workflows.results import Detection
-    from labelclean.workflows.train import Training, train
-    from labelclean.workflows.train_det import DetectorTraining, train_det
+    from labelclean.api.check import Check, check
+    from labelclean.api.demo import demo
+    from labelclean.api.detect import detect
+    from labelclean.api.eval_det import DetectorEvaluation, eval_det
+    from labelclean.api.export import Export, export
+    from labelclean.api.inject import Injection, inject
+    from labelclean.api.predict_det import Prediction, predict_det
+    from labelclean.api.train import Training, train
+    from labelclean.api.train_det import DetectorTraining, train_det
+    from labelclean.cleaning.results import Detection
+    from labelclean.detector.training.decay import dld_loss, early_learning_end
+    from labelclean.study.bench import Study, bench
+    from labelclean.study.bench_det import DetectorStudy, bench_det
 
 __version__ = "0.3.0"
 __all__ = [
@@ -74,19 +74,19 @@ __all__ = [
 
 # Loaded on first use, so that the command line starts without pandas.
 _NAMES_IN = {
-    "detector.decay": ("dld_loss", "early_learning_end"),
-    "workflows.bench": ("bench", "Study"),
-    "workflows.bench_det": ("bench_det", "DetectorStudy"),
-    "workflows.check": ("check", "Check"),
-    "workflows.demo": ("demo",),
-    "workflows.detect": ("detect",),
-    "workflows.results": ("Detection",),
-    "workflows.eval_det": ("eval_det", "DetectorEvaluation"),
-    "workflows.export": ("export", "Export"),
-    "workflows.inject": ("inject", "Injection"),
-    "workflows.predict_det": ("predict_det", "Prediction"),
-    "workflows.train": ("train", "Training"),
-    "workflows.train_det": ("train_det", "DetectorTraining"),
+    "detector.training.decay": ("dld_loss", "early_learning_end"),
+    "study.bench": ("bench", "Study"),
+    "study.bench_det": ("bench_det", "DetectorStudy"),
+    "api.check": ("check", "Check"),
+    "api.demo": ("demo",),
+    "api.detect": ("detect",),
+    "cleaning.results": ("Detection",),
+    "api.eval_det": ("eval_det", "DetectorEvaluation"),
+    "api.export": ("export", "Export"),
+    "api.inject": ("inject", "Injection"),
+    "api.predict_det": ("predict_det", "Prediction"),
+    "api.train": ("train", "Training"),
+    "api.train_det": ("train_det", "DetectorTraining"),
 }
 
 if not TYPE_CHECKING:

@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw
 from samples import COLOURS, Listener
 
 from labelclean import ReadOptions
-from labelclean.dataset.formats import read_dataset
 from labelclean.dataset.geometry import corners_of
+from labelclean.formats import read_dataset
 
 SIZE = (200, 120)
 

@@ -10,7 +10,7 @@ import labelclean
 from labelclean import Grid, InputError, TrainOptions
 from labelclean.cli.app import app
 from labelclean.study import atlas, tables
-from labelclean.workflows.cells import Cell
+from labelclean.study.cells import Cell
 
 SHORT = TrainOptions(epochs=8)
 

@@ -14,9 +14,9 @@ from test_cli import run
 
 import labelclean
 from labelclean import DetectorGrid, DetectorOptions, InputError, LossOptions
-from labelclean.detector.backbones import blank_maps
+from labelclean.detector.layers.backbones import blank_maps
+from labelclean.study import detector_trials
 from labelclean.study.detector_tables import tables
-from labelclean.workflows import detector_trials
 
 EXAMPLES = Path(__file__).parents[1] / "examples/paper"
 

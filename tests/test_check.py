@@ -21,7 +21,7 @@ from test_decisions import decide
 
 import labelclean
 from labelclean import EmbedOptions, GateOptions, InputError
-from labelclean.audit import gate as rules
+from labelclean.rules import gate as rules
 from labelclean.settings import BASELINE_NAME, LABEL_RULES, RULES
 
 ROOT = Path(__file__).parents[1]

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from labelclean import InputError, LossOptions, dld_loss, early_learning_end
-from labelclean.detector.curve import Curve
 from labelclean.detector.recipes import PRESETS
+from labelclean.detector.training.curve import Curve
 
 
 @pytest.fixture

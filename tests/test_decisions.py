@@ -21,9 +21,9 @@ from test_cli import run
 
 import labelclean
 from labelclean import InputError, ReadOptions
-from labelclean.audit.identity import numbered_copies, sample_keys
 from labelclean.dataset.contents import identify
-from labelclean.dataset.formats import read_dataset
+from labelclean.formats import read_dataset
+from labelclean.rules.identity import numbered_copies, sample_keys
 
 
 def decide(data, choices, file="decisions.csv"):

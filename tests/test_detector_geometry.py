@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torchvision.ops import box_iou, roi_align
 
-from labelclean.detector import overlap
-from labelclean.detector.boxes import from_corners, hulls, regular, to_corners
-from labelclean.detector.coders import MidpointCoder, RegionCoder
-from labelclean.detector.inference import is_seen_whole
-from labelclean.detector.matching import Matcher
-from labelclean.detector.overlap import hull_overlaps, rotated_nms, rotated_overlaps
-from labelclean.detector.pyramid import STRIDES, Pyramid
+from labelclean.detector.geometry import overlap
+from labelclean.detector.geometry.boxes import from_corners, hulls, regular, to_corners
+from labelclean.detector.geometry.coders import MidpointCoder, RegionCoder
+from labelclean.detector.geometry.matching import Matcher
+from labelclean.detector.geometry.overlap import hull_overlaps, rotated_nms, rotated_overlaps
+from labelclean.detector.inference.tiled import is_seen_whole
+from labelclean.detector.layers.pyramid import STRIDES, Pyramid
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 place, side = st.floats(-30, 30, width=32), st.floats(0.5, 60, width=32)

@@ -13,13 +13,14 @@ from torch import nn
 
 import labelclean
 from labelclean import DetectorOptions, EmbedOptions, InputError, LossOptions, Observer
-from labelclean.detector import checkpoints, lsknet, recipes
-from labelclean.detector.backbones import blank_maps, trainable_maps
-from labelclean.detector.boxes import hulls, upright
-from labelclean.detector.coders import HullCoder
+from labelclean.detector import checkpoints, recipes
 from labelclean.detector.designs import DESIGNS
-from labelclean.detector.equivariant import FieldNorm, TurningConvolution, aligned_to
-from labelclean.detector.matching import Targets
+from labelclean.detector.geometry.boxes import hulls, upright
+from labelclean.detector.geometry.coders import HullCoder
+from labelclean.detector.geometry.matching import Targets
+from labelclean.detector.layers import lsknet
+from labelclean.detector.layers.backbones import blank_maps, trainable_maps
+from labelclean.detector.layers.equivariant import FieldNorm, TurningConvolution, aligned_to
 from labelclean.detector.model import Detector
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.optimising import mixed_precision

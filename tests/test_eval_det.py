@@ -14,8 +14,8 @@ from test_cli import imports, run
 from labelclean import InputError, eval_det
 from labelclean.dataset.geometry import corners_of
 from labelclean.dataset.table import CORNER_COLUMNS
-from labelclean.detector.evaluation import Detections, Objects, evaluate
-from labelclean.exporters.submission import file_names, image_names
+from labelclean.detector.inference.evaluation import Detections, Objects, evaluate
+from labelclean.formats.submission import file_names, image_names
 
 
 def box(x, angle=0.0):

@@ -16,9 +16,9 @@ from typer.testing import CliRunner
 import labelclean
 from labelclean import InputError
 from labelclean.cli.app import app
-from labelclean.dataset.formats import OBJECT_FORMATS
-from labelclean.dataset.formats.json_spans import edit_array, with_value
 from labelclean.dataset.geometry import canonical
+from labelclean.formats import OBJECT_FORMATS
+from labelclean.formats.json_spans import edit_array, with_value
 
 SAMPLES = Path(__file__).parents[2] / "shared/data"
 SAMPLE_SETS = [

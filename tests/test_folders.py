@@ -6,7 +6,7 @@ from PIL import Image
 from samples import Listener
 
 from labelclean import InputError, ReadOptions
-from labelclean.dataset.formats import read_dataset
+from labelclean.formats import read_dataset
 from labelclean.runtime.output import OutputFolder
 
 

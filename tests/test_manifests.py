@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from samples import Listener, read_rows
 
 from labelclean import InputError, ReadOptions
-from labelclean.dataset.formats import read_dataset
-from labelclean.dataset.formats.manifest import compound_labels
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
+from labelclean.formats import read_dataset
+from labelclean.formats.manifest import compound_labels
 
 CLEAN = [["a.jpg", "01"], ["b c.jpg", "NA"], ["d.jpg", "1"]]
 

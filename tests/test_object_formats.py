@@ -10,7 +10,7 @@ from scenes import read, write
 from labelclean import InputError
 from labelclean.dataset import geometry
 from labelclean.dataset.contents import box_faults
-from labelclean.dataset.formats import dota, objects
+from labelclean.formats import dota, objects
 
 BOX = "20 12 60 12 60 36 20 36"
 CORNERS = [[20, 12], [60, 12], [60, 36], [20, 36]]

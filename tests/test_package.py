@@ -14,21 +14,9 @@ from labelclean.cli.app import app
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
-    *(
-        "__main__",
-        "cli",
-        "workflows",
-        "exporters",
-        "methods",
-        "audit",
-        "report",
-        "study",
-        "detector",
-        "probe",
-        "dataset",
-        "sampling",
-    ),
-    *("noise", "search", "metrics", "runtime", "settings", "errors", "wording", "arrays"),
+    *("__main__", "cli", "study", "api", "cleaning", "detector", "report", "rules", "methods"),
+    *("probe", "formats", "dataset", "sampling", "noise", "search", "metrics", "runtime"),
+    *("settings", "errors", "wording", "arrays"),
 )
 
 

@@ -20,14 +20,14 @@ import labelclean
 from labelclean import DetectorOptions, EmbedOptions, FusionOptions, InputError
 from labelclean.dataset.tiles import Tiling
 from labelclean.detector import checkpoints, recipes
-from labelclean.detector.averaging import Averages
-from labelclean.detector.boxes import from_corners, regular, to_corners
-from labelclean.detector.eigencam import eigencams
-from labelclean.detector.flips import every_flip
-from labelclean.detector.fusion import Vote, fused
-from labelclean.detector.inference import Voter
+from labelclean.detector.geometry.boxes import from_corners, regular, to_corners
+from labelclean.detector.geometry.flips import every_flip
+from labelclean.detector.geometry.overlap import paired_iou
+from labelclean.detector.inference.eigencam import eigencams
+from labelclean.detector.inference.fusion import Vote, fused
+from labelclean.detector.inference.tiled import Voter
 from labelclean.detector.model import Found
-from labelclean.detector.overlap import paired_iou
+from labelclean.detector.training.averaging import Averages
 
 
 def vote(rows, weight=1):

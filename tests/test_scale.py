@@ -12,9 +12,9 @@ from test_decisions import decide
 
 import labelclean
 from labelclean import InputError
+from labelclean.cleaning import guards
 from labelclean.methods import METHODS, contract, filters
 from labelclean.runtime.cache import Cache
-from labelclean.workflows import guards
 
 
 @pytest.fixture

@@ -22,13 +22,13 @@ from labelclean.dataset.contents import identify
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.tiles import Tiling
 from labelclean.detector import checkpoints, recipes
-from labelclean.detector.batches import Draw, Plan, load
-from labelclean.detector.boxes import to_corners
-from labelclean.detector.flips import Flip, every_flip
+from labelclean.detector.annotated import scenes_of
+from labelclean.detector.geometry.boxes import to_corners
+from labelclean.detector.geometry.flips import Flip, every_flip
 from labelclean.detector.scenes import SceneStore, Tile, View
+from labelclean.detector.training.batches import Draw, Plan, load
+from labelclean.detector.training.data import divide
 from labelclean.runtime.processes import Team
-from labelclean.workflows.annotated import scenes_of
-from labelclean.workflows.detector_data import divide
 
 
 def test_it_learns_and_writes_its_record(trained):

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,6 +13,7 @@ from labelclean.arrays import Floats
 from labelclean.dataset import geometry
 from labelclean.dataset.images import UnreadableImageError, may_be_deep, shape_of
 from labelclean.dataset.table import Dataset
+from labelclean.errors import InputError
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import stream
 
@@ -134,3 +135,12 @@ def _identify(file: str) -> Content:
 
 def _absence(file: str) -> str:
     return "not a file" if os.path.exists(file) else "the file is missing"
+
+
+def require_most_readable(lost: Sequence[str], total: int, source: object, advice: str) -> None:
+    """Stop if over half of the images are lost. Each is named with its reason."""
+    if 2 * len(lost) > total:
+        raise InputError(
+            f"{source}: {len(lost):,} of {total:,} images cannot be read. "
+            f"The first that was tried: {lost[0]}. {advice}"
+        )

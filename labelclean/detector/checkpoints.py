@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from labelclean.dataset.contents import Content
-from labelclean.detector.backbones import blank_maps
+from labelclean.detector.layers.backbones import blank_maps
 from labelclean.detector.model import Detector
 from labelclean.detector.recipes import Architecture
 from labelclean.detector.scenes import View

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from labelclean.detector.coders import HullCoder, MidpointCoder, ProposalCoder, RegionCoder
+from labelclean.detector.geometry.coders import HullCoder, MidpointCoder, ProposalCoder, RegionCoder
 from labelclean.settings import ModelName
 
 

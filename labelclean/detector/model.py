@@ -6,14 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from labelclean.detector.backbones import FeatureMaps
 from labelclean.detector.designs import DESIGNS
-from labelclean.detector.equivariant import ORIENTATIONS, is_equivariant, made_equivariant
-from labelclean.detector.heads import Classified, RegionHead
-from labelclean.detector.matching import Targets
-from labelclean.detector.overlap import rotated_nms
-from labelclean.detector.proposals import ProposalNetwork
-from labelclean.detector.pyramid import FeaturePyramid
+from labelclean.detector.geometry.matching import Targets
+from labelclean.detector.geometry.overlap import rotated_nms
+from labelclean.detector.layers.backbones import FeatureMaps
+from labelclean.detector.layers.equivariant import ORIENTATIONS, is_equivariant, made_equivariant
+from labelclean.detector.layers.heads import Classified, RegionHead
+from labelclean.detector.layers.proposals import ProposalNetwork
+from labelclean.detector.layers.pyramid import FeaturePyramid
 from labelclean.detector.recipes import Architecture
 from labelclean.errors import InputError
 from labelclean.runtime.observer import Observer

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Floats, Ints
-from labelclean.dataset.formats.manifest import LABEL_NAMES, PATH_NAMES, find_columns, locate
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError
+from labelclean.formats.manifest import LABEL_NAMES, PATH_NAMES, find_columns, locate
 from labelclean.runtime.observer import Observer
 from labelclean.wording import listing
 

@@ -1,1 +1,1 @@
-"""The comparison of methods: what its results say."""
+"""`bench` and `bench-det`: grids of trials that run the other commands, and their tables."""

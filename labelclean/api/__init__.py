@@ -1,0 +1,1 @@
+"""One function for each command. With `study`, they are the Python API."""

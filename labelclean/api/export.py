@@ -1,0 +1,178 @@
+"""Writing a dataset for another tool."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from labelclean.dataset.contents import identify
+from labelclean.dataset.scaling import choose_rendering
+from labelclean.dataset.table import CORNER_COLUMNS, Dataset
+from labelclean.dataset.tabular import write_exact
+from labelclean.dataset.tiles import Tiling
+from labelclean.errors import InputError
+from labelclean.formats import OBJECT_FORMATS, read_dataset
+from labelclean.formats.export import class_folders, corrections, source
+from labelclean.formats.export.files import Target
+from labelclean.formats.export.rebuild import rebuild as write_rebuilt
+from labelclean.formats.manifest import MANIFEST_NAME
+from labelclean.runtime.observer import Observer, Recorder
+from labelclean.runtime.output import OutputFolder, owners_in
+from labelclean.settings import AnyPath, EmbedOptions, ExportFormat, ReadOptions, require_choice
+from labelclean.wording import listing
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Export:
+    """What `export` wrote."""
+
+    out: Path
+    summary: dict[str, Any]
+
+
+def export(
+    data: AnyPath = ".",
+    *,
+    out: AnyPath | None = None,
+    format: ExportFormat = "source",
+    classes: Sequence[str] | None = None,
+    tile: int | None = None,
+    overlap: int = 200,
+    link: bool = False,
+    rebuild: bool = False,
+    bands: tuple[int, ...] | None = None,
+    reading: ReadOptions | None = None,
+    observer: Observer | None = None,
+) -> Export:
+    """Write a manifest, or any dataset, into a new folder. The original is never changed.
+
+    Args:
+        data: Usually the `cleaned.csv` of `detect`.
+        out: The folder to write into; by default `labelclean-out/export`.
+        format: `source` is the format that the objects were read from, and class folders for
+            images. `patch` and `moves` write only the changes to the original.
+        classes: The order of the classes, in formats that number them.
+        tile: Cut scenes into squares of this many pixels.
+        overlap: The pixels that neighbouring tiles share.
+        link: Link to the images, instead of copying them.
+        rebuild: Write from the manifest alone, even where the source's files could be patched.
+        bands: The bands to show, when objects of multi-band scenes become class folders.
+
+    The other arguments are those of `detect`. What a conversion loses is in `summary["warnings"]`.
+    """
+    require_choice("--format", format, ExportFormat)
+    tiling = None if tile is None else Tiling(tile, overlap)
+    recorder = Recorder(observer)
+    dataset = read_dataset(data, reading or ReadOptions(), recorder)
+    origin = corrections.source_format(dataset)
+    chosen = _settle(format, origin, dataset)
+    if chosen not in OBJECT_FORMATS and (tiling or classes):
+        raise InputError(
+            f"--tile and --classes are for the object formats: {', '.join(OBJECT_FORMATS)}."
+        )
+    folder = OutputFolder(out, "export")
+    _require_new(folder, dataset)
+
+    content: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "source": str(dataset.source),
+        "format": chosen,
+    }
+    with folder.publishing() as scratch:
+        target = Target(scratch, link, recorder)
+        if chosen in ("csv", "parquet"):
+            _write_table(dataset, chosen, folder.path, target)
+        elif chosen == "moves":
+            content["changes"] = class_folders.write_moves(dataset, target)
+        elif chosen == "folders":
+            contents = identify(dataset.files, recorder) if dataset.has_objects else []
+            rendering = choose_rendering(
+                contents, dataset.training[: len(contents)], EmbedOptions(bands=bands), recorder
+            )
+            class_folders.write_folders(dataset, target, rendering)
+        elif chosen == "patch" or (chosen == origin and not (rebuild or tiling or classes)):
+            assert origin is not None
+            found = corrections.compare(dataset, origin, target)
+            content |= {"changes": found.count, "root": found.root}
+            (source.write_patch if chosen == "patch" else source.write_copy)(found, target)
+        else:
+            order = _class_order(dataset, classes, recorder)
+            write_rebuilt(dataset, chosen, order, tiling, target)
+            content["classes"] = order
+        target.report()
+    files = sum(owner == "export" for owner in owners_in(folder.path).values())
+    content |= {
+        "samples": int(dataset.is_sample.sum()),
+        "files": files,
+        "warnings": recorder.warnings,
+    }
+    return Export(folder.path, content)
+
+
+def _settle(format: str, origin: str | None, dataset: Dataset) -> str:
+    """Turn `source`, and either word for the changes alone, into what suits the dataset."""
+    if not dataset.has_objects:
+        if format in OBJECT_FORMATS:
+            raise InputError(
+                f"{dataset.source} labels whole images, and {format} needs boxes. "
+                "Use --format folders, csv or parquet."
+            )
+        return {"source": "folders", "patch": "moves"}.get(format, format)
+    if format not in ("source", "patch", "moves"):
+        return format
+    if origin is None:
+        raise InputError(
+            f"{dataset.source} does not say which one dataset its objects were read from. "
+            f"Choose a --format: {', '.join(OBJECT_FORMATS)}."
+        )
+    return origin if format == "source" else "patch"
+
+
+def _require_new(folder: OutputFolder, dataset: Dataset) -> None:
+    """An export replaces an earlier one whole, so it must not stand on it."""
+    out = folder.path.resolve()
+    earlier = {str(out / name) for name, owner in owners_in(out).items() if owner == "export"}
+    inputs = {
+        str(dataset.source.resolve()),
+        *dataset.files,
+        *dataset.column("source").unique().tolist(),
+    }
+    holds_images = any(
+        Path(file).is_relative_to(out) for file in dataset.files[:: len(dataset) // 100 + 1]
+    )
+    if earlier & inputs or holds_images:
+        raise InputError(f"{folder.path} holds this run's input. Pass --out with a new folder.")
+    folder.reserve(())
+
+
+def _class_order(dataset: Dataset, given: Sequence[str] | None, observer: Observer) -> list[str]:
+    """Keep the source's own order where there is one, so that class numbers keep their meaning."""
+    if given is None:
+        declared = corrections.declared_classes(dataset, observer)
+        numbered = all(
+            name.isascii() and name.isdigit() and len(name) < 5 for name in dataset.classes
+        )
+        if not declared and numbered and corrections.source_format(dataset) in ("yolo", "yolo-obb"):
+            declared = [str(n) for n in range(max(map(int, dataset.classes), default=-1) + 1)]
+        return list(dict.fromkeys([*declared, *dataset.classes]))
+    if len(set(given)) < len(given):
+        raise InputError("--classes names a class twice. Name each once.")
+    if absent := [name for name in dataset.classes if name not in given]:
+        raise InputError(
+            f"--classes lacks {listing(absent)}. Name every class, in the order wanted."
+        )
+    return list(given)
+
+
+def _write_table(dataset: Dataset, format: str, out: Path, target: Target) -> None:
+    rows = dataset.rows_from(out)
+    if format == "csv":
+        write_exact(rows, target.path(MANIFEST_NAME))
+        return
+    if dataset.has_objects:
+        rows = rows.assign(
+            **dict(zip(CORNER_COLUMNS, dataset.corners.reshape(-1, 8).T, strict=True))
+        )
+    rows.to_parquet(target.path("manifest.parquet"), index=False)

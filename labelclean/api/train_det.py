@@ -1,0 +1,177 @@
+"""Training an oriented detector."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from labelclean.cleaning.guards import require_consent
+from labelclean.dataset.scaling import choose_rendering
+from labelclean.detector import annotated, recipes
+from labelclean.detector.checkpoints import WEIGHTS
+from labelclean.detector.designs import DESIGNS
+from labelclean.detector.layers.backbones import trainable_maps
+from labelclean.detector.model import Detector, check_pairing
+from labelclean.detector.scenes import SceneStore, View
+from labelclean.detector.training import runs
+from labelclean.detector.training.batches import Plan
+from labelclean.detector.training.curve import Curve
+from labelclean.detector.training.data import divide, fingerprint
+from labelclean.detector.training.loop import Trainer
+from labelclean.probe.backbones import resolve_backbone
+from labelclean.runtime.device import choose_device, choose_dtype, describe
+from labelclean.runtime.observer import Observer, Recorder
+from labelclean.runtime.optimising import seeded
+from labelclean.runtime.output import OutputFolder
+from labelclean.runtime.processes import Team
+from labelclean.settings import (
+    ROUND_CLASSES,
+    AnyPath,
+    DetectorOptions,
+    EmbedOptions,
+    LossOptions,
+    ReadOptions,
+    require_range,
+)
+from labelclean.wording import counted, listing
+
+
+@dataclass(frozen=True)
+class DetectorTraining:
+    """What `train_det` wrote."""
+
+    out: Path
+    checkpoint: Path
+    history: pd.DataFrame
+    summary: dict[str, Any]
+
+
+def train_det(
+    data: AnyPath = ".",
+    *,
+    val: AnyPath | None = None,
+    out: AnyPath | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    seed: int = 0,
+    detector: DetectorOptions | None = None,
+    loss: LossOptions | None = None,
+    reading: ReadOptions | None = None,
+    embedding: EmbedOptions | None = None,
+    observer: Observer | None = None,
+) -> DetectorTraining:
+    """Train a detector on a dataset's training rows. Every output is saved after each epoch.
+
+    Args:
+        data: An object dataset in any format.
+        val: What each epoch is measured on. By default the validation rows of `data` or, if it
+            has none, a tenth of its scenes.
+        out: The folder to write into; by default `labelclean-out/train-det`.
+        resume: Go on from the last finished epoch in `out`.
+        overwrite: Replace the run in `out`.
+        seed: Seeds the new layers, the order of the tiles, their flips and the sampling.
+        detector: The model, its preset, and departures from that.
+        loss: Dynamic Loss Decay, or label smoothing.
+        reading: How the datasets are read.
+        embedding: The backbone, bands, device, precision and batch size.
+        observer: Hears progress and warnings. Under torchrun, only the first process's does.
+    """
+    with prepared_run(
+        data,
+        val,
+        out,
+        resume=resume,
+        overwrite=overwrite,
+        seed=seed,
+        options=detector or DetectorOptions(),
+        loss=loss or LossOptions(),
+        reading=reading or ReadOptions(),
+        embedding=embedding or EmbedOptions(),
+        observer=observer,
+    ) as run:
+        *_, summary = run.epochs()
+    return DetectorTraining(run.folder.path, run.folder.path / WEIGHTS, run.table, summary)
+
+
+@contextmanager
+def prepared_run(
+    data: AnyPath,
+    val: AnyPath | None,
+    out: AnyPath | None,
+    *,
+    resume: bool,
+    overwrite: bool,
+    seed: int,
+    options: DetectorOptions,
+    loss: LossOptions,
+    reading: ReadOptions,
+    embedding: EmbedOptions,
+    observer: Observer | None,
+) -> Iterator[runs.Run]:
+    """Yield a run that is ready for its next epoch."""
+    require_range("--seed", seed, 0, 2**32)
+    team, folder = Team.from_environment(), OutputFolder(out, "train-det")
+    recorder = Recorder(observer if team.leads else None)
+    weight_files = [folder.path / name for name in runs.WEIGHT_FILES]
+    resumes = require_consent(folder, weight_files, resume, overwrite)
+    device = choose_device(embedding.device)
+    dtype = choose_dtype(embedding.precision, device)
+    recipe = recipes.choose(options, embedding.batch_size, device.type, team.size)
+    schedule = recipe.schedule
+    _check_loss(loss, schedule.epochs, recorder)
+    backbone = resolve_backbone(replace(embedding, input_size=None), recipe.architecture.backbone)
+    architecture = replace(recipe.architecture, backbone=backbone.name)
+
+    whole = annotated.read_objects(data, reading, recorder)
+    other = None if val is None else annotated.read_objects(val, reading, recorder)
+    inputs = (whole.source, None if other is None else other.source, backbone.weights_file)
+    folder.reserve(runs.OUTPUT_FILES, inputs)
+    scenes = divide(whole, other, folder.path, recorder)
+    is_training = np.arange(len(scenes.contents)) < len(scenes.training)
+    rendering = choose_rendering(scenes.contents, is_training, embedding, recorder)
+    scale = recipe.scale or recipes.scale_for([scene.corners for scene in scenes.training])
+    view = View(rendering, scale, recipe.tiling, recipe.scales)
+    settings = {"preset": recipe.name, "seed": seed, **asdict(architecture), **view.settings}
+    settings |= runs.as_stored(asdict(schedule) | asdict(loss))
+
+    store = SceneStore(folder.path / ".labelclean-scenes", view)
+    with seeded(seed, device), team.joined(device):
+        maps = trainable_maps(backbone, recorder)
+        check_pairing(architecture, maps, recorder)
+        settings["pretrained"] = maps.is_pretrained
+        if resumes:
+            runs.require_same_settings(folder.path, settings)
+        with folder.writing(), store.filled(scenes.contents, team, recorder) as faults:
+            scenes = scenes.without(faults, recorder)
+            annotated.check_classes(scenes.validation, scenes.classes, recorder)
+            tiles = scenes.tiles(store, recorder)
+            settings["data_sha256"] = fingerprint(tiles, scenes.classes)
+            network = Detector(maps, architecture, len(scenes.classes)).placed(device)
+            trainer, plan = (
+                Trainer(network, schedule, loss, dtype, team),
+                Plan(tiles, scenes.classes, schedule),
+            )
+            if unknown := sorted(set(plan.unknown_round_classes) - set(ROUND_CLASSES)):
+                recorder.warn(f"--round-classes names no class of this data: {listing(unknown)}")
+            curve = Curve(plan.steps, schedule.epochs, loss)
+            run = runs.Run(scenes, settings, trainer, plan, curve, store, folder, recorder)
+            recorder.info(
+                f"Training {DESIGNS[architecture.model].title} with {backbone.name} "
+                f"(--preset {recipe.name}; {describe(device, dtype)}) for "
+                f"{counted(schedule.epochs, 'epoch')} of {counted(plan.tile_count, 'tile')}, at "
+                f"{listing([f'{zoom:.0%}' for zoom in view.zooms])} of full size"
+            )
+            if resumes:
+                run.resume()
+            yield run
+
+
+def _check_loss(loss: LossOptions, epochs: int, observer: Observer) -> None:
+    if loss.el is not None and loss.el >= epochs:
+        observer.warn(f"--el is {loss.el:g}, and leaves none of {epochs} epochs to decay.")
+    if not loss.dld and (loss.topk, loss.decay, loss.el) != (LossOptions.topk, "falling", None):
+        observer.warn("Without --dld no loss is decayed, whatever --topk, --decay and --el are.")

@@ -1,0 +1,174 @@
+"""Gathering what the methods work from: a dataset's embeddings, or the user's own numbers."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labelclean.arrays import Floats, Ints, Pixels
+from labelclean.dataset import geometry
+from labelclean.dataset.contents import Content, box_faults, identify_samples, require_most_readable
+from labelclean.dataset.images import Rendering
+from labelclean.dataset.scaling import choose_rendering
+from labelclean.dataset.table import Dataset, numbers_in
+from labelclean.errors import InputError
+from labelclean.methods.indexing import Evidence
+from labelclean.probe.backbones import Backbone, resolve_backbone
+from labelclean.probe.embedding import Embedder
+from labelclean.probe.pixels import decode_all
+from labelclean.probe.supplied import read_features, read_probabilities
+from labelclean.runtime.observer import Observer
+from labelclean.runtime.processes import Team
+from labelclean.settings import FINETUNED_BACKBONE, AnyPath, EmbedOptions
+from labelclean.wording import listing
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """Evidence, and how it was come by."""
+
+    evidence: Evidence
+    faults: list[str]  # for each row, why it cannot be read, or ""
+    rendering: Rendering | None  # None where no image was decoded
+    settings: dict[str, Any]
+    backbone: Backbone | None = None
+    pixels: Pixels | None = None  # for fine-tuning
+    places: Ints | None = None  # each sample's row in `pixels`, once some have been selected
+
+    def select(self, rows: Ints, dataset: Dataset) -> "Gathered":
+        """Keep some samples, under the labels and splits that `dataset` gives them."""
+        old, faults = self.evidence, [self.faults[row] for row in rows]
+        evidence = replace(
+            bare_evidence(dataset, faults),
+            features=None if old.features is None else old.features[rows],
+            thumbnails=None if old.thumbnails is None else old.thumbnails[rows],
+            digests=None if old.digests is None else [old.digests[row] for row in rows],
+            standardise=old.standardise,
+        )
+        places = rows if self.places is None else self.places[rows]
+        return replace(self, evidence=evidence, faults=faults, places=places)
+
+
+def bare_evidence(dataset: Dataset, faults: list[str]) -> Evidence:
+    """Return what the table, and the reasons that rows cannot be read, tell a method."""
+    return Evidence(
+        labels=np.where(dataset.ignored, -1, dataset.labels),
+        class_count=len(dataset.classes),
+        splits=dataset.splits,
+        groups=dataset.groups,
+        readable=np.array([not fault for fault in faults]),
+        sizes=_log_sizes(dataset) if dataset.has_objects else None,
+    )
+
+
+def _log_sizes(dataset: Dataset) -> Floats:
+    """Measure objects in metres where `gsd` is known, and the others by the usual `gsd`."""
+    boxes = geometry.rectangles(np.nan_to_num(dataset.corners))
+    sides = np.log(np.sort(np.column_stack([boxes.width, boxes.height]), axis=1) + 1)
+    gsd = numbers_in(dataset.column("gsd"))
+    usual = gsd[(gsd > 0) & dataset.training]
+    if len(usual):
+        sides += np.log(np.where(gsd > 0, gsd, np.median(usual)))[:, None]
+    return np.asarray(sides[:, ::-1])
+
+
+def gather(
+    dataset: Dataset,
+    embedding: EmbedOptions,
+    observer: Observer,
+    features: AnyPath | None = None,
+    pred_probs: AnyPath | None = None,
+    pixels_in: Path | None = None,
+    files: list[Content] | None = None,
+    backbone: Backbone | None = None,
+) -> Gathered:
+    """Read the numbers that the user supplied or, without any, embed the images.
+
+    With `pixels_in`, a folder to work in, the images are decoded for fine-tuning instead.
+    `files`, the rows' images, and `backbone` save hashing them again if they are known already.
+    """
+    if features is None and pred_probs is None:
+        backbone = backbone or backbone_for(embedding, pixels_in)
+        return _from_images(dataset, backbone, embedding, pixels_in, files, observer)
+    if pixels_in is not None:
+        raise InputError(
+            "--probe finetune trains on the images, and has no use for --features or "
+            "--pred-probs. Leave out one or the other."
+        )
+    faults = box_faults(dataset) if dataset.has_objects else [""] * len(dataset)
+    evidence = replace(
+        bare_evidence(dataset, faults),
+        features=None if features is None else read_features(Path(features), dataset, observer),
+        probabilities=None if pred_probs is None else read_probabilities(Path(pred_probs), dataset),
+    )
+    named = {"features": features, "pred_probs": pred_probs}
+    settings = {name: str(file) for name, file in named.items() if file is not None}
+    return Gathered(evidence, faults, None, settings)
+
+
+def backbone_for(options: EmbedOptions, pixels_in: Path | None) -> Backbone:
+    return resolve_backbone(options, FINETUNED_BACKBONE if pixels_in else None)
+
+
+def _from_images(
+    dataset: Dataset,
+    backbone: Backbone,
+    options: EmbedOptions,
+    pixels_in: Path | None,
+    files: list[Content] | None,
+    observer: Observer,
+) -> Gathered:
+    contents = identify_samples(dataset, observer, files)
+    _require_most(dataset, [content.fault for content in contents])
+    rendering = choose_rendering(contents, dataset.training, options, observer)
+    features = pixels = None
+    if pixels_in is None:
+        embedded = Embedder(backbone, rendering, options, observer).embed(contents)
+        features, thumbnails, faults = embedded.features, embedded.thumbnails, embedded.faults
+    else:
+        decoded = decode_all(contents, backbone.side_px, rendering, pixels_in, observer)
+        pixels, thumbnails, faults = decoded.pixels, decoded.thumbnails, decoded.faults
+    _require_most(dataset, faults)
+    if unreadable := _unreadable_files(dataset, faults):
+        observer.warn(f"{len(unreadable):,} unreadable: {listing(unreadable, 3, '; ')}")
+    evidence = replace(
+        bare_evidence(dataset, faults),
+        features=features,
+        thumbnails=thumbnails,
+        digests=[content.digest for content in contents],
+        standardise=True,
+    )
+    settings = {**backbone.settings, "precision": options.precision, **rendering.settings}
+    return Gathered(evidence, faults, rendering, settings, backbone, pixels)
+
+
+def share_embedding(
+    dataset: Dataset,
+    files: list[Content],
+    backbone: Backbone,
+    options: EmbedOptions,
+    team: Team,
+    observer: Observer,
+) -> None:
+    """Fill the cache together with the other processes, for `gather` to find."""
+    contents = identify_samples(dataset, observer, files)
+    rendering = choose_rendering(contents, dataset.training, options, observer)
+    Embedder(backbone, rendering, options, observer).embed_share(contents, team)
+
+
+def _unreadable_files(dataset: Dataset, faults: list[str]) -> list[str]:
+    found = {
+        file: fault
+        for file, fault in zip(dataset.files, faults, strict=True)
+        if fault and not geometry.is_box_fault(fault)
+    }
+    return [f"{file} ({fault})" for file, fault in found.items()]
+
+
+def _require_most(dataset: Dataset, faults: list[str]) -> None:
+    advice = "Check the files."
+    if dataset.format == "manifest":
+        advice = "A path must be absolute, or relative to the manifest's folder."
+    lost = _unreadable_files(dataset, faults)
+    require_most_readable(lost, len(set(dataset.files)), dataset.source, advice)

@@ -1,0 +1,1 @@
+"""Oriented boxes as tensors: coding, flipping, overlap and matching."""

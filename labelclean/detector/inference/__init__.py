@@ -1,0 +1,1 @@
+"""Running trained detectors on scenes, and measuring what they find."""

@@ -1,0 +1,129 @@
+"""The region head: a class and a refined box for each proposal."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from labelclean.detector.designs import Stage
+from labelclean.detector.geometry.boxes import hulls, upright
+from labelclean.detector.geometry.coders import RegionCoder
+from labelclean.detector.geometry.matching import Matcher, Targets
+from labelclean.detector.geometry.overlap import Overlaps, hull_overlaps, rotated_overlaps
+from labelclean.detector.layers.equivariant import aligned_to
+from labelclean.detector.layers.pyramid import BINS, Pyramid
+from labelclean.detector.recipes import Architecture
+
+# Standard deviations: of the shifts and log sides relative to the box, and of the angle.
+_JITTER = RegionCoder(stds=(0.12, 0.15, 0.2, 0.24, 0.12))
+
+
+class Classified(NamedTuple):
+    """The sampled regions' logits and labels. The last class is background."""
+
+    logits: Tensor
+    labels: Tensor
+
+
+class Lesson(NamedTuple):
+    """What a stage makes of a training batch."""
+
+    classified: Classified  # its loss is the caller's choice
+    box_loss: Tensor
+    refined: list[Tensor]  # each tile's regions for the next stage
+
+
+class RegionHead(nn.Module):
+    """Two fully connected layers over rotated RoIAlign."""
+
+    def __init__(self, architecture: Architecture, class_count: int, stage: Stage) -> None:
+        super().__init__()
+        self._stage, self._coder, self._background = stage, stage.coder, class_count
+        if stage.takes_hulls:
+            self._coder = RegionCoder((*stage.coder.stds[:-1], architecture.hull_turn_std))
+        self._box_count = class_count if stage.has_box_for_each_class else 1
+        self._matcher = Matcher(0.5, 0.5, count=architecture.regions, positive_share=0.25)
+        self._copies = architecture.jittered_copies
+        self._finest_px = BINS * architecture.anchor_scale
+        width = architecture.head_width
+        self.first = nn.Linear(BINS * BINS * architecture.pyramid_width, width)
+        self.second = nn.Linear(width, width)
+        self.classifier = nn.Linear(width, class_count + 1)
+        self.regressor = nn.Linear(width, self._box_count * len(self._coder.stds))
+        nn.init.xavier_uniform_(self.first.weight)
+        nn.init.xavier_uniform_(self.second.weight)
+        nn.init.normal_(self.classifier.weight, std=0.01)
+        nn.init.normal_(self.regressor.weight, std=0.001)
+        for layer in (self.first, self.second, self.classifier, self.regressor):
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, pyramid: Pyramid, regions: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the logits and offsets of every tile's regions, joined."""
+        tiles = torch.cat([each.new_full((len(each),), tile) for tile, each in enumerate(regions)])
+        joined = torch.cat(list(regions))
+        pooled = pyramid.pool(tiles.long(), joined, self._finest_px)
+        if self._stage.aligns_orientations:
+            pooled = aligned_to(pooled, joined[:, 4])
+        hidden = self.second(self.first(pooled.flatten(1)).relu_()).relu_().float()
+        # Sixteen bits would tie many scores.
+        with torch.autocast(hidden.device.type, enabled=False):
+            logits, deltas = self.classifier(hidden), self.regressor(hidden)
+        return logits, deltas.unflatten(1, (self._box_count, -1))
+
+    def boxes(self, regions: Tensor, deltas: Tensor, labels: Tensor) -> Tensor:
+        """Return the regions, refined as objects of these classes."""
+        # A diverged network must reach the check of its loss, not index the pyramid with NaN.
+        return self._coder.decode(
+            regions, self._of_class(deltas.detach(), labels).nan_to_num(0, 0, 0)
+        )
+
+    def refined(self, regions: Sequence[Tensor], logits: Tensor, deltas: Tensor) -> list[Tensor]:
+        """Return each tile's regions, refined as their likeliest classes."""
+        boxes = self.boxes(torch.cat(list(regions)), deltas, logits[:, :-1].argmax(dim=1))
+        return list(boxes.split([len(each) for each in regions]))
+
+    def learn(
+        self, pyramid: Pyramid, proposals: Sequence[Tensor], targets: Sequence[Targets]
+    ) -> Lesson:
+        """Run a sample of the proposals and of the objects themselves."""
+        sampled, classes, wanted, are_guesses = [], [], [], []
+        for regions, (boxes, labels) in zip(proposals, targets, strict=True):
+            objects = boxes[labels >= 0]
+            regions = torch.cat([self._around(objects), regions])
+            usable = torch.ones_like(regions[:, 0], dtype=torch.bool)
+            sample = self._matcher.sample(self._overlaps(regions, boxes), labels, usable)
+            rows = torch.cat([sample.positives, sample.negatives])
+            sampled.append(regions[rows])
+            are_guesses.append(rows >= len(objects))
+            classes += [labels[sample.objects], torch.full_like(sample.negatives, self._background)]
+            wanted.append(self._coder.encode(regions[sample.positives], boxes[sample.objects]))
+        logits, deltas = self(pyramid, sampled)
+        labels = torch.cat(classes)
+        positive = labels != self._background
+        box_loss = functional.smooth_l1_loss(
+            self._of_class(deltas[positive], labels[positive]), torch.cat(wanted), reduction="sum"
+        )
+        # The next stage adds the objects again, as they are.
+        refined = zip(self.refined(sampled, logits, deltas), are_guesses, strict=True)
+        return Lesson(
+            Classified(logits, labels),
+            box_loss / max(1, len(labels)),
+            [boxes[kept] for boxes, kept in refined],
+        )
+
+    def _of_class(self, deltas: Tensor, labels: Tensor) -> Tensor:
+        chosen = labels.clamp(max=self._box_count - 1)
+        return deltas.take_along_dim(chosen[:, None, None], dim=1)[:, 0]
+
+    def _overlaps(self, regions: Tensor, boxes: Tensor) -> Overlaps:
+        if self._stage.takes_hulls:
+            return hull_overlaps(hulls(regions), hulls(boxes))
+        return rotated_overlaps(regions, boxes)
+
+    def _around(self, objects: Tensor) -> Tensor:
+        """Return the objects themselves, and copies that are nearly right."""
+        copies = objects.repeat(self._copies, 1)
+        around = torch.cat([objects, _JITTER.decode(copies, torch.randn_like(copies))])
+        return upright(around) if self._stage.takes_hulls else around

@@ -1,0 +1,1 @@
+"""Training a detector: its data, batches, loss decay, loop and checkpoints."""

@@ -1,0 +1,80 @@
+"""The formats that are read into the table, and written from it."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from labelclean.dataset.table import Dataset
+from labelclean.errors import InputError
+from labelclean.formats import coco, dota, hrsc, voc, yolo
+from labelclean.formats.collecting import split_in
+from labelclean.formats.recognise import read_any
+from labelclean.runtime.observer import Observer
+from labelclean.settings import AnyPath, ReadOptions
+
+OBJECT_FORMATS = {
+    "dota": dota.FORMAT,
+    "yolo": yolo.FORMAT,
+    "yolo-obb": yolo.ORIENTED_FORMAT,
+    "coco": coco.FORMAT,
+    "voc": voc.FORMAT,
+    "rolabelimg": voc.ROLABELIMG_FORMAT,
+    "dior": voc.DIOR_FORMAT,
+    "hrsc": hrsc.FORMAT,
+}
+
+
+def read_dataset(
+    data: AnyPath, options: ReadOptions, observer: Observer, changes_labels: bool = True
+) -> Dataset:
+    """Read a dataset in any format, and say what was read."""
+    source = Path(data)
+    if not source.exists():
+        raise InputError(f"{source}: no such file or folder. Name a dataset's folder or file.")
+    dataset, notes = read_any(source, options)
+    observer.info(f"Read {dataset.describe()}")
+    for note in (
+        *notes,
+        *_look_alike_names(dataset.classes),
+        *_foreign_truth(dataset),
+        *_held_out_name(dataset) * changes_labels,
+    ):
+        observer.warn(note)
+    return replace(dataset, group_regex=options.group_regex)
+
+
+def spelling_of(name: str) -> str:
+    """Reduce a class's name to what is left without its case and spacing."""
+    return re.sub(r"[\s_]+|(?<=[^\W\d])-", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def _look_alike_names(classes: list[str]) -> list[str]:
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings[spelling_of(name)].append(repr(name))
+    return [
+        f"{' and '.join(names)} differ only by case or spacing, and are likely the same class."
+        for names in spellings.values()
+        if len(names) > 1
+    ]
+
+
+def _foreign_truth(dataset: Dataset) -> list[str]:
+    if not dataset.classes or dataset.truth.isin(dataset.classes).any():
+        return []
+    return [
+        f"No true_label is one of the labels: {dataset.truth.iloc[0]!r} is not "
+        f"{dataset.rows['label'].iloc[0]!r}. Write both columns the same way."
+    ]
+
+
+def _held_out_name(dataset: Dataset) -> list[str]:
+    split = split_in([dataset.source.resolve().stem])
+    if "split" in dataset.rows or split not in ("val", "test"):
+        return []
+    return [
+        f"{dataset.source} is named by itself, so its rows count as training rows and may be "
+        f"changed. To have them only reported, as {split} rows, name the whole dataset."
+    ]

@@ -1,0 +1,252 @@
+"""COCO: one JSON file for many images. A polygon becomes its rectangle of least area."""
+
+import json
+import math
+import os
+import re
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from labelclean.dataset import geometry
+from labelclean.dataset.table import Dataset
+from labelclean.errors import InputError, refuse_faults
+from labelclean.formats import collecting, objects, text_files
+from labelclean.formats.json_spans import edit_array, with_value
+from labelclean.formats.manifest import locate
+from labelclean.formats.objects import Annotation, Box, Edits, Format, Parsed, Scene
+from labelclean.formats.tree import Tree
+
+MAX_BYTES = 2 << 30
+
+_ADVICE = "Each annotation needs a known image_id and category_id, and a bbox or a polygon."
+_KEYS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
+_DEEPEST_FILE = 3
+
+
+def annotation_files(tree: Tree) -> list[str]:
+    """Return the COCO files near the top of a folder."""
+    files = [tree.path(r) for r in tree.ending_in(".json") if len(r) <= _DEEPEST_FILE]
+    # COCO keeps captions and key points in files of the same shape, and has few files in all.
+    files = [f for f in files if os.path.basename(f).startswith("instances")] or files[:50]
+    return [file for file in files if _KEYS.search(text_files.head_of(file, 1 << 16))]
+
+
+def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
+    table = collecting.ObjectTable(source, "coco")
+    classes: dict[str, None] = {}
+    owner: dict[str, str] = {}
+    for file in files:
+        content = text_files.read_annotation_file(file, MAX_BYTES)
+        checksum, document = zlib.crc32(content), _load(content, file)
+        del content
+        names, by_image = _annotations(document, file)
+        classes |= dict.fromkeys(names.values())
+        split = collecting.split_in([Path(file).stem, *Path(file).parent.parts[:-3:-1]])
+        split = split if len(files) > 1 else ""  # named by itself, a file is the data to clean
+        paths = _image_files([image["file_name"] for image in document["images"]], Path(file))
+        for image, path in zip(document["images"], paths, strict=True):
+            if owner.setdefault(path, file) != file:
+                raise InputError(f"{path} is in both {owner[path]} and {file}. Name one of them.")
+            size = (image.get("width"), image.get("height"))
+            table.add(
+                path, split, file, checksum, Parsed(by_image.pop(str(image["id"]), []), size=size)
+            )
+    return table.finish(_ADVICE, class_order=classes)
+
+
+def _load(content: bytes, file: object) -> Any:
+    try:
+        document = json.loads(text_files.text_of(content, file))
+    except RecursionError as error:
+        raise InputError(f"{file}: nested too deeply to be a COCO file.") from error
+    except ValueError as error:
+        raise InputError(f"{file}: not valid JSON: {error}. Mend it there.") from error
+    needs = {"images": ("id", "file_name"), "categories": ("id", "name"), "annotations": ()}
+    for key, fields in needs.items():
+        items = (
+            document.get(key, [] if key == "annotations" else None)
+            if isinstance(document, dict)
+            else None
+        )
+        if not isinstance(items, list) or not all(
+            isinstance(i, dict) and i.keys() >= set(fields) for i in items
+        ):
+            raise InputError(
+                f"{file}: not a COCO file. `{key}` must be a list of objects"
+                f"{' with ' * bool(fields)}{' and '.join(fields)}."
+            )
+        repeated = Counter(str(item["id"]) for item in items).most_common(1) if fields else []
+        if repeated and repeated[0][1] > 1:
+            raise InputError(
+                f"{file}: several {key} have the id {repeated[0][0]}. Give each its own."
+            )
+    return document
+
+
+def _refs(annotations: list[Any]) -> list[str]:
+    """An annotation is known by its id or, where ids are absent or repeat, by its position."""
+    ids = [str(annotation.get("id")) for annotation in annotations]
+    usable = len(set(ids)) == len(ids) and "None" not in ids
+    return ids if usable else [f"#{position}" for position in range(len(ids))]
+
+
+def _annotations(document: Any, file: str) -> tuple[dict[str, str], dict[str, list[Annotation]]]:
+    names = {str(category["id"]): str(category["name"]) for category in document["categories"]}
+    images = {str(image["id"]) for image in document["images"]}
+    entries, faults, polygons = [], [], []
+    annotations = document.get("annotations", [])
+    for ref, entry in zip(_refs(annotations), annotations, strict=True):
+        try:
+            for key, known in (("image_id", images), ("category_id", names)):
+                if str(entry.get(key)) not in known:
+                    raise ValueError(f"its {key} is {entry.get(key)!r}")
+            corners, invalid = _outline(entry)
+        except (ValueError, TypeError) as error:
+            faults.append(f"{file}: annotation {ref}: {error}.")
+            continue
+        if len(corners) != 8:
+            polygons.append(corners)
+        ignore = "1" if entry.get("iscrowd") or entry.get("ignore") else ""
+        label = names[str(entry["category_id"])]
+        entries.append(
+            (str(entry["image_id"]), Annotation(ref, label, corners, "", ignore, invalid))
+        )
+    refuse_faults(faults, _ADVICE)
+    enclosing = iter(geometry.enclosing_corners(polygons).tolist())
+    by_image = defaultdict(list)
+    for image, annotation in entries:
+        is_polygon = len(annotation.corners) != 8
+        by_image[image].append(
+            annotation._replace(corners=next(enclosing)) if is_polygon else annotation
+        )
+    return names, by_image
+
+
+def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
+    """Return a box's eight coordinates, or a polygon's other number of them."""
+    parts = entry.get("segmentation")
+    if isinstance(parts, list) and parts and not isinstance(parts[0], list):
+        parts = [parts]
+    if isinstance(parts, list):
+        points = objects.finite(
+            v for part in parts if len(part) >= 6 and len(part) % 2 == 0 for v in part
+        )
+        if points:
+            return (
+                points if len(points) != 8 or _is_rectangle(points) else points + points[:2]
+            ), ""
+    box = objects.finite(entry.get("bbox") or ())
+    if len(box) != 4:
+        raise ValueError(f"it has no polygon, and its bbox has {len(box)} numbers, not 4")
+    attributes = entry.get("attributes")
+    if isinstance(attributes, dict) and attributes.get("rotation"):  # CVAT's, in degrees
+        angle = math.radians(*objects.finite([attributes["rotation"]]))
+        return geometry.corners_of(
+            box[0] + box[2] / 2, box[1] + box[3] / 2, box[2], box[3], angle
+        ), ""
+    return objects.upright_box(box[0], box[1], box[0] + box[2], box[1] + box[3])
+
+
+def _is_rectangle(points: list[float]) -> bool:
+    """Equal diagonals that halve each other. Such corners are kept in their own order."""
+    a, b, c, d = (complex(*points[at : at + 2]) for at in (0, 2, 4, 6))
+    return abs(a + c - b - d) < 0.01 and abs(abs(a - c) - abs(b - d)) < 0.01
+
+
+def _image_files(names: list[Any], file: Path) -> list[str]:
+    """File names are relative to a folder that the format does not record. Find it."""
+    names = [str(name) for name in names]
+    part = re.sub(r"^instances_?|_coco$", "", file.stem) or "images"
+    inner: tuple[str, ...] = (
+        ".",
+        "images",
+        f"images/{part}",
+        part,
+        f"{part}/images",
+        "JPEGImages",
+        "data",
+    )
+    if split := collecting.split_in([file.stem]):
+        inner += (split, f"images/{split}", f"{split}/images")
+    folders = [base / name for base in (file.parent, file.parent.parent) for name in inner]
+    bare = [re.split(r"[/\\]", name)[-1] for name in names]  # for paths from another machine
+    choices = [(listed, folder) for listed in (names, bare) for folder in folders]
+    step = len(names) // 20 + 1
+    listed, folder = max(
+        choices, key=lambda c: sum(map(os.path.isfile, locate(c[0][::step], c[1])))
+    )
+    return locate(listed, folder)
+
+
+def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
+    """Besides annotations' refs, `edits` may hold `image N`, which removes the Nth image."""
+    document = _load(content, original.source)
+    # A name may stand for a class, and also for an unused parent of the classes.
+    uses = Counter(str(entry["category_id"]) for entry in document.get("annotations", []))
+    by_use = sorted(document["categories"], key=lambda category: uses[str(category["id"])])
+    ids = {str(category["name"]): category["id"] for category in by_use}
+    refs = _refs(document.get("annotations", []))
+
+    def annotation(position: int, text: str) -> str | None:
+        edit = edits.get(refs[position])
+        if edit is None or edit.remove:
+            return None if edit else text
+        if edit.label is not None:
+            if edit.label not in ids:
+                raise InputError(
+                    f"A COCO file has no category {edit.label}. Pass --rebuild to add it."
+                )
+            text = with_value(text, "category_id", ids[edit.label])
+        if edit.ignore is not None:
+            text = with_value(text, "iscrowd", int(edit.ignore))
+            text = with_value(text, "ignore", 0) if not edit.ignore and '"ignore"' in text else text
+        return text
+
+    text = edit_array(content.decode(), "annotations", annotation)
+    if any(ref.startswith("image ") for ref in edits):
+        text = edit_array(
+            text, "images", lambda at, image: None if f"image {at}" in edits else image
+        )
+    return text.encode()
+
+
+def write(scenes: Iterator[Scene], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+    ids = {name: number for number, name in enumerate(classes, 1)}
+    splits: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for scene in scenes:
+        images, annotations = splits[scene.split]
+        width, height = scene.size
+        image = {"id": len(images) + 1, "file_name": os.path.basename(scene.image)}
+        images.append(json.dumps(image | {"width": width, "height": height}))
+        for box in scene.boxes:
+            keys = {
+                "id": len(annotations) + 1,
+                "image_id": len(images),
+                "category_id": ids[box.label],
+            }
+            annotations.append(json.dumps(keys | _shape(box)))
+    categories = json.dumps([{"id": number, "name": name} for name, number in ids.items()])
+    for split, (images, annotations) in splits.items():
+        listed_images, listed_annotations = ",\n".join(images), ",\n".join(annotations)
+        text = (
+            f'{{"info": {{}}, "licenses": [], "categories": {categories},\n'
+            f'"images": [\n{listed_images}],\n"annotations": [\n{listed_annotations}]}}\n'
+        )
+        yield f"{split or 'annotations'}.json", text
+
+
+def _shape(box: Box) -> dict[str, Any]:
+    left, top, right, bottom = box.bounds
+    x1, y1, x2, y2, x3, y3, x4, y4 = box.corners
+    return {
+        "segmentation": [box.corners],
+        "bbox": [left, top, round(right - left, 4), round(bottom - top, 4)],
+        "area": round(abs((x3 - x1) * (y4 - y2) - (y3 - y1) * (x4 - x2)) / 2, 4),
+        "iscrowd": int(box.ignore),
+    }
+
+
+FORMAT = Format(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))

@@ -1,0 +1,191 @@
+"""Gathering annotation files, with their images, into the table."""
+
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from labelclean.dataset import geometry
+from labelclean.dataset.images import shape_of
+from labelclean.dataset.table import CORNER_COLUMNS, Dataset, split_named
+from labelclean.errors import InputError, refuse_faults
+from labelclean.formats.objects import Annotation, Parsed, number
+from labelclean.formats.text_files import read_annotation_file
+from labelclean.formats.tree import Route, Tree
+from labelclean.wording import listing
+
+_OPTIONAL = ("split", "difficult", "ignore", "gsd", "invalid")
+_COLUMNS = ("path", "label", *CORNER_COLUMNS, *_OPTIONAL, "source", "source_ref", "source_hash")
+_ROWS_PER_STEP = 50_000
+_MASK_FOLDER = re.compile("mask|segment|semantic|instance", re.IGNORECASE)
+
+
+def split_in(names: Iterable[str]) -> str:
+    """Return the split that the first of these folder or file names mentions, or ""."""
+    words = (word for name in names for word in re.split(r"[-_. ]", name))
+    return next(filter(None, map(split_named, words)), "")
+
+
+class ObjectTable:
+    """Collects a dataset's annotations, and all their faults in one pass."""
+
+    def __init__(self, source: Path, format: str, names: object = "") -> None:
+        """`names` gives class numbers their meaning, so every file's hash covers it too."""
+        self._names_checksum = zlib.crc32(repr(names).encode())
+        self._source, self.format = source, format
+        self._root = str(source.resolve() if source.is_dir() else source.resolve().parent)
+        self._parts: list[pd.DataFrame] = []
+        self._rows: list[tuple[str, ...]] = []
+        self._files: list[str] = []
+        self._faults: list[str] = []
+        self._resized: list[str] = []
+        self.imageless: list[str] = []  # label files
+        self.unlabelled: list[str] = []  # images
+        self.notes: list[str] = []
+
+    def add(self, image: str, split: str, file: str, checksum: int, parsed: Parsed) -> None:
+        """Add an image's annotations. One without any keeps a row."""
+        self._faults += [f"{file}:{line}: {fault}." for line, fault in parsed.faults]
+        path = self._from_root(image)
+        source_hash = f"h{checksum:08x}" if file else ""
+        for ref, label, corners, difficult, ignore, invalid in self._upright(image, parsed):
+            self._rows.append(
+                (
+                    path,
+                    label,
+                    *map(number, corners),
+                    split,
+                    difficult,
+                    ignore,
+                    parsed.gsd,
+                    invalid,
+                    file,
+                    ref,
+                    source_hash,
+                )
+            )
+        if not parsed.annotations:
+            self._rows.append(
+                (path, *[""] * 9, split, "", "", parsed.gsd, "", file, "", source_hash)
+            )
+        self._files += [image] * max(1, len(parsed.annotations))
+        if len(self._rows) >= _ROWS_PER_STEP:
+            self._pack()
+
+    def add_file(self, image: str, split: str, file: str, parse: Callable[[bytes], Parsed]) -> None:
+        """Add an image that has an annotation file to itself."""
+        try:
+            content = read_annotation_file(file)
+            self.add(image, split, file, zlib.crc32(content, self._names_checksum), parse(content))
+        except InputError as error:
+            self._faults.append(str(error))
+
+    def _upright(self, image: str, parsed: Parsed) -> list[Annotation]:
+        """Boxes belong to the upright image, unless the declared size is the stored one."""
+        shape = shape_of(image) if parsed.size and all(parsed.size) else None
+        if shape is None or parsed.size == shape.upright:
+            return parsed.annotations
+        if parsed.size != shape.stored:
+            self._resized.append(os.path.basename(image))
+            return parsed.annotations
+        corners = np.array([annotation.corners for annotation in parsed.annotations]).reshape(
+            -1, 4, 2
+        )
+        turned = geometry.turned_upright(corners, shape.orientation, shape.stored).reshape(-1, 8)
+        return [
+            a._replace(corners=c) for a, c in zip(parsed.annotations, turned.tolist(), strict=True)
+        ]
+
+    def _from_root(self, file: str) -> str:
+        is_inside = file.startswith(self._root)
+        return os.path.relpath(file, self._root).replace(os.sep, "/") if is_inside else file
+
+    def _pack(self) -> None:
+        self._parts.append(pd.DataFrame(self._rows, columns=_COLUMNS, dtype=str))
+        self._rows = []
+
+    def finish(
+        self, advice: str, companions: Iterable[str] = (), class_order: Iterable[str] = ()
+    ) -> tuple[Dataset, list[str]]:
+        """Return the dataset and notes on it, or list every faulty line."""
+        refuse_faults(self._faults, advice)
+        if not self._files:
+            raise InputError(
+                f"{self._source}: found no {self.format} annotations with images. {advice}"
+            )
+        self._pack()
+        rows = pd.concat(self._parts, ignore_index=True)
+        rows = rows.drop(columns=[name for name in _OPTIONAL if (rows[name] == "").all()])
+        rows = rows.assign(source_dataset=str(self._source.resolve()), source_format=self.format)
+        remarks = (
+            ([*map(self._from_root, self.imageless)], "label files have no image"),
+            ([*map(self._from_root, self.unlabelled)], "images have no label file"),
+            (self._resized, "images are not the size that their annotations declare"),
+        )
+        notes = [
+            f"{len(names):,} {remark}: {listing(names, 3)}" for names, remark in remarks if names
+        ]
+        dataset = Dataset(
+            rows,
+            self._files,
+            self._source,
+            self.format,
+            companions=tuple(companions),
+            class_order=tuple(class_order),
+            unannotated=tuple(self.unlabelled),
+            imageless=tuple(sorted({*self.imageless} - {*rows["source"].unique()})),
+        )
+        return dataset, self.notes + notes
+
+
+def pair_with_images(
+    tree: Tree, routes: list[Route], table: ObjectTable
+) -> list[tuple[Route, str]]:
+    """Find each annotation file's image: of the same name, and nearest in the tree."""
+    around = tree.with_images
+    images = defaultdict(list)
+    for route in around.images:
+        images[os.path.splitext(route[-1])[0]].append(around.path(route))
+    pairs = []
+    owner: dict[str, str] = {}
+    for route in routes:
+        file, stem = tree.path(route), os.path.splitext(route[-1])[0]
+        if stem not in images:
+            table.imageless.append(file)
+            pairs.append(
+                (
+                    route,
+                    os.path.join(os.path.dirname(os.path.dirname(file)), "images", f"{stem}.png"),
+                )
+            )
+            continue
+        image = max(images[stem], key=lambda image: _nearness(image, file, around.root))
+        if owner.setdefault(image, file) != file:
+            raise InputError(
+                f"{image} is annotated twice: in {owner[image]} and {file}. "
+                "Name the one folder of annotations to read."
+            )
+        pairs.append((route, image))
+    folders = (
+        {os.path.basename(os.path.dirname(image)) for image in owner} if around is tree else set()
+    )
+    folders |= {os.path.dirname(image) for image in owner}
+    table.unlabelled += [
+        image
+        for found in images.values()
+        for image in found
+        if image not in owner
+        and {os.path.dirname(image), os.path.basename(os.path.dirname(image))} & folders
+    ]
+    return pairs
+
+
+def _nearness(image: str, file: str, root: str) -> tuple[bool, int, int]:
+    ours, theirs = (os.path.dirname(path[len(root) :]).split(os.sep) for path in (image, file))
+    is_mask = any(_MASK_FOLDER.search(name) for name in ours)
+    return not is_mask, len(set(ours) & set(theirs)), -len(ours)

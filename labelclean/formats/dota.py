@@ -1,0 +1,113 @@
+"""DOTA: a text file for each image, with eight coordinates, a class and a difficulty on a line."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from labelclean.dataset.table import NUMBER, Dataset
+from labelclean.errors import InputError
+from labelclean.formats import collecting, objects, text_files
+from labelclean.formats.objects import Annotation, Edit, Edits, Format, Parsed, Scene
+from labelclean.formats.tree import Route, Tree
+
+_HEADER = re.compile(r"\s*([A-Za-z][\w ]*):(.*)")
+_FIRST_LINES = re.compile(
+    rf"^(?:imagesource:|gsd:|\s*(?:{NUMBER}\s+){{8}}[^\s\d.+-])", re.MULTILINE
+)
+_LABEL_FOLDER = re.compile("labeltxt|annfiles", re.IGNORECASE)
+_VERSION = re.compile(r"labelTxt[-_]?(v\d\.\d)")
+_UPRIGHT_COPIES = ("hbb", "reclabeltxt")  # how the download's folders for its Task 2 end
+_FILES_SAMPLED = 20
+
+
+def label_files(tree: Tree) -> list[Route]:
+    """Return the text files in folders that are named, or read, like DOTA's."""
+    folders: dict[Route, list[Route]] = {}
+    for route in tree.ending_in(".txt"):
+        folders.setdefault(route[:-1], []).append(route)
+
+    def reads_like_dota(route: Route) -> bool:
+        return bool(_FIRST_LINES.search(text_files.head_of(tree.path(route))))
+
+    return [
+        route
+        for folder, routes in folders.items()
+        if _LABEL_FOLDER.search((folder or (tree.root,))[-1].rpartition("/")[2])
+        or any(map(reads_like_dota, routes[:_FILES_SAMPLED]))
+        if not "/".join(folder).lower().endswith(_UPRIGHT_COPIES)
+        for route in routes
+        if not route[-1].lower().startswith(("readme", "license", "classes"))
+    ]
+
+
+def read(tree: Tree) -> tuple[Dataset, list[str]]:
+    table = collecting.ObjectTable(tree.source, "dota")
+    routes = label_files(tree)
+    versions = {route: _VERSION.findall("/".join(route[:-1])) or [""] for route in routes}
+    if len(found := sorted({version[0] for version in versions.values()})) > 1 and all(found):
+        routes = [route for route in routes if versions[route][0] == found[-1]]
+        table.notes.append(f"Read the labels of {found[-1]}. For {found[0]}, name its folder.")
+    for route, image in collecting.pair_with_images(tree, routes, table):
+        file = tree.path(route)
+        table.add_file(image, collecting.split_in(route[:-1]), file, partial(parse, file=file))
+    return table.finish(
+        "Write eight coordinates, a class and optionally a difficulty on each line."
+    )
+
+
+def parse(content: bytes, file: str = "") -> Parsed:
+    annotations, faults, gsd = [], [], ""
+    for line_number, line in enumerate(text_files.lines_of(text_files.text_of(content, file)), 1):
+        fields = line.split()
+        if len(fields) in (9, 10) and ":" not in fields[0]:
+            try:
+                corners = objects.finite(fields[:8])
+                if len(fields) == 10 and not fields[9].isdigit():
+                    raise ValueError(
+                        f"the difficulty is {fields[9]!r}; a class cannot hold a space"
+                    )
+                annotations.append(Annotation(str(line_number), fields[8], corners, *fields[9:]))
+            except ValueError as error:
+                faults.append((line_number, str(error)))
+        elif header := _HEADER.match(line):
+            if header[1].lower() == "gsd" and re.fullmatch(NUMBER, header[2].strip()):
+                gsd = header[2].strip()
+        elif fields:
+            faults.append((line_number, f"found {len(fields)} columns"))
+    return Parsed(annotations, faults, gsd)
+
+
+def as_word(label: str) -> str:
+    return "-".join(label.split())
+
+
+def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
+    def rewrite(parts: list[str], edit: Edit) -> None:
+        if edit.label is not None:
+            parts[16] = as_word(edit.label)
+        if edit.ignore and parts[18:] in ([], ["0"]):
+            parts[17:] = [parts[15], "1"]
+
+    return text_files.patch_lines(content, edits, rewrite)
+
+
+def write(scenes: Iterator[Scene], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+    if len(set(map(as_word, classes))) < len(classes):
+        raise InputError("Two classes differ only by spaces, which DOTA cannot hold. Rename one.")
+    for scene in scenes:
+        lines = [f"imagesource:unknown\ngsd:{scene.gsd}\n"] if scene.gsd else []
+        lines += [
+            f"{' '.join(map(objects.number, box.corners))} {as_word(box.label)} "
+            f"{int(box.difficult or box.ignore)}\n"
+            for box in scene.boxes
+        ]
+        yield f"{scene.split or '.'}/labelTxt/{scene.stem}.txt", "".join(lines)
+
+
+FORMAT = Format(
+    lambda split: f"{split or '.'}/images",
+    write,
+    patch,
+    keeps=frozenset({"oriented", "difficult", "gsd"}),
+    needs_size=False,
+)

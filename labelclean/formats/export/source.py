@@ -1,0 +1,140 @@
+"""Back into the source's own format: a corrected copy of it, or the corrections as a patch."""
+
+import difflib
+import os
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from labelclean.dataset.contents import image_sizes
+from labelclean.dataset.table import SPLITS
+from labelclean.formats import yolo_config
+from labelclean.formats.export.corrections import Corrections
+from labelclean.formats.export.files import Target
+from labelclean.formats.objects import Edit
+from labelclean.formats.tree import Tree
+
+
+def write_copy(corrections: Corrections, target: Target) -> None:
+    """Copy the source in its own layout. Images that the manifest has lost are left out."""
+    original, root = corrections.original, corrections.root
+    corrections = _without_lost_images(corrections) if corrections.format == "coco" else corrections
+    kept = np.array([file in corrections.images for file in original.files])
+    images = list(dict.fromkeys(file for file in original.files if file in corrections.images))
+    files = [file for file in original.rows["source"][kept].unique() if file]
+    with target.observer.progress("Writing files", len(images) + len(files)) as advance:
+        for file, _, content in corrections.patched(files):
+            target.write(os.path.relpath(file, root), content)
+            advance(1)
+        for image in images:
+            target.place(image, os.path.relpath(image, root))
+            advance(1)
+    lost = {Path(file).stem for file in original.files} - {Path(image).stem for image in images}
+    for file in original.companions:
+        if file.endswith(yolo_config.SUFFIXES):
+            _write_yaml(file, corrections, target)
+            continue
+        content = Path(file).read_bytes()
+        if lost and "ImageSets" in Path(file).parts:
+            content = _without_stems(content, lost)
+        target.write(
+            os.path.relpath(file, root) if Path(file).is_relative_to(root) else Path(file).name,
+            content,
+        )
+    _copy_the_rest(corrections, target)
+    if corrections.format.startswith("yolo"):
+        sizes = image_sizes(original.files, target.observer)
+        outside = ((original.corners < -0.01) | (original.corners > sizes[:, None] + 0.01)).any(
+            axis=(1, 2)
+        )
+        what = "boxes overhang their image as they did in the source; --rebuild would clip them"
+        target.lose(what, original.rows["path"][outside & kept])
+
+
+def _without_stems(content: bytes, stems: set[str]) -> bytes:
+    """Take images out of a list, whose lines may end in a number."""
+    names = set(map(os.fsencode, stems))
+    lines = content.splitlines(keepends=True)
+    return b"".join(line for line in lines if not {line.strip(), *line.split()[:1]} & names)
+
+
+def _copy_the_rest(corrections: Corrections, target: Target) -> None:
+    """Where a whole folder was read, bring along the files that were not: masks, licences, more."""
+    original, root = corrections.original, corrections.root
+    folder = original.source.resolve()
+    folder = folder.parent if folder.suffix in yolo_config.SUFFIXES else folder
+    if not Path(root).is_relative_to(folder):
+        return
+    handled, tree = (
+        {*original.files, *original.rows["source"].unique().tolist(), *original.companions},
+        Tree(Path(root)),
+    )
+    names = ["/".join(route) for route in tree.routes if tree.path(route) not in handled]
+    # A YOLO loader's .cache holds the old labels.
+    names = [n for n in names if not n.endswith(".cache") and not (target.folder / n).exists()]
+    for name in names:
+        target.place(os.path.join(root, name), name)
+    may_hold_labels = (name for name in names if name.endswith((".txt", ".xml", ".json", ".csv")))
+    target.lose(
+        "other files are copied as they are, with any labels that they hold", may_hold_labels
+    )
+
+
+def _without_lost_images(corrections: Corrections) -> Corrections:
+    """A COCO file lists many images, so a lost one has to be edited out of it."""
+    original, edits = corrections.original, defaultdict(dict, corrections.edits)
+    positions: dict[str, dict[str, int]] = defaultdict(dict)
+    for image, file, ref in zip(
+        original.files,
+        original.rows["source"].tolist(),
+        original.rows["source_ref"].tolist(),
+        strict=True,
+    ):
+        position = positions[file].setdefault(image, len(positions[file]))
+        if image not in corrections.images:
+            edits[file].update(dict.fromkeys((ref, f"image {position}"), Edit(remove=True)))
+    return replace(corrections, edits=edits)
+
+
+def _write_yaml(file: str, corrections: Corrections, target: Target) -> None:
+    """The original's paths may lead back to the old labels, so they are written anew."""
+    original, root = corrections.original, corrections.root
+    members: dict[str, list[str]] = defaultdict(list)
+    for image, split in dict(zip(original.files, original.splits, strict=True)).items():
+        if image in corrections.images:
+            members[SPLITS[split]].append(Path(image).relative_to(root).as_posix())
+    everything = [image for images in members.values() for image in images]
+    places = {}
+    for split, images in members.items():
+        folder = os.path.commonpath([os.path.dirname(image) for image in images]).replace(
+            os.sep, "/"
+        )
+        places[split] = folder
+        if sum(image.startswith(f"{folder}/") for image in everything) != len(images):
+            places[split] = f"{split}.txt"
+            target.write(places[split], "".join(f"./{image}\n" for image in images).encode())
+    shapes = {
+        key: [int(item) for item in value if re.fullmatch("[0-9]{1,6}", item)]
+        for key, value in yolo_config.settings_in(file).items()
+        if key in ("kpt_shape", "flip_idx") and all(isinstance(item, str) for item in value)
+    }
+    target.write(Path(file).name, yolo_config.dump(places, original.class_order, **shapes).encode())
+
+
+def write_patch(corrections: Corrections, target: Target) -> None:
+    """Write a unified diff, for `patch -p1 --binary` or `git apply` in the source's folder."""
+    root, pieces = corrections.root, []
+    for file, *versions in corrections.patched(sorted(corrections.edits)):
+        name = os.fsencode(Path(file).relative_to(root).as_posix())
+        old, new = (re.findall(rb"[^\n]*\n|[^\n]+", content) for content in versions)
+        ending = b"\t" if b" " in name else b""
+        for line in difflib.diff_bytes(
+            difflib.unified_diff, old, new, b"a/" + name + ending, b"b/" + name + ending
+        ):
+            pieces.append(
+                line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+            )
+    target.write("changes.patch", b"".join(pieces))

@@ -1,0 +1,65 @@
+"""Reading annotation files, and patching those that have an object on each line."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from labelclean.errors import InputError
+from labelclean.formats.objects import Edit, Edits
+
+MAX_ANNOTATION_BYTES = 64 << 20  # of one image's file
+
+
+def read_annotation_file(file: str, limit: int = MAX_ANNOTATION_BYTES) -> bytes:
+    """Read a whole file, unless it is too large to be what it claims."""
+    try:
+        if not os.path.isfile(file):
+            raise InputError(f"{file}: no such file. Check the path.")
+        if os.path.getsize(file) > limit:
+            raise InputError(f"{file}: over the limit of {limit >> 20:,} MiB. Split it.")
+        return Path(file).read_bytes()
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}. Make it readable.") from error
+
+
+def text_of(content: bytes, file: object) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{file}: not UTF-8 text. Save it as UTF-8.") from error
+
+
+def lines_of(text: str) -> list[str]:
+    """Split at the line ends that editors count, and keep them."""
+    return re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
+
+
+def patch_lines(content: bytes, edits: Edits, rewrite: Callable[[list[str], Edit], None]) -> bytes:
+    """Apply edits to a file with an object on each line, keeping every other byte.
+
+    `rewrite` gets the line cut into fields and the spaces between, the fields at even places.
+    """
+    mark = b"\xef\xbb\xbf" if content.startswith(b"\xef\xbb\xbf") else b""
+    lines = lines_of(content.decode("utf-8-sig"))
+    for ref, edit in edits.items():
+        line = lines[int(ref) - 1]
+        parts = re.split(r"(\s+)", line.strip())
+        rewrite(parts, edit)
+        lines[int(ref) - 1] = "" if edit.remove else line.replace(line.strip(), "".join(parts))
+    return mark + "".join(lines).encode()
+
+
+def head_of(file: str, size: int = 4096) -> str:
+    """Return enough of a file to recognise it by, or "" if it cannot be read."""
+    try:
+        with open(file if os.path.isfile(file) else os.devnull, "rb") as stream:
+            return stream.read(size).decode("utf-8-sig", errors="ignore")
+    except OSError:
+        return ""
+
+
+def listed_in(file: str) -> list[str]:
+    """Read a list with one entry on each line."""
+    text = text_of(read_annotation_file(file), file)
+    return [line.strip() for line in text.splitlines() if line.strip()]

@@ -1,0 +1,125 @@
+"""Pascal VOC, and the two formats that add an oriented box to it: roLabelImg and DIOR-R."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from labelclean.dataset import geometry
+from labelclean.dataset.table import Dataset
+from labelclean.formats import collecting, objects, xml_tree
+from labelclean.formats.image_sets import ImageSets, ImageSetWriter
+from labelclean.formats.objects import Annotation, Box, Edits, Format, Parsed, Scene, number
+from labelclean.formats.tree import Route, Tree
+from labelclean.formats.xml_tree import Element
+
+ROOT_TAG = "annotation"
+
+_BOUNDS = ("xmin", "ymin", "xmax", "ymax")
+_ROTATED = ("cx", "cy", "w", "h", "angle")
+_DIOR_CORNERS = tuple(
+    f"{axis}_{corner}"
+    for corner in ("left_top", "right_top", "right_bottom", "left_bottom")
+    for axis in "xy"
+)
+
+
+def read(tree: Tree, routes: list[Route]) -> tuple[Dataset, list[str]]:
+    # DIOR-R holds every image's upright boxes too, in a folder of their own.
+    routes = [route for route in routes if "oriented" in "/".join(route[:-1]).lower()] or routes
+    table, sets, dialects = collecting.ObjectTable(tree.source, "voc"), ImageSets(tree), set[str]()
+    for route, image in collecting.pair_with_images(tree, routes, table):
+        file = tree.path(route)
+        table.add_file(
+            image, sets.split_of(route), file, partial(parse, file=file, dialects=dialects)
+        )
+    table.format = next((name for name in ("dior", "rolabelimg") if name in dialects), "voc")
+    return table.finish(
+        "Each <object> needs a <name>, and a <bndbox> or <robndbox> of numbers.", sets.files
+    )
+
+
+def parse(content: bytes, file: str, dialects: set[str]) -> Parsed:
+    """Read one file, and note in `dialects` which kinds of box it has."""
+    root, annotations, faults = xml_tree.parse(content, file), [], []
+    for ref, element in xml_tree.by_ref(root, "object").items():
+        try:
+            dialect, corners, invalid = _box(element)
+        except ValueError as error:
+            faults.append((element.line, str(error)))
+            continue
+        dialects.add(dialect)
+        annotations.append(
+            Annotation(
+                ref, element.value("name"), corners, element.value("difficult"), invalid=invalid
+            )
+        )
+    return Parsed(
+        annotations, faults, size=xml_tree.declared_size(root.child("size"), "width", "height")
+    )
+
+
+def _box(element: Element) -> tuple[str, list[float], str]:
+    if rotated := element.child("robndbox"):
+        if rotated.child(_DIOR_CORNERS[0]):
+            return "dior", rotated.numbers(*_DIOR_CORNERS), ""
+        return "rolabelimg", geometry.corners_of(*rotated.numbers(*_ROTATED)), ""
+    if upright := element.child("bndbox"):
+        return "voc", *objects.upright_box(*upright.numbers(*_BOUNDS))
+    raise ValueError("the object has no box")
+
+
+def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
+    return xml_tree.patch(content, edits, "object", "name", str)
+
+
+def _write(
+    dialect: str, scenes: Iterator[Scene], classes: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    sets = ImageSetWriter()
+    folder = "Annotations/Oriented Bounding Boxes" if dialect == "dior" else "Annotations"
+    for scene in scenes:
+        sets.note(scene)
+        document = {
+            "folder": "JPEGImages",
+            "filename": os.path.basename(scene.image),
+            "size": {"width": scene.size[0], "height": scene.size[1], "depth": 3},
+            "segmented": 0,
+            "object": [_object(dialect, box) for box in scene.boxes],
+        }
+        yield f"{folder}/{scene.stem}.xml", xml_tree.write(ROOT_TAG, document)
+    yield from sets.files("ImageSets/Main")
+
+
+def _object(dialect: str, box: Box) -> dict[str, Any]:
+    common = {
+        "name": box.label,
+        "pose": "Unspecified",
+        "truncated": 0,
+        "difficult": int(box.difficult or box.ignore),
+    }
+    if dialect == "voc":  # many loaders insist on whole numbers, none negative
+        left, top, right, bottom = (max(0, value) for value in box.bounds)
+        bounds = (math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom))
+        return common | {"bndbox": dict(zip(_BOUNDS, bounds, strict=True))}
+    if dialect == "dior":
+        values = dict(zip(_DIOR_CORNERS, map(number, box.corners), strict=True))
+    else:  # roLabelImg's angles run from 0 to π
+        texts = [*map(number, box.rectangle[:4]), f"{box.rectangle[4] % math.pi:.7f}"]
+        values = dict(zip(_ROTATED, texts, strict=True))
+    return {"type": "robndbox", **common, "robndbox": values}
+
+
+def _format(dialect: str, *keeps: str) -> Format:
+    return Format(
+        lambda split: "JPEGImages",
+        partial(_write, dialect),
+        patch,
+        frozenset({"difficult", *keeps}),
+    )
+
+
+FORMAT = _format("voc")
+ROLABELIMG_FORMAT = _format("rolabelimg", "oriented")
+DIOR_FORMAT = _format("dior", "oriented")

@@ -1,0 +1,195 @@
+"""The baseline: a dataset's samples, findings and settings, as they were when it was accepted.
+
+It is one sorted line of tab-separated fields for each, so that git shows and merges it well.
+"""
+
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labelclean.arrays import Mask
+from labelclean.dataset.table import SPLITS, Dataset
+from labelclean.errors import InputError, refuse_faults
+from labelclean.rules.identity import KEY
+from labelclean.settings import EmbedOptions
+
+FORMAT_VERSION = 1
+PINNED = ("method", "backbone", "weights_sha256", "input_size", "bands", "pixel_range")
+
+_HEADING = (
+    "# labelclean baseline. To accept the dataset as it is: labelclean check --update-baseline"
+)
+_FEWEST_EMPTIED = 10
+_UPDATE = "Pass --update-baseline to write it anew."
+
+Sample = tuple[str, str, str]  # key, split, label
+
+
+@dataclass(frozen=True)
+class Changes:
+    """How each row of a dataset differs from the baseline. The three masks do not overlap."""
+
+    added: Mask
+    edited: Mask  # given another label
+    moved: Mask  # to another split
+    removed: int
+    emptied: list[tuple[str, str, int]]  # classes that are mostly another old one now, and how many
+    known: frozenset[tuple[str, str]]  # findings, by rule and key
+
+    @property
+    def touched(self) -> Mask:
+        return self.added | self.edited | self.moved
+
+
+@dataclass(frozen=True)
+class Baseline:
+    file: Path
+    settings: dict[str, Any]
+    samples: list[Sample]
+    findings: dict[tuple[str, str], str]  # notes, by rule and key
+
+    def completing(self, options: EmbedOptions) -> EmbedOptions:
+        """Fill in the pinned settings that the user has not given."""
+        pinned = {name: self.settings.get(name) for name in ("bands", "pixel_range")}
+        if options.effort is None and options.backbone in (None, self.settings.get("backbone")):
+            pinned |= {name: self.settings.get(name) for name in ("backbone", "input_size")}
+        missing: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in pinned.items()
+            if getattr(options, name) is None
+        }
+        return replace(options, **missing)
+
+    def require_same(self, settings: dict[str, Any]) -> None:
+        """Findings made under other settings cannot be compared with these."""
+        for name in PINNED:
+            then, now = self.settings.get(name), settings.get(name)
+            if then != now and (then is not None or name != "pixel_range"):
+                then, now = ("none" if value is None else value for value in (then, now))
+                option = name.removesuffix("_sha256").replace("_", "-")
+                option += " and --effort" * (name in ("backbone", "input_size"))
+                raise InputError(
+                    f"{self.file} pins {name} to {then}, and this run has {now}. Use the same "
+                    f"--{option}, or pass --update-baseline to change it."
+                )
+
+    def compare(self, dataset: Dataset, keys: Sequence[str]) -> Changes:
+        """Pair rows with the baseline's samples, the closest matches first."""
+        now = _samples(dataset, keys)
+        renamed = _renamed_classes(self.samples, now)
+        left = [(key, split, renamed.get(label, label)) for key, split, label in self.samples]
+        rows, matches = list(range(len(now))), np.full(len(now), 3)
+        sizes, edits = Counter(label for _, _, label in left), Counter[tuple[str, str]]()
+        for closeness, fields in enumerate((slice(3), slice(0, 3, 2), slice(1))):
+            waiting = defaultdict(list)
+            for sample in left:
+                waiting[sample[fields]].append(sample)
+            for row in rows:
+                if partners := waiting.get(now[row][fields]):
+                    edits[partners.pop()[2], now[row][2]] += closeness == 2
+                    matches[row] = closeness
+            left = [sample for samples in waiting.values() for sample in samples]
+            rows = np.flatnonzero(matches == 3).tolist()
+        emptied = [
+            (old, new, count)
+            for (old, new), count in edits.items()
+            if old and new and new in sizes and count >= max(_FEWEST_EMPTIED, sizes[old] / 2)
+        ]
+        known = frozenset(self.findings)
+        return Changes(matches == 3, matches == 2, matches == 1, len(left), emptied, known)
+
+
+def read_baseline(file: Path) -> Baseline:
+    """Read a baseline, and list every faulty line."""
+    try:
+        lines = file.read_text(encoding="utf-8-sig").split("\n")
+    except FileNotFoundError as error:
+        raise InputError(f"{file}: no such file. Pass --update-baseline to make it.") from error
+    except (OSError, ValueError) as error:
+        raise InputError(f"{file} cannot be read as a baseline: {error}") from error
+    if not lines[0].startswith(_HEADING.partition(".")[0]):
+        raise InputError(f"{file} is not a labelclean baseline. Name another file.")
+    if any(line.split()[:1] == ["format"] and line.split()[1:] != ["1"] for line in lines):
+        raise InputError(f"{file} was written by a newer labelclean. Upgrade to read it.")
+    settings, samples, findings, faults = {}, [], {}, []
+    parse = cache(json.loads)
+    for number, line in enumerate(lines, 1):
+        try:
+            match line.split(maxsplit=3):
+                case "sample", key, split, label if KEY.fullmatch(key) and split in SPLITS:
+                    samples.append((key, split, str(parse(label))))
+                case "finding", rule, key, note:
+                    findings[rule, key] = str(json.loads(note))
+                case "setting", name, *value if name in PINNED:
+                    settings[name] = json.loads(" ".join(value))
+                case [] | ["format", _] | ["#", *_]:
+                    pass
+                case _:
+                    raise ValueError
+        except ValueError:
+            is_conflict = line.startswith(("<<<<<<<", "=======", ">>>>>>>", "|||||||"))
+            fault = (
+                "a merge conflict is unresolved"
+                if is_conflict
+                else f"{line[:80]!r} is not understood"
+            )
+            faults.append(f"{file}:{number}: {fault}.")
+    refuse_faults(faults, f"Mend the file, or delete it. {_UPDATE}")
+    return Baseline(file, settings, samples, findings)
+
+
+def write_baseline(
+    file: Path,
+    dataset: Dataset,
+    keys: Sequence[str],
+    findings: Iterable[tuple[str, str, str]],
+    settings: dict[str, Any],
+) -> None:
+    """Replace the file, whole or not at all. A finding is a rule, a key and a note to people."""
+    quoted = cache(lambda value: json.dumps(value, ensure_ascii=False))
+    lines = [_HEADING, f"format\t{FORMAT_VERSION}"]
+    lines += {f"finding\t{rule}\t{key}\t{quoted(note)}" for rule, key, note in findings}
+    lines += [
+        f"sample\t{k}\t{split}\t{quoted(label)}" for k, split, label in _samples(dataset, keys)
+    ]
+    lines += [f"setting\t{name}\t{json.dumps(settings.get(name))}" for name in PINNED]
+    target = file.resolve()
+    scratch = target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch.write_text("\n".join(sorted(lines)) + "\n", encoding="utf-8", newline="\n")
+        os.replace(scratch, target)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {file}: {error.strerror}. Name another --baseline."
+        ) from error
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def _samples(dataset: Dataset, keys: Sequence[str]) -> list[Sample]:
+    """An ignored object is not judged, so it counts as edited once it no longer is ignored."""
+    splits = np.array(SPLITS, dtype=object)[dataset.splits]
+    labels = dataset.rows["label"].mask(dataset.ignored, "").tolist()
+    return list(zip(keys, splits, labels, strict=True))
+
+
+def _renamed_classes(before: list[Sample], now: list[Sample]) -> dict[str, str]:
+    """A class is renamed if it has gone, and all that is left of it has one name that is new."""
+    old, new = ({label for _, _, label in samples} - {""} for samples in (before, now))
+    gone, fresh = old - new, new - old
+    if not (gone and fresh):
+        return {}
+    was = {key: label for key, _, label in before if label in gone}
+    moves = {(was[key], label) for key, _, label in now if key in was}
+    sources, targets = (Counter(move[side] for move in moves) for side in (0, 1))
+    return {a: b for a, b in moves if b in fresh and sources[a] == targets[b] == 1}

@@ -1,0 +1,114 @@
+"""The rules on copies: harmless alone, harmful when their labels or their splits differ."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import KDTree
+
+from labelclean.arrays import Ints, rows_by
+from labelclean.dataset.contents import image_sizes
+from labelclean.dataset.geometry import is_box_fault
+from labelclean.dataset.table import SPLITS
+from labelclean.rules.copies import Prints, same_pictures
+from labelclean.rules.subject import Subject, Violation
+from labelclean.runtime.observer import Observer
+from labelclean.search import thumbnail
+
+# In two copies of a scene, boxes whose centres are this near, as a share of it, are one object.
+_SAME_PLACE = 0.005
+
+
+def duplicates(subject: Subject) -> Iterator[Violation]:
+    """Compare each copy with the first of its picture, which is an old one if any is."""
+    dataset = subject.dataset
+    items = _items(subject)
+    groups = _groups(subject, np.array([rows[0] for rows in items], dtype=np.int64))
+    shared = np.flatnonzero(np.bincount(groups)[groups] > 1)
+    numbers, members = np.unique(groups[shared], return_inverse=True)
+    for group in rows_by(members, len(numbers)):
+        first, *others = sorted(
+            (items[item] for item in shared[group]),
+            key=lambda rows: (
+                subject.touched[rows].all(),
+                dataset.splits[rows[0]],
+                dataset.files[rows[0]],
+            ),
+        )
+        for other in others:
+            for violation in _compare(subject, first, other):
+                if violation.of_images or not subject.review.settles(*violation.rows):
+                    yield violation
+
+
+def _items(subject: Subject) -> list[Ints]:
+    """List what can be a copy: each readable row or, for objects, each image in each split."""
+    dataset = subject.dataset
+    readable = [
+        not file.fault and (not fault or is_box_fault(fault))
+        for file, fault in zip(subject.files, subject.faults, strict=True)
+    ]
+    rows = np.flatnonzero(np.array(readable) & (subject.present | dataset.has_objects))
+    if not dataset.has_objects:
+        return list(rows[:, None])
+    images = pd.factorize(np.array(dataset.files, dtype=object))[0] * len(SPLITS) + dataset.splits
+    numbers, members = np.unique(images[rows], return_inverse=True)
+    return [rows[own] for own in rows_by(members, len(numbers))]
+
+
+def _groups(subject: Subject, rows: Ints) -> Ints:
+    digests = np.array([subject.files[row].digest for row in rows], dtype="S32")
+    _, first, exact = np.unique(digests, return_index=True, return_inverse=True)
+    distinct = rows[first]
+    images = [subject.files[row] for row in distinct]
+    prints = Prints(subject.rendering, subject.cache_dir, subject.observer)
+    if subject.thumbnails is None:
+        thumbnails = np.array([thumbnail(each) for each in prints.of(images)])
+    else:
+        thumbnails = subject.thumbnails[distinct]
+    features = None if subject.features is None else subject.features[distinct]
+    return same_pictures(images, thumbnails, features, prints)[exact]
+
+
+def _compare(subject: Subject, first: Ints, other: Ints) -> Iterator[Violation]:
+    dataset, labels = subject.dataset, subject.review.labels
+    rows = (int(other[0]), int(first[0]))
+    is_exact = subject.files[rows[0]].digest == subject.files[rows[1]].digest
+    copy = "An exact copy" if is_exact else "A near copy"
+    clashes = [
+        (a, b)
+        for a, b in _counterparts(subject, other, first)
+        if "" != labels[a] != labels[b] != ""
+    ]
+    for a, b in clashes:
+        message = f"{copy}, labelled {labels[a]!r} here and {labels[b]!r} there."
+        yield Violation("duplicate-conflict", message, (a, b))
+    here, there = (SPLITS[dataset.splits[row]] for row in rows)
+    if here != there:
+        message = f"{copy}, in {here} here and in {there} there."
+        yield Violation("duplicate-leak", message, rows, of_images=dataset.has_objects)
+    elif not clashes:
+        yield Violation("duplicate", f"{copy}.", rows, of_images=dataset.has_objects)
+
+
+def _counterparts(subject: Subject, ours: Ints, theirs: Ints) -> list[tuple[int, int]]:
+    """Pair the samples of two copies."""
+    dataset = subject.dataset
+    if not dataset.has_objects:
+        return [(int(ours[0]), int(theirs[0]))]
+    sizes = image_sizes([dataset.files[ours[0]], dataset.files[theirs[0]]], Observer())
+    ours, theirs = (
+        rows[dataset.is_sample[rows] & ~dataset.ignored[rows]] for rows in (ours, theirs)
+    )
+    if not len(ours) or not len(theirs):
+        return []
+    here, there = (
+        dataset.corners[rows].mean(axis=1) / size
+        for rows, size in zip((ours, theirs), sizes, strict=True)
+    )
+    distances, nearest = KDTree(there).query(here)
+    # Boxes that nest may share a centre, so only a mutual choice counts.
+    mutual = (distances < _SAME_PLACE) & (
+        KDTree(here).query(there)[1][nearest] == np.arange(len(here))
+    )
+    return list(zip(ours[mutual].tolist(), theirs[nearest[mutual]].tolist(), strict=True))
