@@ -20,6 +20,7 @@ from labelclean.rules.copies import Prints
 from labelclean.rules.subject import Opinion, Subject, Violation
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, write_json
+from labelclean.runtime.processes import Team
 from labelclean.runtime.versions import versions
 from labelclean.settings import (
     BASELINE_NAME,
@@ -80,6 +81,8 @@ def check(
 
     The other arguments are those of `detect`. A gate that fails raises nothing: see `passed`.
     """
+    if Team.from_environment().leads:  # first of all, so that not even a kill leaves an old verdict
+        OutputFolder(out, "check").withdraw(gate_formats.VERDICT_FILES)
     gate, embedding = gate or GateOptions(), embedding or EmbedOptions()
     file = Path(baseline or BASELINE_NAME) if baseline or update_baseline else None
     earlier = read_baseline(file) if file and (file.exists() or not update_baseline) else None

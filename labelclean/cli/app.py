@@ -3,9 +3,10 @@
 import gc
 import io
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from labelclean import __version__
 from labelclean.cli import (
@@ -23,9 +24,38 @@ from labelclean.cli import (
 )
 from labelclean.cli.config import load_defaults
 from labelclean.cli.terminal import reporting_errors
+from labelclean.report.gate_formats import VERDICT_FILES
+from labelclean.runtime.output import OutputFolder
+
+
+class _Commands(TyperGroup):
+    """Withdraws the last verdict of a `check` that stops on its options or its settings file."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        ctx.meta["words"] = args[1:]
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            has_verdict = isinstance(error, typer.Exit) and error.exit_code in (0, 1)
+            if ctx.invoked_subcommand == "check" and not has_verdict:
+                lenient = self.commands["check"].make_context(
+                    "check",
+                    ctx.meta["words"],
+                    ctx,
+                    resilient_parsing=True,
+                    ignore_unknown_options=True,
+                )
+                with reporting_errors():
+                    OutputFolder(lenient.params["out"], "check").withdraw(VERDICT_FILES)
+            raise
+
 
 app = typer.Typer(
     name="labelclean",
+    cls=_Commands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

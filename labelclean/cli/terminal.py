@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,6 +21,8 @@ from labelclean.runtime.observer import Observer
 from labelclean.wording import printable
 
 _SECONDS_BETWEEN_LOG_LINES = 15
+# Status 1 means a failed gate, and nothing else. The last two follow the shell's use for signals.
+_BAD_INPUT, _CRASHED, _INTERRUPTED, _PIPE_CLOSED = 2, 3, 130, 141
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -27,21 +30,36 @@ def plain(text: object, style: str = "") -> Text:
     return Text(printable(str(text)), style)
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1
+
+
 def _console(stderr: bool) -> Console:
-    return Console(stderr=stderr, soft_wrap=True, highlight=False)
+    return _Console(stderr=stderr, soft_wrap=True, highlight=False)
 
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
-    """Turn bad input into a message and exit status 2, and Ctrl-C into a quiet stop."""
+    """Give each way of stopping early its own message and exit status."""
     try:
         yield
     except InputError as error:
         _console(stderr=True).print(Text("Error:", "bold red"), plain(error))
-        raise typer.Exit(2) from error
+        raise typer.Exit(_BAD_INPUT) from error
     except KeyboardInterrupt as interruption:
         _console(stderr=True).print("Stopped. The next run goes on from the work that is finished.")
-        raise typer.Exit(130) from interruption
+        raise typer.Exit(_INTERRUPTED) from interruption
+    except BrokenPipeError as error:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        raise typer.Exit(_PIPE_CLOSED) from error
+    except typer.Exit:
+        raise
+    except Exception as error:
+        console = _console(stderr=True)
+        console.print(plain(traceback.format_exc()), end="")
+        console.print(Text("Error:", "bold red"), "labelclean crashed, so there is no result.")
+        raise typer.Exit(_CRASHED) from error
 
 
 def opener(file: Path) -> tuple[str, str]:

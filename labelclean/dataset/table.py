@@ -61,6 +61,14 @@ class Place(NamedTuple):
     id: str | None = None
 
 
+class SplitOverlap(NamedTuple):
+    """Images that the dataset's lists put in two splits. Each is read once, in one of them."""
+
+    splits: tuple[str, str]
+    file: str  # the yaml or the list that names them a second time
+    images: tuple[str, ...]
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Samples as rows of text, exactly as they were given.
@@ -79,6 +87,7 @@ class Dataset:
     lines: Ints | None = None  # of a manifest's rows, in its file
     unannotated: tuple[str, ...] = ()  # images without a label file
     imageless: tuple[str, ...] = ()  # label files without an image, which have no rows either
+    overlaps: tuple[SplitOverlap, ...] = ()
     fixed_classes: tuple[str, ...] | None = None  # see `relabelled`
 
     def __len__(self) -> int:
@@ -150,6 +159,12 @@ class Dataset:
             return np.zeros(len(self), dtype=np.int64)
         codes, names = pd.factorize(self.rows["split"])
         return np.array([SPLITS.index(split_named(name) or "train") for name in names])[codes]
+
+    @property
+    def scenes(self) -> Ints:
+        """A number for each row's image. A file that is in two splits counts as two images."""
+        files = pd.factorize(np.array(self.files, dtype=object))[0]
+        return np.asarray(files * len(SPLITS) + self.splits)
 
     @property
     def training(self) -> Mask:

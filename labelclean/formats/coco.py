@@ -37,7 +37,7 @@ def annotation_files(tree: Tree) -> list[str]:
 def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
     table = collecting.ObjectTable(source, "coco")
     classes: dict[str, None] = {}
-    owner: dict[str, str] = {}
+    owner: dict[tuple[str, str], str] = {}  # in two splits, an image is read twice, as a leak
     for file in files:
         content = text_files.read_annotation_file(file, MAX_BYTES)
         checksum, document = zlib.crc32(content), _load(content, file)
@@ -48,8 +48,8 @@ def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
         split = split if len(files) > 1 else ""  # named by itself, a file is the data to clean
         paths = _image_files([image["file_name"] for image in document["images"]], Path(file))
         for image, path in zip(document["images"], paths, strict=True):
-            if owner.setdefault(path, file) != file:
-                raise InputError(f"{path} is in both {owner[path]} and {file}. Name one of them.")
+            if (first := owner.setdefault((path, split), file)) != file:
+                raise InputError(f"{path} is in both {first} and {file}. Name one of them.")
             size = (image.get("width"), image.get("height"))
             table.add(
                 path, split, file, checksum, Parsed(by_image.pop(str(image["id"]), []), size=size)

@@ -4,15 +4,17 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from labelclean.dataset import geometry
 from labelclean.dataset.images import shape_of
-from labelclean.dataset.table import CORNER_COLUMNS, Dataset, split_named
+from labelclean.dataset.table import CORNER_COLUMNS, SPLITS, Dataset, SplitOverlap, split_named
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.objects import Annotation, Parsed, number
 from labelclean.formats.text_files import read_annotation_file
@@ -31,6 +33,23 @@ def split_in(names: Iterable[str]) -> str:
     return next(filter(None, map(split_named, words)), "")
 
 
+class SplitList(NamedTuple):
+    """The images that one file assigns to a split."""
+
+    split: str
+    file: str
+    images: Sequence[str]
+
+
+def overlaps_in(lists: Iterable[SplitList]) -> list[SplitOverlap]:
+    """Find the images that are listed in two splits."""
+    shared: dict[tuple[tuple[str, str], str], set[str]] = defaultdict(set)
+    for first, second in combinations(sorted(lists, key=lambda each: SPLITS.index(each.split)), 2):
+        if first.split != second.split:
+            shared[(first.split, second.split), second.file] |= {*first.images} & {*second.images}
+    return [SplitOverlap(*key, tuple(sorted(images))) for key, images in shared.items() if images]
+
+
 class ObjectTable:
     """Collects a dataset's annotations, and all their faults in one pass."""
 
@@ -46,6 +65,7 @@ class ObjectTable:
         self._resized: list[str] = []
         self.imageless: list[str] = []  # label files
         self.unlabelled: list[str] = []  # images
+        self.split_lists: list[SplitList] = []
         self.notes: list[str] = []
 
     def add(self, image: str, split: str, file: str, checksum: int, parsed: Parsed) -> None:
@@ -138,6 +158,7 @@ class ObjectTable:
             companions=tuple(companions),
             class_order=tuple(class_order),
             unannotated=tuple(self.unlabelled),
+            overlaps=tuple(overlaps_in(self.split_lists)),
             imageless=tuple(sorted({*self.imageless} - {*rows["source"].unique()})),
         )
         return dataset, self.notes + notes

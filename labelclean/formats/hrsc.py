@@ -41,7 +41,9 @@ def read(tree: Tree, routes: list[Route], level: int) -> tuple[Dataset, list[str
     # The full download holds each image in FullDataSet, and again in Train or Test.
     routes = [route for route in routes if collecting.split_in(route[:-1])] or routes
     sets = ImageSets(tree)
-    for route, image in collecting.pair_with_images(tree, routes, table):
+    pairs = collecting.pair_with_images(tree, routes, table)
+    table.split_lists += sets.split_lists(pairs)
+    for route, image in pairs:
         file = tree.path(route)
         table.add_file(image, sets.split_of(route), file, partial(parse, file=file, names=names))
     return table.finish(

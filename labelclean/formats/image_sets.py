@@ -1,15 +1,22 @@
 """The lists by which VOC, DIOR-R and HRSC2016 assign images to splits."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
 
+from labelclean.dataset.table import SPLITS, split_named
 from labelclean.formats import collecting, text_files
 from labelclean.formats.objects import Scene
 from labelclean.formats.tree import Route, Tree
 
-# A later list overrides an earlier one.
-_LISTS = {"trainval.txt": "train", "train.txt": "train", "val.txt": "val", "test.txt": "test"}
+
+class _StemList(NamedTuple):
+    split: str
+    file: str
+    folder: str  # whose annotation files it serves
+    stems: frozenset[str]
 
 
 class ImageSets:
@@ -19,21 +26,51 @@ class ImageSets:
         self._tree, around = tree, tree.with_images
         routes = [r for r in around.ending_in(".txt") if "ImageSets" in r[-3:-1]]
         self.files = [around.path(route) for route in routes]
-        self._splits: dict[str, dict[str, str]] = defaultdict(dict)  # by the folder they serve
-        for name, split in _LISTS.items():
-            for route in routes:
-                if route[-1] == name and route[-2] in ("ImageSets", "Main"):
-                    folder = os.path.join(around.path(route[: route.index("ImageSets")]), "")
-                    self._splits[folder] |= dict.fromkeys(
-                        text_files.listed_in(around.path(route)), split
-                    )
+        self._lists = [
+            _StemList(
+                split,
+                around.path(route),
+                os.path.join(around.path(route[: route.index("ImageSets")]), ""),
+                frozenset(text_files.listed_in(around.path(route))),
+            )
+            for split in reversed(SPLITS)  # an image in two lists is read in the later split
+            for route in routes
+            if split_named(route[-1][:-4]) == split and route[-2] in ("ImageSets", "Main")
+        ]
 
     def split_of(self, route: Route) -> str:
+        naming = self._naming(route)
+        return naming[0].split if naming else collecting.split_in(route[:-1])
+
+    def split_lists(self, pairs: Iterable[tuple[Route, str]]) -> list[collecting.SplitList]:
+        """Return the lists in terms of images, given each annotation file's image."""
+        images: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for route, image in pairs:
+            naming = self._naming(route)
+            # trainval.txt holds the validation images by definition.
+            if any(each.split == "val" for each in naming):
+                naming = [each for each in naming if not _is_trainval(each.file)]
+            for each in naming:
+                images[each.split, each.file].append(image)
+        return [collecting.SplitList(*key, listed) for key, listed in images.items()]
+
+    def _naming(self, route: Route) -> list[_StemList]:
         file, stem = self._tree.path(route), os.path.splitext(route[-1])[0]
-        listed = (
-            splits.get(stem) for folder, splits in self._splits.items() if file.startswith(folder)
-        )
-        return next(filter(None, listed), "") or collecting.split_in(route[:-1])
+        naming = [e for e in self._lists if stem in e.stems and file.startswith(e.folder)]
+        # Splits that have folders of their own may each have an image of this name.
+        own = collecting.split_in(route[:-1]) if len(naming) > 1 else ""
+        if own and stem in self._repeated_stems:
+            return [each for each in naming if each.split == own] or naming
+        return naming
+
+    @cached_property
+    def _repeated_stems(self) -> set[str]:
+        stems = Counter(os.path.splitext(route[-1])[0] for route in self._tree.ending_in(".xml"))
+        return {stem for stem, count in stems.items() if count > 1}
+
+
+def _is_trainval(file: str) -> bool:
+    return os.path.basename(file).lower().startswith("trainval")
 
 
 class ImageSetWriter:

@@ -28,13 +28,13 @@ def read_any(source: Path, options: ReadOptions) -> Reading:
     if wanted in ("auto", "manifest") and (source / MANIFEST_NAME).is_file():
         return read_manifest(source / MANIFEST_NAME, options), []
     tree = Tree(source)
-    if reading := _read_objects(tree, wanted, options):
-        return reading
-    if wanted not in ("auto", "folders", "manifest"):
+    reading = _read_objects(tree, wanted, options)
+    if not reading and wanted not in ("auto", "folders", "manifest"):
         raise InputError(
             f"{source}: found no {options.input_format} annotations. Check --input-format."
         )
-    return _read_images(tree, wanted, options)
+    dataset, notes = reading or _read_images(tree, wanted, options)
+    return dataset, list(dict.fromkeys([*tree.notes, *notes]))
 
 
 def _read_file(source: Path, wanted: str, options: ReadOptions) -> Reading:

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 
 from labelclean.dataset.images import is_image_file
-from labelclean.errors import InputError
+from labelclean.dataset.table import split_named
+from labelclean.errors import InputError, refuse_faults
 from labelclean.runtime.output import MARKER, owners_in
-from labelclean.settings import OUTPUT_ROOT
+from labelclean.settings import OUTPUT_ROOT, AnyPath
 
 Route = tuple[str, ...]  # the names from the folder down to a file
 
@@ -25,7 +26,21 @@ class Tree:
 
     @cached_property
     def routes(self) -> list[Route]:
-        return sorted(_walk(self.root, (), frozenset(), set()), key="/".join)
+        refuse_dangling(self._listing.dangling)
+        return self._listing.routes
+
+    @cached_property
+    def _listing(self) -> "_Listing":
+        return _Listing(self.root)
+
+    @property
+    def notes(self) -> list[str]:
+        """Name the exported images that were left out."""
+        return [
+            f"Left out {folder}, which `labelclean export` wrote. If it belongs to the dataset, "
+            f"delete the file {MARKER} in it."
+            for folder in sorted(self._listing.exports)
+        ]
 
     @cached_property
     def images(self) -> list[Route]:
@@ -47,26 +62,55 @@ class Tree:
         return os.path.join(self.root, *route)
 
 
-def _walk(
-    folder: str, route: Route, ancestors: frozenset[str], ours: set[Route]
-) -> Iterator[Route]:
-    real = os.path.realpath(folder)
-    if real in ancestors:  # a link back up the tree
-        return
-    try:
-        entries = list(os.scandir(folder))
-    except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}. Make it readable, or move it.") from error
-    if route and any(entry.name == MARKER for entry in entries):
-        ours.update((*route, *name.split("/")) for name in owners_in(Path(folder)))
-    for entry in entries:
-        inner = (*route, entry.name)
-        if entry.name.startswith(".") or entry.name in _CLUTTER or inner in ours:
-            continue
-        if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-            yield from _walk(entry.path, inner, ancestors | {real}, ours)
-        else:
-            yield inner
+class _Listing:
+    """One walk through a folder: its files, and what could not or should not be read."""
+
+    def __init__(self, root: str) -> None:
+        self.dangling: list[str] = []
+        self.exports: list[str] = []  # folders of exported images that were left out
+        self._outputs: set[Route] = set()
+        self.routes = sorted(self._walk(root, (), frozenset()), key="/".join)
+
+    def _walk(self, folder: str, route: Route, ancestors: frozenset[str]) -> Iterator[Route]:
+        real = os.path.realpath(folder)
+        if real in ancestors:  # a link back up the tree
+            return
+        try:
+            entries = list(os.scandir(folder))
+        except OSError as error:
+            raise InputError(
+                f"{folder}: {error.strerror}. Make it readable, or move it."
+            ) from error
+        if route and any(entry.name == MARKER for entry in entries):
+            self._leave_out_output(folder, route)
+        for entry in entries:
+            inner = (*route, entry.name)
+            if entry.name.startswith(".") or entry.name in _CLUTTER or inner in self._outputs:
+                continue
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                yield from self._walk(entry.path, inner, ancestors | {real})
+            elif entry.is_symlink() and not os.path.exists(entry) and not is_image_file(entry.path):
+                self.dangling.append(entry.path)  # a link to an image becomes a finding instead
+            else:
+                yield inner
+
+    def _leave_out_output(self, folder: str, route: Route) -> None:
+        """An export into a folder with a split's name is that split. Elsewhere it is a copy."""
+        owners = owners_in(Path(folder))
+        exported = {name for name, command in owners.items() if command == "export"}
+        if split_named(re.split("[-_ ]", route[-1])[-1]) or split_named(route[-1]):
+            owners = {name: owners[name] for name in owners.keys() - exported}
+        elif any(is_image_file(os.path.join(folder, name)) for name in exported):
+            self.exports.append(folder)
+        self._outputs.update((*route, *name.split("/")) for name in owners)
+
+
+def refuse_dangling(links: Iterable[AnyPath]) -> None:
+    """A link that leads nowhere may stand for a whole class or split, so it is never skipped."""
+    refuse_faults(
+        sorted(f"{link} is a link to {os.readlink(link)}, which does not exist." for link in links),
+        "Put back what is missing, or remove the link.",
+    )
 
 
 def _as_text(route: Route) -> Route:

@@ -29,7 +29,9 @@ def read(tree: Tree, routes: list[Route]) -> tuple[Dataset, list[str]]:
     # DIOR-R holds every image's upright boxes too, in a folder of their own.
     routes = [route for route in routes if "oriented" in "/".join(route[:-1]).lower()] or routes
     table, sets, dialects = collecting.ObjectTable(tree.source, "voc"), ImageSets(tree), set[str]()
-    for route, image in collecting.pair_with_images(tree, routes, table):
+    pairs = collecting.pair_with_images(tree, routes, table)
+    table.split_lists += sets.split_lists(pairs)
+    for route, image in pairs:
         file = tree.path(route)
         table.add_file(
             image, sets.split_of(route), file, partial(parse, file=file, dialects=dialects)

@@ -37,6 +37,7 @@ def has_labels(tree: Tree) -> bool:
 def read(source: Path, config: Config) -> tuple[Dataset, list[str]]:
     table, widths = collecting.ObjectTable(source, "yolo", config.names), set[int]()
     table.notes += config.notes
+    table.split_lists += config.split_lists
     used: dict[str, str] = {}
     for split, image in config.images:
         file = label_file(image)

@@ -9,16 +9,19 @@ from typing import Any
 
 import yaml
 
-from labelclean.dataset.table import SPLITS
+from labelclean.dataset.table import SPLITS, split_named
 from labelclean.errors import InputError
 from labelclean.formats import collecting, text_files
+from labelclean.formats.collecting import SplitList
 from labelclean.formats.manifest import locate
-from labelclean.formats.tree import Tree
+from labelclean.formats.tree import Tree, refuse_dangling
 from labelclean.wording import listing
 
 SUFFIXES = (".yaml", ".yml")
 
 _MAX_BYTES = 1 << 20
+# Lists the splits that only repeat another, since loaders insist on `train` and `val`.
+_PLACEHOLDERS = "placeholder_splits"
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
@@ -32,6 +35,7 @@ class Config:
     has_keypoints: bool = False
     is_listed: bool = False  # whether list files chose the images
     notes: tuple[str, ...] = ()
+    split_lists: tuple[SplitList, ...] = ()
 
     def name_of(self, class_id: float) -> str:
         if (
@@ -71,14 +75,20 @@ def from_folder(tree: Tree) -> Config:
     lists = [tree.path(r) for r in tree.routes if r[-1] in _NAME_LISTS]
     names = text_files.listed_in(lists[0]) if lists else []
     images = [(collecting.split_in(route[:-1]), tree.path(route)) for route in tree.images]
-    return Config(lists[0] if lists else "", tuple(names), images)
+    split_lists = tuple(  # Darknet's train.txt and valid.txt
+        SplitList(split, tree.path(route), _listed_images(Path(tree.path(route))))
+        for route in tree.ending_in(".txt")
+        if len(route) <= 2 and (split := split_named(route[-1][:-4]))
+        if not route[-1].lower().startswith("trainval")
+    )
+    return Config(lists[0] if lists else "", tuple(names), images, split_lists=split_lists)
 
 
 def load(file: Path) -> Config:
     """Read a yaml, and find its images."""
     settings = settings_in(str(file))
     splits: dict[str, str] = {}
-    is_listed, notes = False, []
+    is_listed, notes, split_lists = False, [], []
     for split in SPLITS:
         entries = settings.get(split) or []
         for entry in entries if isinstance(entries, list) else [entries]:
@@ -91,10 +101,17 @@ def load(file: Path) -> Config:
                 )
                 if split == "train":
                     raise InputError(f"{notes[-1]} Mend one of them.")
+                continue
+            if place.is_file():
+                is_listed, naming_file, found = True, place, _listed_images(place)
             else:
-                is_listed |= place.is_file()
-                for image in _images_at(place):
-                    splits.setdefault(image, split)  # `val` is often `train` again
+                tree, naming_file = Tree(place), file.resolve()
+                found = [os.path.join(place, *route) for route in tree.images]
+                notes += tree.notes
+            for image in found:
+                splits.setdefault(image, split)
+            if not _is_placeholder(split, settings):
+                split_lists.append(SplitList(split, str(naming_file), found))
     images = [(split, image) for image, split in splits.items()]
     return Config(
         str(file.resolve()),
@@ -103,7 +120,13 @@ def load(file: Path) -> Config:
         "kpt_shape" in settings,
         is_listed,
         tuple(notes),
+        tuple(split_lists),
     )
+
+
+def _is_placeholder(split: str, settings: dict[str, Any]) -> bool:
+    repeats = any(settings.get(other) == settings[split] for other in SPLITS if other != split)
+    return repeats and split in settings.get(_PLACEHOLDERS, ())
 
 
 def settings_in(file: str) -> dict[str, Any]:
@@ -138,12 +161,14 @@ def _resolve(entry: str, root: str, file: Path) -> Path | None:
     places = [base / tail for tail in tails for base in bases]
     if parts[:1] == ("..",) and not root:  # Roboflow's ../train/images is inside the dataset
         places.insert(0, folder / Path(*parts[1:]))
-    return next((Path(os.path.normpath(place)) for place in places if os.path.exists(place)), None)
+    if found := next(filter(os.path.exists, places), None):
+        return Path(os.path.normpath(found))
+    steps = {step for place in places for step in (place, *place.parents)}
+    refuse_dangling(step for step in steps if os.path.islink(step) and not os.path.exists(step))
+    return None
 
 
-def _images_at(place: Path) -> list[str]:
-    if not place.is_file():
-        return [os.path.join(place, *route) for route in Tree(place).images]
+def _listed_images(place: Path) -> list[str]:
     entries = text_files.listed_in(str(place))
     steps = [re.split(r"[/\\]", entry) for entry in entries]
     # Entries may begin with folders of another machine, which are dropped until one is found.
@@ -158,6 +183,8 @@ def dump(places: Mapping[str, object], classes: Sequence[str], **more: object) -
     """Write a yaml whose paths are relative to itself. Loaders insist on `train` and `val`."""
     fallback = next(iter(places.values()))
     settings = {"train": fallback, "val": places.get("train", fallback), **places}
+    if placeholders := [split for split in settings if split not in places]:
+        settings[_PLACEHOLDERS] = placeholders
     settings |= {"nc": len(classes), "names": dict(enumerate(classes)), **more}
 
     class Dumper(yaml.SafeDumper):

@@ -19,6 +19,7 @@ FILES: dict[ReportFormat, str] = {
     "junit": "junit.xml",
     "markdown": "summary.md",
 }
+VERDICT_FILES = ("summary.json", *FILES.values())
 LINES_SHOWN = 10  # of each rule
 
 _SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/os/schemas/sarif-schema-2.1.0.json"

@@ -1,9 +1,9 @@
 """The rules on copies: harmless alone, harmful when their labels or their splits differ."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from scipy.spatial import KDTree
 
 from labelclean.arrays import Ints, rows_by
@@ -14,9 +14,12 @@ from labelclean.rules.copies import Prints, same_pictures
 from labelclean.rules.subject import Subject, Violation
 from labelclean.runtime.observer import Observer
 from labelclean.search import thumbnail
+from labelclean.wording import counted, listing
 
 # In two copies of a scene, boxes whose centres are this near, as a share of it, are one object.
 _SAME_PLACE = 0.005
+# Above this share of the images, it is the lists that are wrong, and that is one error.
+_WHOLESALE_SHARE = 0.05
 
 
 def duplicates(subject: Subject) -> Iterator[Violation]:
@@ -41,6 +44,21 @@ def duplicates(subject: Subject) -> Iterator[Violation]:
                     yield violation
 
 
+def listed_twice(subject: Subject) -> Iterator[Violation]:
+    """Yield the images that two splits list. Each is one file, so there is no copy to drop."""
+    dataset = subject.dataset
+    for (first, second), file, images in dataset.overlaps:
+        is_wholesale = len(images) > _WHOLESALE_SHARE * len(set(dataset.files))
+        names = [os.path.basename(image) for image in images]
+        for named in [names] if is_wholesale else [[name] for name in names]:
+            message = (
+                f"Both {first} and {second} list {counted(len(named), 'image')}: "
+                f"{listing(named, 5)}. List each image in one split only."
+            )
+            key = "\n".join([first, second, *named])
+            yield Violation("duplicate-leak", message, key=key, file=file)
+
+
 def _items(subject: Subject) -> list[Ints]:
     """List what can be a copy: each readable row or, for objects, each image in each split."""
     dataset = subject.dataset
@@ -51,8 +69,7 @@ def _items(subject: Subject) -> list[Ints]:
     rows = np.flatnonzero(np.array(readable) & (subject.present | dataset.has_objects))
     if not dataset.has_objects:
         return list(rows[:, None])
-    images = pd.factorize(np.array(dataset.files, dtype=object))[0] * len(SPLITS) + dataset.splits
-    numbers, members = np.unique(images[rows], return_inverse=True)
+    numbers, members = np.unique(dataset.scenes[rows], return_inverse=True)
     return [rows[own] for own in rows_by(members, len(numbers))]
 
 

@@ -54,7 +54,7 @@ def duplicate_boxes(subject: Subject) -> Iterator[Violation]:
     # Boxes this alike have nearly one centre. Lifting each image to its own height parts them.
     corners = dataset.corners[rows]
     reach = (1 - _SAME_BOX_IOU) * np.ptp(corners, axis=1).max(axis=1)
-    heights = pd.factorize(np.array(dataset.files, dtype=object))[0][rows] * 2 * reach.max()
+    heights = dataset.scenes[rows] * 2 * reach.max()
     points = np.column_stack([corners.mean(axis=1), heights])
     near = KDTree(points).query_ball_point(points, reach)
     pairs = np.array([(a, b) for b, others in enumerate(near) for a in others if a < b]).reshape(

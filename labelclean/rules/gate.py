@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from labelclean.dataset.table import Place
 from labelclean.errors import InputError
 from labelclean.rules import file_rules, label_rules
-from labelclean.rules.duplicates import duplicates
+from labelclean.rules.duplicates import duplicates, listed_twice
 from labelclean.rules.identity import image_key
 from labelclean.rules.strays import strays
 from labelclean.rules.subject import Subject, Violation
@@ -34,6 +34,7 @@ _CHECKS = (
     _Check(("similar-class-names",), file_rules.class_names),
     _Check(("stale-decision",), file_rules.stale_decisions),
     _Check(("duplicate", "duplicate-conflict", "duplicate-leak"), duplicates),
+    _Check(("duplicate-leak",), listed_twice),
     _Check(("no-class",), strays),
     _Check(("wrong-label", "edited-label"), label_rules.wrong_labels),
     _Check(("noise", "class-noise"), label_rules.noise),
@@ -171,7 +172,11 @@ def _skipped(subject: Subject) -> dict[RuleName, str]:
         ),
         (dataset.format in ("manifest", "coco"), ("missing-label-file",), _NOT_APPLICABLE),
         (not subject.review.decisions, ("stale-decision",), _NOT_APPLICABLE),
-        (not dataset.splits.any(), ("duplicate-leak",), "there are no splits"),
+        (
+            not dataset.splits.any() and not dataset.overlaps,
+            ("duplicate-leak",),
+            "there are no splits",
+        ),
         (dataset.has_objects, ("no-class",), "it is for whole images"),
         (
             subject.features is None and subject.thumbnails is None,

@@ -50,6 +50,14 @@ class OutputFolder:
         with self.writing():
             tempfile.TemporaryFile(dir=self.path).close()
 
+    def withdraw(self, names: Iterable[str]) -> None:
+        """Delete those of these files that this command wrote, so that none outlives a failure."""
+        owners = owners_in(self.path)
+        for name in names:
+            if owners.get(name) == self.command:
+                with self.writing():
+                    (self.path / name).unlink(missing_ok=True)
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Make the folder, and name the fix if it is read-only or its disk fills."""

@@ -98,9 +98,10 @@ class _Scenes:
 
     def __iter__(self) -> Iterator[Scene]:
         dataset, target = self._dataset, self._target
-        numbers, files = pd.factorize(np.array(dataset.files, dtype=object))
-        with target.observer.progress("Writing images", len(files)) as advance:
-            for file, rows in zip(files, rows_by(numbers, len(files)), strict=True):
+        numbers, scenes = pd.factorize(dataset.scenes)
+        with target.observer.progress("Writing images", len(scenes)) as advance:
+            for rows in rows_by(numbers, len(scenes)):
+                file = dataset.files[rows[0]]
                 try:
                     yield from self._of_image(file, rows)
                 except UnreadableImageError:

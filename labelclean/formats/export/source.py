@@ -106,7 +106,11 @@ def _write_yaml(file: str, corrections: Corrections, target: Target) -> None:
     for image, split in dict(zip(original.files, original.splits, strict=True)).items():
         if image in corrections.images:
             members[SPLITS[split]].append(Path(image).relative_to(root).as_posix())
-    everything = [image for images in members.values() for image in images]
+    for (_, split), _, shared in original.overlaps:  # the copy must not hide a leak
+        kept = [Path(i).relative_to(root).as_posix() for i in shared if i in corrections.images]
+        if kept:
+            members[split] = list(dict.fromkeys([*members[split], *kept]))
+    everything = {image for images in members.values() for image in images}
     places = {}
     for split, images in members.items():
         folder = os.path.commonpath([os.path.dirname(image) for image in images]).replace(
