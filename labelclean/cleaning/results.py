@@ -14,6 +14,7 @@ from labelclean.cleaning.examination import Examination
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
 from labelclean.report.review_page import Page, Remark, choose_suspects, write_report
 from labelclean.rules.baseline import Changes
+from labelclean.rules.decisions import SAVED_COLUMNS
 from labelclean.runtime.output import write_json
 from labelclean.runtime.versions import versions
 
@@ -92,6 +93,9 @@ class Results:
             suspect_count=total,
             typical=self._typical,
             decisions=examination.review.decisions,
+            decision_format=SAVED_COLUMNS,
+            decided_labels=examination.review.labels,
+            unassessed=int((undecided["status"] == "unassessed").sum()),
             rendering=examination.rendering,
         )
         write_report(folder / "report.html", page)

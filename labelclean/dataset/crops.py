@@ -29,10 +29,15 @@ def crops(scene: Image.Image, corners: Floats, side: int) -> list[Pixels]:
     return pictures
 
 
+def surroundings_px(corners: Floats) -> float:
+    """Return the side of the square of the scene that is shown around one (4, 2) box."""
+    return float(max(_SURROUNDINGS * np.ptp(corners, axis=0).max(), _FEWEST_SURROUNDING_PX))
+
+
 def outlined(scene: Image.Image, corners: Floats, side: int) -> Image.Image:
     """Show one (4, 2) box in its surroundings, for a person."""
     centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
-    extent = max(_SURROUNDINGS * np.ptp(corners, axis=0).max(), _FEWEST_SURROUNDING_PX)
+    extent = surroundings_px(corners)
     picture = _window(scene, centre, np.array([extent, extent]), 0, side)
     points = ((corners - centre) * side / extent + side / 2).tolist()
     for colour, width in (("black", 4), ("yellow", 2)):

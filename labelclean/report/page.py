@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,8 @@ def data_url(picture: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
 
 
-def render_page(file: Path, template: str, script: str | None = None, **context: Any) -> None:
-    """Fill a template. All text is escaped, and the browser runs no script but the named one."""
+def render_page(file: Path, template: str, scripts: Sequence[str] = (), **context: Any) -> None:
+    """Fill a template. All text is escaped, and the browser runs no script but the named ones."""
     pages = Environment(
         loader=PackageLoader("labelclean.report"),
         autoescape=True,
@@ -26,7 +27,8 @@ def render_page(file: Path, template: str, script: str | None = None, **context:
         lstrip_blocks=True,
     )
     pages.filters.update(percent=percent, thousands="{:,}".format, counted=counted)
-    code = (files("labelclean.report") / "templates" / script).read_text("utf-8") if script else ""
+    folder = files("labelclean.report") / "templates"
+    code = "\n".join(folder.joinpath(script).read_text("utf-8") for script in scripts)
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     text = pages.get_template(template).render(context, script=code, script_digest=digest)
     file.write_text(text, encoding="utf-8")

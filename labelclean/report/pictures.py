@@ -1,13 +1,16 @@
-"""Samples as small pictures inside a page."""
+"""Samples as pictures inside a page."""
 
 import io
-from collections.abc import Mapping
-from dataclasses import replace
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from labelclean.dataset.contents import read_bytes
-from labelclean.dataset.crops import outlined
+from labelclean.dataset.crops import outlined, surroundings_px
 from labelclean.dataset.images import (
     Rendering,
     UnreadableImageError,
@@ -22,21 +25,57 @@ from labelclean.errors import InputError
 from labelclean.report.page import data_url
 from labelclean.runtime.parallel import core_count, stream
 
+_EXAMPLE_PX, _CARD_PX = 128, 208
+# Pictures that can be enlarged share a number of pixels, which bounds the size of the page.
+_ENLARGED_PIXELS, _MOST_ENLARGED, _LARGEST_PX = 64_000_000, 500, 1024
+_LARGEST_CLOSE_UP_PX = 448
 
-def picture_urls(
-    dataset: Dataset, sides: Mapping[int, int], rendering: Rendering
-) -> dict[int, str]:
-    """Return a data URL for each row that can be shown: with --features none need be."""
+
+class Outline(NamedTuple):
+    """Where an object lies in its scene."""
+
+    scene: int  # its key in `Pictures.scenes`
+    size: tuple[int, int]
+    points: list[float]  # x and y in turn, in the scene's own pixels
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Data URLs of what can be shown: with --features, nothing need be."""
+
+    samples: dict[int, str] = field(default_factory=dict)  # by row
+    scenes: dict[int, str] = field(default_factory=dict)
+    outlines: dict[int, Outline] = field(default_factory=dict)  # by row
+
+
+def draw_pictures(
+    dataset: Dataset, suspects: Sequence[int], examples: Iterable[int], rendering: Rendering
+) -> Pictures:
+    """Draw the rows. The first suspects get more pixels and, if they are objects, their scenes."""
+    enlarged = list(dict.fromkeys(suspects))[:_MOST_ENLARGED]
+    count = len(enlarged)
+    if dataset.has_objects:
+        count += len({dataset.files[row] for row in enlarged})
+    largest = min(_LARGEST_PX, math.isqrt(_ENLARGED_PIXELS // max(count, 1)))
+    sides = (
+        dict.fromkeys(examples, _EXAMPLE_PX)
+        | dict.fromkeys(suspects, _CARD_PX)
+        | dict.fromkeys(enlarged, largest)
+    )
     by_file: dict[str, dict[int, int]] = {}
     for row, side in sides.items():
         by_file.setdefault(dataset.files[row], {})[row] = side
-    shown = stream(
+    pictures = Pictures()
+    for part in stream(
         lambda rows: _of_one_file(dataset, rows, rendering), by_file.values(), core_count()
-    )
-    return {row: url for urls in shown for row, url in urls.items()}
+    ):
+        pictures.samples.update(part.samples)
+        pictures.scenes.update(part.scenes)
+        pictures.outlines.update(part.outlines)
+    return pictures
 
 
-def _of_one_file(dataset: Dataset, sides: dict[int, int], rendering: Rendering) -> dict[int, str]:
+def _of_one_file(dataset: Dataset, sides: Mapping[int, int], rendering: Rendering) -> Pictures:
     file = dataset.files[next(iter(sides))]
     try:
         content = read_bytes(file)
@@ -45,18 +84,34 @@ def _of_one_file(dataset: Dataset, sides: dict[int, int], rendering: Rendering) 
             rendering = replace(rendering, pixel_range=round_outwards(*extent) if extent else None)
         if not dataset.has_objects:
             pixels = render(content, file, max(sides.values()), rendering, square=False)
-            return dict.fromkeys(sides, _jpeg(Image.fromarray(pixels)))
+            return Pictures(dict.fromkeys(sides, _jpeg(Image.fromarray(pixels))))
         with scene(content, file, rendering) as image:
-            return {
-                row: _jpeg(outlined(image, dataset.corners[row], side))
-                for row, side in sides.items()
-            }
+            return _of_one_scene(dataset, sides, image)
     except (UnreadableImageError, InputError):
-        return {}
+        return Pictures()
+
+
+def _of_one_scene(dataset: Dataset, sides: Mapping[int, int], image: Image.Image) -> Pictures:
+    pictures, key = Pictures(), min(sides)
+    for row, side in sides.items():
+        corners = dataset.corners[row]
+        if side > _CARD_PX:
+            points = corners.round(1).ravel().tolist()
+            pictures.outlines[row] = Outline(key, image.size, points)
+            # A close-up gains nothing from more pixels than the scene has there.
+            most = min(side, _LARGEST_CLOSE_UP_PX)
+            side = int(np.clip(surroundings_px(corners), _CARD_PX, most))
+        pictures.samples[row] = _jpeg(outlined(image, corners, side))
+    if pictures.outlines:
+        scale = min(1, max(sides.values()) / max(image.size))
+        size = (math.ceil(image.width * scale), math.ceil(image.height * scale))
+        pictures.scenes[key] = _jpeg(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2))
+    return pictures
 
 
 def _jpeg(picture: Image.Image) -> str:
-    encoded = io.BytesIO()
-    halves_colour = max(picture.size) > 100  # a smaller one is enlarged, and would smear
-    picture.save(encoded, "JPEG", quality=85, subsampling=2 * halves_colour, optimize=True)
+    encoded, side = io.BytesIO(), max(picture.size)
+    halves_colour = side > 100  # a smaller one is enlarged, and would smear
+    quality = 75 if side > _CARD_PX else 85
+    picture.save(encoded, "JPEG", quality=quality, subsampling=2 * halves_colour, optimize=True)
     return data_url(encoded.getvalue(), "jpeg")

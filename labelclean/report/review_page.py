@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,16 +12,17 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
+from labelclean.arrays import Names
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.report import gate_formats
 from labelclean.report.page import render_page
-from labelclean.report.pictures import picture_urls
+from labelclean.report.pictures import draw_pictures
 from labelclean.settings import RULES, RuleName
 
-_FEWEST_SUSPECTS, _LINES_SHOWN = 12, 3
+_FEWEST_SUSPECTS = 12
 _MOST_MATRIX_CLASSES, _MOST_LISTED_CLASSES = 30, 200
-_SUSPECT_PX, _TYPICAL_PX = 208, 128
+_SCRIPTS = [f"review/{name}.js" for name in ("decisions", "cards", "filters", "input", "page")]
 _RULE_OF_STATUS: dict[str, RuleName] = {
     "wrong": "wrong-label",
     "unreadable": "unreadable-image",
@@ -49,7 +49,17 @@ class Page:
     suspect_count: int  # before the page's limit
     typical: Callable[[Sequence[str]], dict[str, list[int]]]
     decisions: Sequence[NamedTuple]  # made earlier
+    decision_format: Mapping[str, Any]  # the columns of decisions.csv, each with its default
+    decided_labels: Names  # "" where a decision drops the row
+    unassessed: int  # without those that a decision drops
     rendering: Rendering
+
+
+class _GateGroup(NamedTuple):
+    severity: str
+    rule: RuleName
+    total: int
+    lines: list[tuple[str, str, str]]
 
 
 class _Matrix(NamedTuple):
@@ -88,67 +98,131 @@ def write_report(file: Path, page: Page) -> None:
     ]
     typical = page.typical(sorted({s[side] for s in suspects for side in ("label", "suggested")}))
     partners = [s["partner"]["row"] for s in suspects if s["partner"]]
-    sides = dict.fromkeys(
-        [*(row for rows in typical.values() for row in rows), *partners], _TYPICAL_PX
-    )
-    pictures = picture_urls(
-        dataset, sides | dict.fromkeys(page.remarks, _SUSPECT_PX), page.rendering
-    )
-    earlier = [decision._asdict() for decision in page.decisions]
-    # Unsaved progress belongs to this dataset, and gives way once decisions are passed back in.
-    owner = json.dumps([str(dataset.source.resolve()), earlier]).encode()
+    examples = (row for rows in typical.values() for row in rows)
+    pictures = draw_pictures(dataset, [*page.remarks, *partners], examples, page.rendering)
     by_noise = sorted(
         summary["classes"].items(), key=lambda item: -(item[1]["estimated_noise"] or 0)
     )
     render_page(
         file,
         "report.html",
-        script="review.js",
+        scripts=_SCRIPTS,
         summary=summary,
         gate_verdict=gate_formats.verdict(summary) if "gate" in summary else None,
-        gate_lines=list(gate_formats.listed(summary["gate"], _LINES_SHOWN))
-        if "gate" in summary
-        else [],
+        gate_groups=_gate_groups(summary["gate"]) if "gate" in summary else [],
+        unassessed=page.unassessed,
         classes=by_noise[:_MOST_LISTED_CLASSES],
         matrix=_matrix(dataset.classes, page.counts),
         suspects=suspects,
         suspect_count=page.suspect_count,
-        rules=list(dict.fromkeys(rule for suspect in suspects for rule in suspect["rules"])),
-        pairs=Counter((s["label"], s["suggested"]) for s in suspects),
-        typical={name: [row for row in rows if row in pictures] for name, rows in typical.items()},
+        card_ids={suspect["row"]: _card_id(suspect) for suspect in suspects},
+        pair_name=_pair_name,
+        typical={
+            name: [row for row in rows if row in pictures.samples] for name, rows in typical.items()
+        },
         pictures=pictures,
         meanings={name: meaning for name, (_, meaning) in RULES.items()},
-        state={
-            "storageKey": f"labelclean:{hashlib.sha256(owner).hexdigest()[:16]}",
-            "classes": dataset.classes,
-            "earlier": earlier,
-            "suspects": suspects,
-        },
+        state=_state(page, suspects),
     )
 
 
+def _state(page: Page, suspects: list[dict[str, Any]]) -> dict[str, Any]:
+    """What the script is given. It makes nothing of any id, column or facet.
+
+    A card's `id` is the same in every report of the dataset, and a decision in the browser holds
+    while the card's `basis` stays the same. `row` is the card's part of a line of decisions.csv.
+    """
+    columns = page.decision_format
+    given = [{**columns, **decision._asdict()} for decision in page.decisions]
+    cards = [
+        {
+            "id": _card_id(suspect),
+            "basis": suspect["label"],
+            "row": {name: suspect.get(name, default) for name, default in columns.items()},
+            "facets": _facets(suspect),
+        }
+        for suspect in suspects
+    ]
+    return {
+        "storageKey": _storage_key(page.dataset.source.resolve(), columns),
+        "viewKey": _storage_key(page.summary, [card["id"] for card in cards]),
+        "classes": page.dataset.classes,
+        "columns": list(columns),
+        "given": [{"id": _card_id(row), "row": row} for row in given],
+        "cards": cards,
+    }
+
+
+def _storage_key(*owners: object) -> str:
+    return f"labelclean:{hashlib.sha256(json.dumps(owners, default=str).encode()).hexdigest()[:16]}"
+
+
+def _card_id(row: Mapping[str, Any]) -> str:
+    return "{sample}/{copy}/{copies}".format_map(row)
+
+
+def _pair_name(label: str, suggested: str) -> str:
+    return f"{label or 'no label'} → {suggested}"
+
+
+def _facets(suspect: Mapping[str, Any]) -> dict[str, list[str]]:
+    label, suggested = suspect["label"], suspect["suggested"]
+    return {
+        "class": [label] if label else [],
+        "pair": [_pair_name(label, suggested)] if suggested else [],
+        "split": [suspect["split"]],
+        "rule": suspect["rules"],
+        "status": [suspect["status"]],
+    }
+
+
+def _gate_groups(gate: Mapping[str, Any]) -> list[_GateGroup]:
+    """Group the violations by severity and rule, errors first."""
+    lines: dict[tuple[str, str], list[tuple[str, str, str]]] = {}
+    for violation in gate["violations"]:
+        group = lines.setdefault((violation["severity"], violation["rule"]), [])
+        group.append(gate_formats.line_parts(violation))
+    return [
+        _GateGroup(severity, rule, total, lines.get((severity, rule), []))
+        for severity in ("error", "warning")
+        for rule, counts in gate["rules"].items()
+        if (total := counts[f"{severity}s"])
+    ]
+
+
 def _suspect(page: Page, row: Any, assessed: dict[Any, Any]) -> dict[str, Any]:
-    sample, remarks = _sample(page.dataset, row), page.remarks[row]
+    sample, remarks = _sample(page, row), page.remarks[row]
     partner = next((remark.partner for remark in remarks if remark.partner is not None), None)
     suggested = assessed["suggested_label"]
+    rules = list(dict.fromkeys(remark.rule for remark in remarks))
+    fix = {"wrong": "relabel", "unreadable": "drop", "invalid": "drop"}.get(assessed["status"])
     return {
         **sample,
         **{name: assessed[name] for name in ("sample", "copy", "copies", "status", "reason")},
         "score": None if np.isnan(assessed["score"]) else round(assessed["score"], 3),
         "suggested": "" if suggested == sample["label"] else suggested,
-        "rules": list(dict.fromkeys(remark.rule for remark in remarks)),
-        "partner": None if partner is None else _sample(page.dataset, partner),
+        "rules": rules,
+        "fix": None if "no-class" in rules else fix,
+        "partner": None if partner is None else _sample(page, partner),
     }
 
 
-def _sample(dataset: Dataset, row: int) -> dict[str, Any]:
+def _sample(page: Page, row: int) -> dict[str, Any]:
     """`place` names a sample briefly: the end of its path, and any annotation's file and line."""
+    dataset = page.dataset
     path, place = dataset.rows["path"].iloc[row], dataset.place_of(row)
     short = "/".join(path.replace("\\", "/").split("/")[-2:])
     if place.annotation is not None and dataset.has_objects:
         short += f" · {os.path.basename(place.annotation)}:{place.line or place.id}"
     label, split = dataset.rows["label"].iloc[row], SPLITS[dataset.splits[row]]
-    return {"row": row, "path": path, "place": short, "label": label, "split": split}
+    return {
+        "row": row,
+        "path": path,
+        "place": short,
+        "label": label,
+        "decided_label": page.decided_labels[row],
+        "split": split,
+    }
 
 
 def _matrix(classes: list[str], counts: csr_array) -> _Matrix:

@@ -39,6 +39,10 @@ class Decision(NamedTuple):
         return {"keep": self.label, "relabel": self.new_label, "drop": ""}[self.decision]
 
 
+# The columns that the review page saves, each with its default.
+SAVED_COLUMNS = dict.fromkeys(Decision._fields, "") | {"format_version": FORMAT_VERSION}
+
+
 def read_decisions(
     files: Sequence[AnyPath], dataset: Dataset, keys: Sequence[str]
 ) -> list[Decision]:
