@@ -448,3 +448,19 @@ def test_enlarging_an_object_shows_it_in_its_scene(visit, embedding):
     points = scene.locator("polygon").first.get_attribute("points").split()
     line = (root / "labelTxt/s0.txt").read_text().splitlines()[2].split()[:8]
     assert np.allclose(np.array(points, float), np.array(line, float), atol=0.06)
+
+
+def test_a_long_list_keeps_its_place_and_is_accepted_whole(visit):
+    features, truth = blobs([2000] * 3)
+    write_supplied(features, np.array(["a", "b", "c"])[mislabel(truth, 0.2)])
+    page = visit(rerun(report_limit=1100))
+    page.set_viewport_size({"width": 683, "height": 700})
+    card = page.locator(".suspect").nth(900)
+    card.locator(".place").click()
+    press(page, "ArrowDown")
+    page.reload()
+    expect(page.locator(".current")).to_be_in_viewport(ratio=1)
+    press(page, "k")
+    expect(page.locator(".suspect output").nth(901)).to_contain_text("Kept")
+    page.click("#accept")
+    assert save(page)["decision"].value_counts().to_dict() == {"relabel": 1099, "keep": 1}

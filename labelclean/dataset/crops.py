@@ -40,7 +40,8 @@ def outlined(scene: Image.Image, corners: Floats, side: int) -> Image.Image:
     extent = surroundings_px(corners)
     picture = _window(scene, centre, np.array([extent, extent]), 0, side)
     points = ((corners - centre) * side / extent + side / 2).tolist()
-    for colour, width in (("black", 4), ("yellow", 2)):
+    stroke = max(2, round(side / 120))  # a large picture is also shown reduced
+    for colour, width in (("black", 2 * stroke), ("yellow", stroke)):
         ImageDraw.Draw(picture).line(
             [*map(tuple, points), tuple(points[0])], colour, width, "curve"
         )

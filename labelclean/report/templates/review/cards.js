@@ -100,7 +100,11 @@ class CardList {
   get place() {
     const isWithin = this.#element.getBoundingClientRect().top < 0;
     const isBelowTop = ({ element }) => element.getBoundingClientRect().bottom > 0;
-    const anchor = this.isCurrentSeen ? this.current : isWithin ? this.shown.find(isBelowTop) : null;
+    const anchor = this.isCurrentSeen
+      ? this.current
+      : isWithin
+        ? this.shown.find(isBelowTop)
+        : null;
     return {
       current: this.current?.id,
       isEnlarged: this.#isEnlarged,

@@ -2,17 +2,26 @@
 
 /** A value in the browser's storage, which may be forbidden or full. */
 function stored(area, key, onFailure = () => {}) {
+  let kept = null;
+  let hasFailed = false;
   const attempt = (use) => {
     try {
-      return use(window[area]);
+      use(window[area]);
     } catch {
+      hasFailed = true;
       onFailure();
-      return null;
     }
   };
   return {
-    read: () => attempt((storage) => JSON.parse(storage.getItem(key))),
-    write: (value) => attempt((storage) => storage.setItem(key, JSON.stringify(value))),
+    read() {
+      // After a failure the storage is out of date, and only the copy in memory is right.
+      if (!hasFailed) attempt((storage) => (kept = JSON.parse(storage.getItem(key))));
+      return kept;
+    },
+    write(value) {
+      kept = value;
+      attempt((storage) => storage.setItem(key, JSON.stringify(value)));
+    },
   };
 }
 
@@ -57,7 +66,9 @@ class Decisions {
   }
 
   isUnsaved(id) {
-    return this.#isPending(id) && Decisions.#line(this.#entries.get(id)) !== this.#entries.get(id).saved;
+    return (
+      this.#isPending(id) && Decisions.#line(this.#entries.get(id)) !== this.#entries.get(id).saved
+    );
   }
 
   /** The ids of what was decided in this browser, and is not yet in the run's own decisions. */
@@ -112,7 +123,8 @@ class Decisions {
     if (!entry) return false;
     const [line, given] = [Decisions.#line(entry), this.#given.get(id) ?? null];
     // What has been edited in the dataset since has not been looked at.
-    if (entry.decision && this.#bases.has(id) && this.#bases.get(id) !== entry.decision.basis) return false;
+    if (entry.decision && this.#bases.has(id) && this.#bases.get(id) !== entry.decision.basis)
+      return false;
     if (line === given) return !line && entry.saved !== null; // a clearing that is still to be saved
     // A file that was edited after the save has the last word.
     return line !== entry.saved || given === null || given === entry.replaced;

@@ -11,7 +11,9 @@ class Filters {
         counts.set(value, (counts.get(value) ?? 0) + 1);
       }
       const isCounted = "counted" in list.dataset;
-      const values = [...counts.keys()].sort(new Intl.Collator(undefined, { numeric: true }).compare);
+      const values = [...counts.keys()].sort(
+        new Intl.Collator(undefined, { numeric: true }).compare,
+      );
       if (isCounted) values.sort((first, second) => counts.get(second) - counts.get(first));
       for (const value of values) {
         list.add(new Option(isCounted ? `${value} (${counts.get(value)})` : value, value));
@@ -22,13 +24,16 @@ class Filters {
 
   /** The chosen value of each list that has one, by facet. */
   get chosen() {
-    return Object.fromEntries(this.#lists.filter(({ value }) => value).map(({ name, value }) => [name, value]));
+    return Object.fromEntries(
+      this.#lists.filter(({ value }) => value).map(({ name, value }) => [name, value]),
+    );
   }
 
   set chosen(values) {
     for (const list of this.#lists) {
       const value = values[list.name] ?? "";
-      if (![...list.options].some((option) => option.value === value)) list.add(new Option(value, value));
+      if (![...list.options].some((option) => option.value === value))
+        list.add(new Option(value, value));
       list.value = value;
       if (value) list.parentElement.hidden = false;
     }

@@ -40,12 +40,16 @@ class ClassChooser {
   get #matches() {
     const typed = this.#input.value;
     const folded = (name) => name.normalize("NFKC").trim().toLowerCase();
-    return this.#classes.includes(typed) ? [typed] : this.#classes.filter((name) => folded(name) === folded(typed));
+    return this.#classes.includes(typed)
+      ? [typed]
+      : this.#classes.filter((name) => folded(name) === folded(typed));
   }
 
   #validate() {
     const matches = this.#matches;
-    const advice = matches.length ? `Choose one of: ${matches.join(", ")}.` : "Choose one of the dataset's classes.";
+    const advice = matches.length
+      ? `Choose one of: ${matches.join(", ")}.`
+      : "Choose one of the dataset's classes.";
     this.#input.setCustomValidity(matches.length === 1 ? "" : advice);
   }
 }

@@ -1,7 +1,8 @@
 // The review itself: joins the parts above to the page's keys and buttons.
 
 const byId = (id) => document.getElementById(id);
-const counted = (count, one, many = `${one}s`) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+const counted = (count, one, many = `${one}s`) =>
+  `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 
 const state = JSON.parse(byId("state").textContent);
 const list = new CardList(byId("suspects"), state.cards, [byId("toolbar"), byId("status-bar")]);
@@ -41,7 +42,8 @@ function paint(cards) {
   const unsaved = decisions.pending.filter((id) => decisions.isUnsaved(id)).length;
   const [fixes, elsewhere] = [acceptable().length, offPage().length];
   const decided = total - list.cards.filter(isUndecided).length;
-  byId("progress").textContent = `${decided} of ${total} decided${shown < total ? `, ${shown} shown` : ""}`;
+  byId("progress").textContent =
+    `${decided} of ${total} decided${shown < total ? `, ${shown} shown` : ""}`;
   byId("unsaved").textContent = unsaved ? `${unsaved} unsaved` : "";
   byId("accept").textContent = fixes ? `Accept ${counted(fixes, "fix", "fixes")}` : "Accept fixes";
   byId("accept").disabled = !fixes;
@@ -54,7 +56,10 @@ function paint(cards) {
 function filterAndPaint(cards) {
   const passes = filters.test;
   for (const card of cards) {
-    const states = [isUndecided(card) ? "undecided" : "decided", decisions.isUnsaved(card.id) && "unsaved"];
+    const states = [
+      isUndecided(card) ? "undecided" : "decided",
+      decisions.isUnsaved(card.id) && "unsaved",
+    ];
     card.element.hidden = !passes({ ...card.facets, state: states });
   }
   paint(cards);
@@ -85,13 +90,18 @@ function showOnly({ filters: chosen, expected = 0 }) {
 function signalEnd() {
   const left = list.shown.filter(isUndecided).length;
   const scope = Object.keys(filters.chosen).length ? "these filters show" : "on this page";
-  notify(`That was the last card ${scope}. ${left ? `${counted(left, "card is", "cards are")} still undecided.` : "Save your decisions."}`);
+  notify(
+    `That was the last card ${scope}. ${left ? `${counted(left, "card is", "cards are")} still undecided.` : "Save your decisions."}`,
+  );
 }
 
 // Deciding
 
 function decisionOf(card, { dataset }, className) {
-  const fields = { ...JSON.parse(dataset.fields), ...(dataset.asks && { [dataset.asks]: className }) };
+  const fields = {
+    ...JSON.parse(dataset.fields),
+    ...(dataset.asks && { [dataset.asks]: className }),
+  };
   return {
     action: dataset.action,
     outcome: dataset.asks ? `${dataset.outcome} ${className}` : dataset.outcome,
@@ -103,7 +113,10 @@ function decisionOf(card, { dataset }, className) {
 /** Make `[card, decision or null]` changes, as one step that can be undone. */
 function change(changes) {
   const cards = changes.map(([card]) => card);
-  undoable.push({ cards, revert: decisions.set(changes.map(([card, decision]) => [card.id, decision])) });
+  undoable.push({
+    cards,
+    revert: decisions.set(changes.map(([card, decision]) => [card.id, decision])),
+  });
   notify("");
   filterAndPaint(cards);
 }
@@ -118,7 +131,9 @@ function decide(card, decision) {
 function act(card, button) {
   if (!button.dataset.asks) return decide(card, decisionOf(card, button));
   list.focus(card);
-  chooser.ask((name) => decide(card, decisionOf(card, card.buttonWith("class", name) ?? button, name)));
+  chooser.ask((name) =>
+    decide(card, decisionOf(card, card.buttonWith("class", name) ?? button, name)),
+  );
 }
 
 function clear(card) {
@@ -131,7 +146,9 @@ function acceptShown() {
   change(cards.map((card) => [card, decisionOf(card, card.proposal)]));
   const left = list.shown.filter(isUndecided);
   list.focus(left[0] ?? (list.current.isShown ? list.current : list.shown[0]));
-  const rest = left.length ? ` ${counted(left.length, "card has", "cards have")} no proposed fix.` : "";
+  const rest = left.length
+    ? ` ${counted(left.length, "card has", "cards have")} no proposed fix.`
+    : "";
   notify(`Accepted ${counted(cards.length, "fix", "fixes")}.${rest} Undo takes this back.`);
 }
 
@@ -160,17 +177,30 @@ function save() {
   link.click();
   paint(list.cards);
   notify(
-    `Saved ${counted(count, "decision")} to your downloads. Run the same command with --decisions and that file. ` +
-      "If there are several, such as decisions (1).csv, the newest holds everything.",
+    `Saved ${counted(count, "decision")}. Run the same command with --decisions and your newest ` +
+      "download, which may be named decisions (1).csv.",
   );
 }
 
 // Keys
 
-const PAGE_KEYS = new Map([["s", save], ["u", undo]]);
-const CONTROL_KEYS = new Map([["s", save], ["z", undo]]);
-const CARD_KEYS = new Map([["z", (card) => list.toggleEnlarged(card)], ["delete", clear], ["backspace", clear]]);
-const STEPS = new Map([["arrowdown", 1], ["arrowup", -1]]);
+const PAGE_KEYS = new Map([
+  ["s", save],
+  ["u", undo],
+]);
+const CONTROL_KEYS = new Map([
+  ["s", save],
+  ["z", undo],
+]);
+const CARD_KEYS = new Map([
+  ["z", (card) => list.toggleEnlarged(card)],
+  ["delete", clear],
+  ["backspace", clear],
+]);
+const STEPS = new Map([
+  ["arrowdown", 1],
+  ["arrowup", -1],
+]);
 
 /** Return what a key does now, or nothing if it is left to the browser. */
 function commandFor(event) {
@@ -241,7 +271,9 @@ window.addEventListener("storage", ({ key }) => {
   decisions.load();
   paint(list.cards);
 });
-window.addEventListener("pagehide", () => view.write({ chosen: filters.chosen, place: list.place }));
+window.addEventListener("pagehide", () =>
+  view.write({ chosen: filters.chosen, place: list.place }),
+);
 window.addEventListener("pageshow", () => {
   const { chosen = {}, place } = view.read() ?? {};
   decisions.load();
@@ -250,6 +282,7 @@ window.addEventListener("pageshow", () => {
   if (!place) return;
   list.place = place;
   // In a long list, the cards nearby only get their real heights once they have been drawn.
-  if (byId("suspects").matches(".long")) requestAnimationFrame(() => requestAnimationFrame(() => (list.place = place)));
+  if (byId("suspects").matches(".long"))
+    requestAnimationFrame(() => requestAnimationFrame(() => (list.place = place)));
 });
 history.scrollRestoration = "manual";
