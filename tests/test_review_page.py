@@ -229,13 +229,12 @@ def test_a_double_click_makes_one_decision(visit, noisy, state):
     assert save(page)["decision"].tolist() == ["keep"]
 
 
-@pytest.mark.parametrize("bar", ["#toolbar", "#status-bar"])
-def test_a_key_only_scrolls_to_a_card_behind_a_bar(visit, noisy, bar):
+# The card's top, in a window 720 px high: nearly or partly behind the toolbar, or the status bar.
+@pytest.mark.parametrize("top", [-180, 0, 690])
+def test_a_key_only_scrolls_to_a_card_behind_a_bar(visit, noisy, top):
     page = start(visit(noisy))
     press(page, "ArrowDown " * 6)
-    card, cover = page.locator(".current").bounding_box(), page.locator(bar).bounding_box()
-    edge = card["y"] + card["height"] * (bar == "#toolbar")
-    page.evaluate("by => scrollBy(0, by)", edge - cover["y"] - cover["height"] / 2)
+    page.evaluate("by => scrollBy(0, by)", page.locator(".current").bounding_box()["y"] - top)
     expect(page.locator(".current")).to_be_in_viewport()
     press(page, "d")
     assert not any(outcomes(page))
