@@ -97,7 +97,6 @@ def test_wins_and_losses_by_hand():
 
 
 def test_umap_keeps_like_results_together():
-    pytest.importorskip("umap")
     good = np.arange(30) < 15
     values = good[:, None] + np.random.default_rng(0).normal(0, 0.01, (30, len(tables.METRICS)))
     places = atlas.lay_out(pd.DataFrame(values, columns=tables.METRICS), 0)[["x", "y"]].to_numpy()

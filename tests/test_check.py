@@ -449,8 +449,8 @@ def test_other_files_are_not_taken_for_a_baseline_or_replaced(photos, check):
     text = Path("labelclean-baseline.txt").read_text()
     for content, message in (
         ("my notes\n", "not a labelclean baseline"),
-        (text.replace("format\t1", "format\t2"), "newer labelclean"),
-        (text.replace("format\t1\n", "format\t1\n<<<<<<< HEAD\n"), "merge conflict"),
+        (text.replace("format\t2", "format\t3"), "newer labelclean"),
+        (text.replace("format\t2\n", "format\t2\n<<<<<<< HEAD\n"), "merge conflict"),
         (text + "sample\tx\n", "not understood"),
     ):
         Path("other.txt").write_text(content)

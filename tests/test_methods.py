@@ -1,10 +1,13 @@
 """One battery, for every registered method."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pytest
-from samples import blobs, judged, mislabel
+from samples import blobs, evidence, judged, mislabel
 
 from labelclean.methods import METHODS
+from labelclean.methods.indexing import index_labels
 from labelclean.metrics import evaluate
 
 FEATURES, TRUTH = blobs([100] * 4)
@@ -31,7 +34,17 @@ def test_planted_errors_are_found_and_ranked_first(run):
     assert 0 <= scores.min() < scores.max() <= 1
 
 
-def test_inputs_are_untouched_and_a_run_repeats(run):
+@pytest.mark.parametrize("name", sorted(METHODS))
+def test_inputs_are_untouched(name):
+    """A method gets sorted copies, which torch could write to even if they were read-only."""
+    features, labels = FEATURES.copy(), LABELS.copy()
+    used = judged(name, features, labels).indexed.task
+    fresh = index_labels(evidence(FEATURES, LABELS), METHODS[name].sees_small_classes).task
+    np.testing.assert_equal(asdict(used), asdict(fresh))
+    np.testing.assert_equal((features, labels), (FEATURES, LABELS))
+
+
+def test_a_run_repeats_also_on_read_only_arrays(run):
     features, labels = FEATURES.copy(), LABELS.copy()
     features.flags.writeable = labels.flags.writeable = False
     assert np.array_equal(run(features, labels)[0], run(features, labels)[0])

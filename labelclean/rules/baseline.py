@@ -21,7 +21,7 @@ from labelclean.errors import InputError, refuse_faults
 from labelclean.rules.identity import KEY
 from labelclean.settings import EmbedOptions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has the same lines, written under fewer rules
 PINNED = ("method", "backbone", "weights_sha256", "input_size", "bands", "pixel_range")
 
 _HEADING = (
@@ -43,6 +43,7 @@ class Changes:
     removed: int
     emptied: list[tuple[str, str, int]]  # classes that are mostly another old one now, and how many
     known: frozenset[tuple[str, str]]  # findings, by rule and key
+    baseline_version: int
 
     @property
     def touched(self) -> Mask:
@@ -55,6 +56,7 @@ class Baseline:
     settings: dict[str, Any]
     samples: list[Sample]
     findings: dict[tuple[str, str], str]  # notes, by rule and key
+    version: int
 
     def completing(self, options: EmbedOptions) -> EmbedOptions:
         """Fill in the pinned settings that the user has not given."""
@@ -104,7 +106,8 @@ class Baseline:
             if old and new and new in sizes and count >= max(_FEWEST_EMPTIED, sizes[old] / 2)
         ]
         known = frozenset(self.findings)
-        return Changes(matches == 3, matches == 2, matches == 1, len(left), emptied, known)
+        added, edited, moved = matches == 3, matches == 2, matches == 1
+        return Changes(added, edited, moved, len(left), emptied, known, self.version)
 
 
 def read_baseline(file: Path) -> Baseline:
@@ -117,7 +120,8 @@ def read_baseline(file: Path) -> Baseline:
         raise InputError(f"{file} cannot be read as a baseline: {error}") from error
     if not lines[0].startswith(_HEADING.partition(".")[0]):
         raise InputError(f"{file} is not a labelclean baseline. Name another file.")
-    if any(line.split()[:1] == ["format"] and line.split()[1:] != ["1"] for line in lines):
+    versions = {" ".join(line.split()[1:]) for line in lines if line.split()[:1] == ["format"]}
+    if not versions <= {"1", "2"}:
         raise InputError(f"{file} was written by a newer labelclean. Upgrade to read it.")
     settings, samples, findings, faults = {}, [], {}, []
     parse = cache(json.loads)
@@ -143,7 +147,7 @@ def read_baseline(file: Path) -> Baseline:
             )
             faults.append(f"{file}:{number}: {fault}.")
     refuse_faults(faults, f"Mend the file, or delete it. {_UPDATE}")
-    return Baseline(file, settings, samples, findings)
+    return Baseline(file, settings, samples, findings, int(max(versions, default="1")))
 
 
 def write_baseline(

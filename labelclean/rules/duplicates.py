@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import compress
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -46,17 +47,21 @@ def duplicates(subject: Subject) -> Iterator[Violation]:
 
 def listed_twice(subject: Subject) -> Iterator[Violation]:
     """Yield the images that two splits list. Each is one file, so there is no copy to drop."""
-    dataset = subject.dataset
+    dataset, changes = subject.dataset, subject.changes
     for (first, second), file, images in dataset.overlaps:
+        # A version 1 baseline could not accept these, so its untouched images only warn.
+        predates = changes is not None and changes.baseline_version == 1
+        touched = set(compress(dataset.files, subject.touched))
         is_wholesale = len(images) > _WHOLESALE_SHARE * len(set(dataset.files))
-        names = [os.path.basename(image) for image in images]
-        for named in [names] if is_wholesale else [[name] for name in names]:
+        for group in [images] if is_wholesale else [(image,) for image in images]:
+            named = [os.path.basename(image) for image in group]
             message = (
                 f"Both {first} and {second} list {counted(len(named), 'image')}: "
                 f"{listing(named, 5)}. List each image in one split only."
             )
             key = "\n".join([first, second, *named])
-            yield Violation("duplicate-leak", message, key=key, file=file)
+            only_warns = predates and touched.isdisjoint(group)
+            yield Violation("duplicate-leak", message, key=key, file=file, doubtful=only_warns)
 
 
 def _items(subject: Subject) -> list[Ints]:
