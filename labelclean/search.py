@@ -1,26 +1,15 @@
-"""Nearest neighbours, and groups of copies."""
+"""Nearest neighbours."""
 
 import os
 import sys
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from labelclean.arrays import Floats, Ints, Pixels, components
-
-THUMBNAIL_SIDE = 8
-THUMBNAIL_VALUES = 3 * THUMBNAIL_SIDE**2
+from labelclean.arrays import Floats, Ints
 
 _EXACT_UP_TO = 10_000
 _QUERIES_PER_STEP = 1024
-_SKETCH_WIDTH = 128
-# A copy is far nearer than an image's eighth neighbour. Ratios are of squared distances.
-_REFERENCE_NEIGHBOUR = 8
-_COPY_RATIO_IN_FEATURES = 0.1
-_COPY_RATIO_IN_PIXELS = 0.03
-# With more copies than that, the eighth is one too. A farther neighbour needs a stricter ratio.
-_FAR_NEIGHBOUR, _FAR_STRICTNESS = 64, 10
 
 
 def load_faiss() -> Any:
@@ -36,79 +25,13 @@ def load_faiss() -> Any:
     return faiss
 
 
-def thumbnail(pixels: Pixels) -> Floats:
-    """Reduce (side, side, 3) pixels to the mean colours of a small grid."""
-    weights = _cell_weights(len(pixels))
-    rows = np.tensordot(weights, pixels.astype(np.float32), 1)
-    return np.asarray(weights @ rows).ravel()
-
-
-@cache
-def _cell_weights(side: int) -> Floats:
-    fine = np.repeat(np.eye(THUMBNAIL_SIDE, dtype=np.float32), side, axis=1)
-    return np.asarray(fine.reshape(THUMBNAIL_SIDE, side, THUMBNAIL_SIDE).sum(axis=2) / side)
-
-
-def find_copies(features: Floats | None, thumbnails: Floats | None, labels: Ints) -> Ints:
-    """Give one number to rows that show the same picture: resized, recompressed, flipped or turned.
-
-    The numbers only decide what is held out together, so joining too much costs little.
-    """
-    spaces = [] if features is None else [(sketch(features), _COPY_RATIO_IN_FEATURES)]
-    if thumbnails is not None:
-        spaces.append((without_orientation(thumbnails), _COPY_RATIO_IN_PIXELS))
-    count = len(labels)
-    if count <= 2 * _REFERENCE_NEIGHBOUR:
-        return np.arange(count)
-    near_links, far_links = [], []
-    for points, ratio in spaces:
-        distances, nearest = _nearest(points - points.mean(axis=0), min(_FAR_NEIGHBOUR, count // 2))
-        first = slice(_REFERENCE_NEIGHBOUR)
-        near_links.append(_links(distances[:, first], nearest[:, first], ratio))
-        far_links.append(_links(distances, nearest, ratio / _FAR_STRICTNESS))
-    # A tight crowd that makes up much of a class is that class, not copies of one picture.
-    crowds = components(count, *np.hstack(far_links))
-    cells = crowds * (labels.max() + 1) + labels
-    _, cell, sizes = np.unique(cells, return_inverse=True, return_counts=True)
-    whole_classes = crowds[2 * sizes[cell] > np.bincount(labels)[labels]]
-    links = np.hstack(far_links)
-    links = links[:, ~np.isin(crowds[links[0]], whole_classes)]
-    return components(count, *np.hstack([*near_links, links]))
-
-
-def _links(distances: Floats, nearest: Ints, ratio: float) -> Ints:
-    """Return the (2, m) pairs that are much closer than either's last neighbour."""
-    reference = np.where(nearest[:, -1] >= 0, distances[:, -1], 0)
-    close = distances < ratio * np.minimum(reference[:, None], reference[nearest])
-    return np.stack([np.nonzero(close)[0], nearest[close]])
-
-
-def sketch(features: Floats) -> Floats:
-    """Project at random, which keeps distances well enough to tell a copy from a neighbour."""
-    if features.shape[1] <= _SKETCH_WIDTH:
-        return features
-    shape = (features.shape[1], _SKETCH_WIDTH)
-    return features @ np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
-
-
-def without_orientation(thumbnails: Floats) -> Floats:
-    """Flips change only the signs of cosine coefficients, and quarter turns also transpose them."""
-    steps = np.arange(THUMBNAIL_SIDE, dtype=np.float32)
-    basis = np.cos(np.pi / THUMBNAIL_SIDE * np.outer(steps, steps + 0.5))
-    basis /= np.linalg.norm(basis, axis=1, keepdims=True)
-    grids = thumbnails.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE, 3).transpose(0, 3, 1, 2)
-    sizes = np.abs(basis @ grids @ basis.T)
-    above_diagonal = steps[:, None] < steps
-    ordered = np.where(above_diagonal, np.maximum(sizes, sizes.mT), np.minimum(sizes, sizes.mT))
-    return np.asarray(ordered.reshape(len(thumbnails), -1))
-
-
-def _nearest(points: Floats, count: int) -> tuple[Floats, Ints]:
+def nearest_others(points: Floats, count: int) -> tuple[Floats, Ints]:
     """Return squared distances to each point's nearest others, and their rows.
 
     Small sets need no faiss, which keeps its import out of the default run.
     """
-    points = np.ascontiguousarray(points, dtype=np.float32)
+    # Uncentred, single precision would blur small distances.
+    points = np.ascontiguousarray(points - points.mean(axis=0), dtype=np.float32)
     if len(points) > _EXACT_UP_TO:
         distances, rows = nearest_among(points, points, count + 1, cells_searched=2)
         return distances[:, 1:], rows[:, 1:]

@@ -15,7 +15,7 @@ from labelclean.cli.app import app
 ROOT = Path(__file__).parents[1]
 LAYERS = (
     *("__main__", "cli", "study", "api", "cleaning", "detector", "report", "rules", "methods"),
-    *("probe", "formats", "dataset", "sampling", "noise", "search", "metrics", "runtime"),
+    *("probe", "copies", "formats", "dataset", "sampling", "noise", "search", "metrics", "runtime"),
     *("settings", "errors", "wording", "arrays"),
 )
 

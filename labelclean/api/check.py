@@ -16,7 +16,6 @@ from labelclean.report import gate_formats
 from labelclean.report.review_page import Remark
 from labelclean.rules import gate as rules
 from labelclean.rules.baseline import Changes, read_baseline, write_baseline
-from labelclean.rules.copies import Prints
 from labelclean.rules.subject import Opinion, Subject, Violation
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, write_json
@@ -152,15 +151,11 @@ def _subject(
     examination: Examination, results: Results | None, changes: Changes | None, gate: GateOptions
 ) -> Subject:
     whole, gathered = examination.whole, examination.gathered
-    cache_dir, observer = examination.request.embedding.cache_dir, examination.observer
     faults = np.full(len(whole), "", dtype=object)
     faults[examination.sample_rows] = gathered.faults
     if gathered.rendering is not None and len(empty := np.flatnonzero(~whole.is_sample)):
         # No crop is cut from an image without objects, so nothing has decoded it yet.
-        images = [examination.files[row] for row in empty]
-        prints = Prints(gathered.rendering, cache_dir, observer)
-        prints.of([image for image in images if not image.fault])
-        faults[empty] = [image.fault or prints.faults.get(image.digest, "") for image in images]
+        faults[empty] = examination.copies.select(empty).faults
     opinion = None
     if results is not None:
         doubt = np.zeros(len(whole))
@@ -179,11 +174,10 @@ def _subject(
         opinion=opinion,
         features=None if whole.has_objects else gathered.evidence.features,
         thumbnails=None if whole.has_objects else gathered.evidence.thumbnails,
-        rendering=examination.rendering,
+        copies=lambda: examination.copies,
         images_were_decoded=gathered.rendering is not None,
         options=gate,
-        cache_dir=cache_dir,
-        observer=observer,
+        observer=examination.observer,
     )
 
 

@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 from labelclean.arrays import Floats, softmax
 from labelclean.cleaning import saved_runs
-from labelclean.cleaning.evidence import gather
+from labelclean.cleaning.evidence import gather_with_copies
 from labelclean.cleaning.guards import (
     require_apart,
     require_consent,
@@ -113,7 +113,9 @@ def train(
     require_consent(folder, (folder.path / _WEIGHTS, workshop.checkpoints), resume, overwrite)
     folder.reserve(_OUTPUT_FILES, inputs=(dataset.source, features))
 
-    gathered = gather(dataset, embedding, recorder, features, pixels_in=workshop.pixels_in)
+    gathered = gather_with_copies(
+        dataset, embedding, recorder, features, pixels_in=workshop.pixels_in
+    )
     indexed = index_labels(gathered.evidence, with_small_classes=True)
     trainer = workshop.trainer(gathered, indexed, seed)
     settings = {"seed": seed, "group_regex": reading.group_regex, **workshop.settings}

@@ -6,9 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from labelclean.arrays import Floats, Ints, Pixels
+from labelclean.arrays import Floats, Ints, Pixels, join_groupings
+from labelclean.copies import Copies, Kind, find_copies, same_objects
 from labelclean.dataset import geometry
-from labelclean.dataset.contents import Content, box_faults, identify_samples, require_most_readable
+from labelclean.dataset.contents import (
+    Content,
+    box_faults,
+    identify,
+    identify_samples,
+    require_most_readable,
+)
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import Dataset, numbers_in
@@ -44,6 +51,8 @@ class Gathered:
             features=None if old.features is None else old.features[rows],
             thumbnails=None if old.thumbnails is None else old.thumbnails[rows],
             digests=None if old.digests is None else [old.digests[row] for row in rows],
+            copies=None if old.copies is None else old.copies[rows],
+            groups=join_groupings(dataset.groups, old.groups[rows]),
             standardise=old.standardise,
         )
         places = rows if self.places is None else self.places[rows]
@@ -105,6 +114,33 @@ def gather(
     named = {"features": features, "pred_probs": pred_probs}
     settings = {name: str(file) for name, file in named.items() if file is not None}
     return Gathered(evidence, faults, None, settings)
+
+
+def gather_with_copies(
+    dataset: Dataset,
+    embedding: EmbedOptions,
+    observer: Observer,
+    features: AnyPath | None = None,
+    pixels_in: Path | None = None,
+) -> Gathered:
+    """Gather the evidence, and search for copies if it comes from the images."""
+    files = None if features else identify(dataset.files, observer)
+    gathered = gather(dataset, embedding, observer, features, pixels_in=pixels_in, files=files)
+    if files is None or gathered.rendering is None:
+        return gathered
+    copies = find_copies(files, gathered.rendering, embedding.cache_dir, observer)
+    return replace(gathered, evidence=with_copies(gathered.evidence, dataset, copies))
+
+
+def with_copies(evidence: Evidence, dataset: Dataset, copies: Copies) -> Evidence:
+    """Keep the copies of an image, or of a scene and its boxes, from vouching for each other."""
+    if not dataset.has_objects:
+        return replace(evidence, copies=copies.hold_out_groups())
+    return replace(
+        evidence,
+        copies=same_objects(copies, dataset),
+        groups=join_groupings(evidence.groups, copies.groups(Kind.AUGMENTED)),
+    )
 
 
 def backbone_for(options: EmbedOptions, pixels_in: Path | None) -> Backbone:

@@ -12,10 +12,17 @@ import pandas as pd
 
 from labelclean.arrays import Ints, Mask
 from labelclean.cleaning import summary
-from labelclean.cleaning.evidence import Gathered, backbone_for, gather, share_embedding
+from labelclean.cleaning.evidence import (
+    Gathered,
+    backbone_for,
+    gather,
+    share_embedding,
+    with_copies,
+)
 from labelclean.cleaning.guards import require_apart, require_room
 from labelclean.cleaning.saved_runs import open_run
 from labelclean.cleaning.trainers import Workshop
+from labelclean.copies import Copies, find_copies
 from labelclean.dataset.contents import Content, for_each_file, identify
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import SPLITS, Dataset
@@ -204,6 +211,11 @@ class Examination:
         embedding = self.request.embedding
         return self.gathered.rendering or Rendering(embedding.bands, embedding.pixel_range)
 
+    @cached_property
+    def copies(self) -> Copies:
+        cache_dir = self.request.embedding.cache_dir
+        return find_copies(self.files, self.rendering, cache_dir, self.observer)
+
     def judge(self, changes: Changes | None = None) -> tuple[Judgement, dict[str, Any]]:
         """Return the method's judgement, and the settings that led to it."""
         request, method = self.request, METHODS[self.request.method]
@@ -218,6 +230,8 @@ class Examination:
                 pd.Index(self.samples.rows["label"])
             ),
         )
+        if self._uses_images:
+            evidence = with_copies(evidence, self.samples, self.copies.select(self.sample_rows))
         if changes is not None:
             added, edited = (
                 rows[self.sample_rows] & ~trusted for rows in (changes.added, changes.edited)

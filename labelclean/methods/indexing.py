@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, join_groupings, unit_rows
+from labelclean.copies.features import copies_in_features
 from labelclean.errors import InputError, TooLittleDataError
 from labelclean.methods.contract import Task, is_too_wide, learnt_count_of
 from labelclean.sampling import fair_sample_first
-from labelclean.search import find_copies
 
 Scaling = dict[str, Floats]
 
@@ -35,7 +35,7 @@ class Evidence:
     probabilities: Floats | None = None
     thumbnails: Floats | None = None
     digests: list[bytes] | None = None  # of the images
-    copies: Ints | None = None  # near copies, where an earlier run has found them
+    copies: Ints | None = None  # one number for the samples that their pixels show to be copies
     sizes: Floats | None = None  # (n, 2) the logarithms of objects' long and short sides
     trusted: Mask | None = None  # labels that a person has confirmed
     original_labels: Ints | None = None  # the labels before a person corrected any
@@ -144,18 +144,15 @@ def _sampled(labels: Ints, train_count: int) -> tuple[Ints, int | None, int | No
 def _copies(
     evidence: Evidence, features: Floats | None, train: Ints, identities: Ints, searched: int | None
 ) -> Ints:
-    """Number the training rows by picture. Near copies are sought in the first `searched`."""
-    if evidence.copies is not None:
-        return evidence.copies[train]
-    rows = train[:searched]
-    thumbnails = None if evidence.thumbnails is None else evidence.thumbnails[rows]
-    if features is None and thumbnails is None:
-        return identities[train]
-    near = np.arange(len(train))
-    near[: len(rows)] = find_copies(
-        None if features is None else features[: len(rows)], thumbnails, evidence.labels[rows]
-    )
-    return join_groupings(identities[train], near)
+    """Number the training rows by picture. Features are compared in the first `searched`."""
+    known = [identities[train]] + ([] if evidence.copies is None else [evidence.copies[train]])
+    # The search in pixels compares whole images. It knows neither crops nor the user's numbers.
+    was_searched = len(known) > 1 and evidence.sizes is None and evidence.digests is not None
+    if features is None or was_searched:
+        return join_groupings(*known)
+    rows, near = train[:searched], np.arange(len(train))
+    near[: len(rows)] = copies_in_features(features[: len(rows)], evidence.labels[rows])
+    return join_groupings(*known, near)
 
 
 def require_classes(sizes: Ints) -> Ints:

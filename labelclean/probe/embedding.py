@@ -12,10 +12,10 @@ from labelclean.dataset.contents import Content
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.pictures import pictures
 from labelclean.probe.backbones import Backbone
+from labelclean.probe.thumbnails import THUMBNAIL_VALUES
 from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.processes import Team
-from labelclean.search import THUMBNAIL_VALUES
 from labelclean.settings import EmbedOptions
 
 

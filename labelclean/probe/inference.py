@@ -12,6 +12,7 @@ from labelclean.arrays import Floats, Pixels
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
 from labelclean.probe.networks import build_encoder
+from labelclean.probe.thumbnails import thumbnail
 from labelclean.runtime.device import (
     choose_device,
     choose_dtype,
@@ -21,7 +22,6 @@ from labelclean.runtime.device import (
 )
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import core_count, stream
-from labelclean.search import thumbnail
 from labelclean.settings import EmbedOptions
 
 # A CPU is fastest on a batch that stays in its cache; a GPU wants a large one.

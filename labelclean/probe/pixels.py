@@ -11,8 +11,8 @@ from labelclean.dataset.contents import Content
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.pictures import pictures
 from labelclean.errors import InputError
+from labelclean.probe.thumbnails import THUMBNAIL_VALUES, thumbnail
 from labelclean.runtime.observer import Observer
-from labelclean.search import THUMBNAIL_VALUES, thumbnail
 
 
 @dataclass(frozen=True)

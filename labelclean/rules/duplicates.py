@@ -8,13 +8,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from labelclean.arrays import Ints, rows_by
+from labelclean.copies import Kind
 from labelclean.dataset.contents import image_sizes
 from labelclean.dataset.geometry import is_box_fault
 from labelclean.dataset.table import SPLITS
-from labelclean.rules.copies import Prints, same_pictures
 from labelclean.rules.subject import Subject, Violation
 from labelclean.runtime.observer import Observer
-from labelclean.search import thumbnail
 from labelclean.wording import counted, listing
 
 # In two copies of a scene, boxes whose centres are this near, as a share of it, are one object.
@@ -27,7 +26,7 @@ def duplicates(subject: Subject) -> Iterator[Violation]:
     """Compare each copy with the first of its picture, which is an old one if any is."""
     dataset = subject.dataset
     items = _items(subject)
-    groups = _groups(subject, np.array([rows[0] for rows in items], dtype=np.int64))
+    groups = subject.copies().groups(Kind.WHOLE)[[rows[0] for rows in items]]
     shared = np.flatnonzero(np.bincount(groups)[groups] > 1)
     numbers, members = np.unique(groups[shared], return_inverse=True)
     for group in rows_by(members, len(numbers)):
@@ -76,20 +75,6 @@ def _items(subject: Subject) -> list[Ints]:
         return list(rows[:, None])
     numbers, members = np.unique(dataset.scenes[rows], return_inverse=True)
     return [rows[own] for own in rows_by(members, len(numbers))]
-
-
-def _groups(subject: Subject, rows: Ints) -> Ints:
-    digests = np.array([subject.files[row].digest for row in rows], dtype="S32")
-    _, first, exact = np.unique(digests, return_index=True, return_inverse=True)
-    distinct = rows[first]
-    images = [subject.files[row] for row in distinct]
-    prints = Prints(subject.rendering, subject.cache_dir, subject.observer)
-    if subject.thumbnails is None:
-        thumbnails = np.array([thumbnail(each) for each in prints.of(images)])
-    else:
-        thumbnails = subject.thumbnails[distinct]
-    features = None if subject.features is None else subject.features[distinct]
-    return same_pictures(images, thumbnails, features, prints)[exact]
 
 
 def _compare(subject: Subject, first: Ints, other: Ints) -> Iterator[Violation]:

@@ -1,6 +1,6 @@
 """What the rules look at, and what they return."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Floats, Mask
+from labelclean.copies import Copies
 from labelclean.dataset.contents import Content
-from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import Dataset
 from labelclean.rules.baseline import Changes
 from labelclean.rules.review import Review
 from labelclean.runtime.observer import Observer
-from labelclean.settings import AnyPath, GateOptions, RuleName
+from labelclean.settings import GateOptions, RuleName
 
 
 class Violation(NamedTuple):
@@ -53,10 +53,9 @@ class Subject:
     opinion: Opinion | None
     features: Floats | None  # of whole images only, as are the thumbnails
     thumbnails: Floats | None
-    rendering: Rendering
+    copies: Callable[[], Copies]
     images_were_decoded: bool  # not with the user's own features
     options: GateOptions
-    cache_dir: AnyPath | None
     observer: Observer
 
     @cached_property

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from labelclean.api.inject import with_split, with_truth
-from labelclean.cleaning.evidence import gather
+from labelclean.cleaning.evidence import gather_with_copies
 from labelclean.cleaning.guards import require_apart, require_judgeable
 from labelclean.cleaning.trainers import Workshop
 from labelclean.dataset.table import SPLITS, Dataset
@@ -145,14 +145,14 @@ def _run(
     workshop: Workshop,
 ) -> Iterator[dict[str, Any]]:
     observer = workshop.observer
-    gathered = embedded = gather(
+    gathered = embedded = gather_with_copies(
         dataset, workshop.embedding, observer, features, pixels_in=workshop.pixels_in
     )
     if workshop.pixels_in and ("posterior" in grid.methods or "instance" in grid.types):
         usual = replace(
             workshop.embedding, backbone=None, weights=None, input_size=None, batch_size=None
         )
-        embedded = gather(dataset, usual, observer)
+        embedded = gather_with_copies(dataset, usual, observer)
     if not dataset.training.all():
         observer.info(f"{name} is already split, and keeps its split")
     noises = [

@@ -1,0 +1,195 @@
+"""Deciding, from their pixels, how two images are related."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labelclean.arrays import Floats, Mask, components
+from labelclean.copies import alignment, colours, imaging
+from labelclean.copies.imaging import SIDE, blur, blur_within, correlation, dot
+from labelclean.copies.prints import Prints
+
+
+class Kind(IntEnum):
+    """How two images are related, from the closest to the loosest."""
+
+    EXACT = 0  # the same bytes
+    WHOLE = 1  # resized, recompressed, flipped, turned by quarters, or brightened
+    AUGMENTED = 2  # also cropped, turned, sheared or tinted
+    OVERLAP = 3  # they share a scene, as tiles and video frames do, and may be different pictures
+    NONE = 4
+
+
+Links = NDArray[np.void]
+LINK = np.dtype(
+    [
+        ("images", "<i8", 2),
+        ("transform", "<f4", (2, 3)),  # from the first image's print to the second's
+        ("named", "?"),  # their names say that they are copies
+        ("same_colours", "?"),  # their colour grids agree within rounding
+        ("isolated", "?"),  # and much better than with those of other images
+        ("kind", "u1"),
+        ("evidence", "<f4"),
+        ("shared", "<f4"),  # the share of the wider view that the other image shows too
+    ]
+)
+
+_WORTH_ALIGNING = 0.55  # the textures' correlation under the rough transform
+# Evidence is Fisher's z of the fine detail's correlation, times the root of the textured area.
+_EVIDENCE_WITH_NAMES, _EVIDENCE_OF_OVERLAP, _EVIDENCE_OF_COPY = 0.4, 0.8, 0.9
+# A camera that moves changes the detail by more than resampling and compression do.
+_MOST_UNEXPLAINED, _NOISE_ENERGY = 0.015, 0.3
+# Tiles and panning frames only slide. A copy is turned or scaled by more than this.
+_SLIDING_WITHIN = 0.03
+_LEAST_OF_WIDER, _LEAST_OF_NARROWER = 0.4, 0.7
+# Two stretches of sea share a colour. Only copies also share their faint pattern, though with
+# many neighbours, or eight orientations, to choose from, chance matches come closer.
+_SAME_PATTERN, _SAME_PATTERN_BY_CHANCE = 0.9, 0.98
+# In grey levels. One spot may differ more in a noisy copy, and where brightening has clipped it.
+_MOST_SPOT, _SPOT_PER_NOISE, _SPOT_PER_CHANGE = 4, 8, 0.6
+_MOST_TINT, _MOST_SHADING = 3, 0.25
+# Among look-alikes, a copy's evidence lies this many deviations above theirs, or is near perfect.
+_FEWEST_LOOK_ALIKES, _ALIKE_SHARE, _STANDING_OUT, _NEAR_PERFECT = 3, 0.6, 3, 2.9
+
+
+class _Side(NamedTuple):
+    """One image of each pair."""
+
+    grey: Floats
+    mask: Floats
+    texture: Floats
+    colours: Floats
+
+    @staticmethod
+    def of(prints: Prints) -> "_Side":
+        grey, mask = prints["grey"].astype(np.float32), imaging.content(prints["grey"])
+        return _Side(grey, mask, alignment.texture(grey, mask), prints["colours"])
+
+    def select(self, chosen: Mask) -> "_Side":
+        return _Side(*(values[chosen] for values in self))
+
+
+def compare(candidates: Links, prints: Prints) -> Links:
+    """Return the candidates that are related, completed. `prints` is (m, 2), as their images are.
+
+    The first image of a pair must be the wider view, whose detail both have.
+    """
+    ours, theirs = _Side.of(prints[:, 0]), _Side.of(prints[:, 1])
+    rough = alignment.agreement(ours.texture, theirs.texture, candidates["transform"])
+    worth = (rough > _WORTH_ALIGNING) | candidates["named"] | candidates["same_colours"]
+    links: Links = candidates[worth]
+    ours, theirs = ours.select(worth), theirs.select(worth)
+    if not len(links):
+        return links
+    transforms, in_place = alignment.align(ours.texture, theirs.texture, links["transform"])
+    warped = imaging.warp(np.where(theirs.mask > 0, theirs.grey, np.nan), transforms)
+    mask = ours.mask * ~np.isnan(warped)
+    evidence, unexplained = _compare_detail(ours.grey, np.where(mask > 0, warped, 0), mask)
+
+    area, scale = mask.sum(axis=(1, 2)), np.abs(np.linalg.det(transforms[..., :2]))
+    shared = area / (ours.mask.sum(axis=(1, 2)) + 1)
+    of_narrower = area * scale / (theirs.mask.sum(axis=(1, 2)) + 1)
+    bend = (transforms - alignment.nearest_orientation(transforms))[..., :2]
+    slides = np.abs(bend).max(axis=(1, 2)) < _SLIDING_WITHIN
+    same_detail = (evidence > _EVIDENCE_OF_COPY) & (unexplained < _MOST_UNEXPLAINED)
+    nested = (shared > _LEAST_OF_WIDER) & (of_narrower > _LEAST_OF_NARROWER)
+
+    kinds = np.where(evidence > _EVIDENCE_OF_OVERLAP, Kind.OVERLAP, Kind.NONE)
+    kinds[same_detail & nested & ~slides & ~in_place] = Kind.AUGMENTED
+    links["transform"], links["evidence"], links["shared"] = transforms, evidence, shared
+    if in_place.any():
+        sides = (ours.select(in_place), theirs.select(in_place))
+        closest = _compare_in_place(links[in_place], *sides, same_detail[in_place])
+        kinds[in_place] = np.minimum(kinds[in_place], closest)
+    by_name = links["named"] & (evidence > _EVIDENCE_WITH_NAMES)
+    links["kind"] = np.where(by_name, np.minimum(kinds, Kind.AUGMENTED), kinds)
+    return np.asarray(links[links["kind"] != Kind.NONE])
+
+
+def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats, Floats]:
+    """Return the evidence of a shared scene, and the share of the detail that differs beyond noise.
+
+    Contrast is evened out, so that a few strong edges do not outweigh the texture between them.
+    """
+    here, there = (
+        (blur_within(grey, mask, 0.9) - blur_within(grey, mask, 2)) * mask
+        for grey in (ours, theirs)
+    )
+    even = [d / np.sqrt(blur_within(d**2, mask, 4) + 0.1) for d in (here, there)]
+    textured = np.minimum(dot(even[0], even[0]), dot(even[1], even[1])) / SIDE**2
+    evidence = np.arctanh(correlation(*even).clip(0, 0.999)) * np.sqrt(textured)
+
+    own, other, joint, cover = (blur(v, 3, 4) for v in (here**2, there**2, here * there, mask))
+    energy = (own + other) / 2
+    differing = (energy * (1 - joint / np.sqrt(own * other + 1e-9)) - _NOISE_ENERGY).clip(min=0)
+    return evidence, dot(differing / (energy + 4), cover) / (cover.sum(axis=(1, 2)) + 1e-6)
+
+
+def _compare_in_place(
+    links: Links, ours: _Side, theirs: _Side, same_detail: Mask
+) -> NDArray[np.int_]:
+    """Tell whole-image copies from a fixed camera's frames, and from one design in two colours."""
+    ways = alignment.nearest_orientation(links["transform"])
+    grey = imaging.warp(theirs.grey, ways)
+    patterns = [blur(each, 2.2, 2) for each in (ours.grey, grey)]
+    pattern = correlation(*(each - each.mean(axis=(1, 2), keepdims=True) for each in patterns))
+    upright = (ways == alignment.ORIENTATIONS[0]).all(axis=(1, 2))
+    least = np.where(links["isolated"] & upright, _SAME_PATTERN, _SAME_PATTERN_BY_CHANCE)
+    change, tint, recoloured = colours.differences(
+        ours.colours, colours.turned(theirs.colours, ways)
+    )
+    residual = _residual(ours.grey, grey, np.ones_like(patterns[0]))
+    noise = np.median(np.abs(residual), axis=(1, 2))
+    allowed = _MOST_SPOT + _SPOT_PER_NOISE * noise + _SPOT_PER_CHANGE * change
+    unchanged = (np.abs(residual).max(axis=(1, 2)) < allowed) & ~recoloured
+    resaved = links["same_colours"] & (same_detail | (pattern > least))
+    # Brightening clips the highlights, so only the darker half must keep its shading.
+    level = patterns[0] + colours.saturation(ours.colours, len(patterns[0][0]))
+    darker = (level <= np.median(level, axis=(1, 2), keepdims=True)).astype(np.float32)
+    shading = np.abs(blur_within(_residual(ours.grey, grey, darker), darker, 3, 2))
+    retouched = same_detail & (dot(shading, darker) < _MOST_SHADING * darker.sum(axis=(1, 2)))
+    return np.select(
+        [~unchanged, resaved, retouched & (tint < _MOST_TINT), retouched],
+        [Kind.NONE, Kind.WHOLE, Kind.WHOLE, Kind.AUGMENTED],
+        Kind.NONE,
+    )
+
+
+def _residual(ours: Floats, theirs: Floats, fitted: Floats) -> Floats:
+    """Return the differences that no change of tone or sharpness explains, nor a stretch."""
+    smooth, softer, target = (
+        blur(grey, sigma, 2) / 128 for grey, sigma in ((ours, 1.2), (ours, 1.8), (theirs, 1.2))
+    )
+    x, y, ones = imaging.grid(2).reshape(3, *smooth.shape[1:])
+    down, across = np.gradient(smooth, axis=(1, 2))
+    stretch = (across, across * x / SIDE, down, down * y / SIDE)
+    terms = np.stack(
+        np.broadcast_arrays(ones, smooth, smooth**2, smooth - softer, *stretch), axis=1
+    )
+    terms, target = (
+        terms.reshape(*terms.shape[:2], -1).astype(float),
+        target.reshape(len(ours), -1, 1),
+    )
+    used = terms * fitted.reshape(len(ours), 1, -1)
+    fit = np.linalg.solve(used @ terms.mT + 1e-6 * np.eye(terms.shape[1]), used @ target)
+    return np.asarray(128 * (terms.mT @ fit - target), dtype=np.float32).reshape(smooth.shape)
+
+
+def among_look_alikes(links: Links, count: int) -> Links:
+    """Where different images also agree closely, keep as copies only the pairs that stand out.
+
+    Solar cells, forms and a fixed camera's pictures share nearly all of their detail.
+    """
+    close = (links["shared"] > _ALIKE_SHARE) | (links["kind"] < Kind.OVERLAP)
+    crowd = components(count, *links["images"][close].T)[links["images"][:, 0]]
+    alike = close & (links["kind"] == Kind.OVERLAP)
+    evidence = links["evidence"]
+    number, total, squares = (np.bincount(crowd, alike * evidence**n)[crowd] for n in (0, 1, 2))
+    mean, mean_square = total / number.clip(min=1), squares / number.clip(min=1)
+    needed = mean + _STANDING_OUT * np.sqrt((mean_square - mean**2).clip(min=0))
+    ordinary = (number >= _FEWEST_LOOK_ALIKES) & (evidence < needed.clip(max=_NEAR_PERFECT))
+    links = links.copy()
+    links["kind"][ordinary & ~links["named"]] = Kind.OVERLAP
+    return links

@@ -1,0 +1,54 @@
+"""What the search found, and the groups that follow from it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from labelclean.arrays import Ints, components
+from labelclean.copies.comparison import Kind, Links
+
+# Overlaps chain without end, along a video or through look-alikes, so their groups are bounded.
+_HELD_OUT_SHARE, _LARGEST_CHAIN = 0.5, 16
+
+
+@dataclass(frozen=True)
+class Copies:
+    """The related images among some rows. An image is one file's bytes, wherever they lie."""
+
+    image_of: Ints  # each row's image, or -1 if it cannot be read
+    image_count: int
+    links: Links  # the related pairs of images; every kind but EXACT
+    faults: list[str]  # for each row, why it cannot be read, or ""
+
+    def select(self, rows: Ints) -> "Copies":
+        """Keep some rows."""
+        return replace(self, image_of=self.image_of[rows], faults=[self.faults[n] for n in rows])
+
+    def groups(self, loosest: Kind) -> Ints:
+        """Give one number to the rows that are joined by pairs of this kind, or closer ones."""
+        return self._for_rows(self._image_groups(loosest))
+
+    def hold_out_groups(self) -> Ints:
+        """Give one number to the rows that must not vouch for each other's labels.
+
+        Those are all copies, and then the images that mostly overlap, the most alike first.
+        """
+        from scipy.cluster.hierarchy import DisjointSet
+
+        groups, links = self._image_groups(Kind.AUGMENTED), self.links
+        links = links[(links["kind"] == Kind.OVERLAP) & (links["shared"] > _HELD_OUT_SHARE)]
+        pairs = groups[links["images"][np.argsort(-links["evidence"], kind="stable")]]
+        chains, joined = DisjointSet(np.unique(pairs).tolist()), np.zeros(len(pairs), dtype=bool)
+        for number, (a, b) in enumerate(pairs.tolist()):
+            if chains.subset_size(a) + chains.subset_size(b) <= _LARGEST_CHAIN:
+                joined[number] = chains.merge(a, b)
+        return self._for_rows(components(self.image_count, *pairs[joined].T)[groups])
+
+    def _image_groups(self, loosest: Kind) -> Ints:
+        return components(self.image_count, *self.links["images"][self.links["kind"] <= loosest].T)
+
+    def _for_rows(self, image_groups: Ints) -> Ints:
+        """A row that cannot be read is a group by itself."""
+        groups = self.image_count + np.arange(len(self.image_of))
+        groups[self.image_of >= 0] = image_groups[self.image_of[self.image_of >= 0]]
+        return groups
