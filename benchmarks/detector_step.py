@@ -31,7 +31,7 @@ from labelclean.detector.training.data import divide
 from labelclean.detector.training.loop import Trainer
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device, choose_dtype
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 from labelclean.runtime.weights import hub_weights
 
 DEVICE, WARM_UP = choose_device("auto"), 2
@@ -44,7 +44,7 @@ def ours(recipe: recipes.Recipe, class_count: int, dtype: torch.dtype) -> Step:
         resolve_backbone(EmbedOptions(), recipe.architecture.backbone), Observer()
     )
     detector = Detector(maps, recipe.architecture, class_count).placed(DEVICE).train()
-    trainer = Trainer(detector, recipe.schedule, LossOptions(dld=True), dtype, Team())
+    trainer = Trainer(detector, recipe.schedule, LossOptions(dld=True), dtype, ProcessGroup())
     return lambda batch: trainer.step([batch], seed=0, periods_past=1, rate=0.1)
 
 
@@ -93,7 +93,7 @@ def first_batches(
     data = divide(read_objects(args.data, ReadOptions(), Observer()), None, args.work, Observer())
     scale = recipe.scale or recipes.scale_for([scene.corners for scene in data.training])
     store = SceneStore(args.work / "scenes", View(Rendering(), scale, recipe.tiling))
-    with store.filled(data.contents, Team(), Observer()):
+    with store.filled(data.contents, ProcessGroup(), Observer()):
         plan = Plan(data.tiles(store, Observer()), data.classes, recipe.schedule)
         draws = plan.epoch(np.random.default_rng(0))[: WARM_UP + steps]
         return [load(each, store) for each in draws], len(data.classes)

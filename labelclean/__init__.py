@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from labelclean.api.predict_det import Prediction, predict_det
     from labelclean.api.train import Training, train
     from labelclean.api.train_det import DetectorTraining, train_det
-    from labelclean.cleaning.results import Detection
+    from labelclean.cleaning.outputs import Detection
     from labelclean.detector.training.decay import dld_loss, early_learning_end
     from labelclean.study.bench import Study, bench
     from labelclean.study.bench_det import DetectorStudy, bench_det
@@ -80,7 +80,7 @@ _NAMES_IN = {
     "api.check": ("check", "Check"),
     "api.demo": ("demo",),
     "api.detect": ("detect",),
-    "cleaning.results": ("Detection",),
+    "cleaning.outputs": ("Detection",),
     "api.eval_det": ("eval_det", "DetectorEvaluation"),
     "api.export": ("export", "Export"),
     "api.inject": ("inject", "Injection"),

@@ -28,11 +28,13 @@ PruneRule = Literal[
     "prune_by_noise_rate", "prune_by_class", "both", "confident_learning", "predicted_neq_given"
 ]
 ReportFormat = Literal["text", "json", "sarif", "junit", "markdown"]
+# A name here registers the rule, whose record is in `rules/checks`. Outputs keep this order.
 RuleName = Literal[
     "too-little-assessed",
     "noise",
     "class-noise",
     "added-labels",
+    "removed-samples",
     "edited-label",
     "alike-classes",
     "similar-class-names",
@@ -58,36 +60,6 @@ OUTPUT_ROOT = "labelclean-out"
 PREDICTIONS_NAME = "predictions.csv"
 REPORT_LIMIT = 300  # suspects in a page
 ROUND_CLASSES = ("storage-tank", "roundabout")  # DOTA boxes these upright, however they lie
-
-# Each rule's default severity, and what it objects to.
-RULES: dict[RuleName, tuple[Severity, str]] = {
-    "too-little-assessed": ("error", "Too few labels could be judged, or the result is weak."),
-    "noise": ("error", "The estimated noise is above the limit."),
-    "class-noise": ("error", "A class's estimated noise is above the limit."),
-    "added-labels": ("error", "Added samples hold more wrong labels than a clean batch would."),
-    "edited-label": ("error", "A label was edited into one that is clearly wrong."),
-    "alike-classes": ("error", "Classes cannot be told apart."),
-    "similar-class-names": ("error", "Class names look like typos of each other."),
-    "unreadable-image": ("error", "An image is missing, or cannot be decoded."),
-    "missing-label-file": ("error", "An image has no label file."),
-    "invalid-box": ("error", "A box has no area, crosses itself, or is outside its image."),
-    "duplicate-box": ("error", "One object is boxed twice."),
-    "duplicate-conflict": ("error", "Copies of an image have different labels."),
-    "duplicate-leak": ("error", "Copies of an image are in different splits."),
-    "duplicate": ("warning", "An image is a copy of another."),
-    "no-class": ("warning", "An image is blank, or unlike every class."),
-    "stale-decision": ("warning", "A decision's sample has changed."),
-    "wrong-label": ("warning", "A label looks wrong."),
-}
-LABEL_RULES: tuple[RuleName, ...] = (
-    "too-little-assessed",
-    "noise",
-    "class-noise",
-    "added-labels",
-    "edited-label",
-    "alike-classes",
-    "wrong-label",
-)
 
 
 def each_path(paths: AnyPath | Sequence[AnyPath]) -> list[AnyPath]:
@@ -223,6 +195,7 @@ class GateOptions:
     max_noise: float = 0.05
     max_class_noise: float | None = None
     min_assessed: float = 0.5
+    max_removed: float = 0.1
     select: tuple[RuleName, ...] | None = None  # by default every rule
     severity: Mapping[RuleName, Severity] = field(default_factory=dict)
 
@@ -230,19 +203,12 @@ class GateOptions:
         require_share("--max-noise", self.max_noise)
         require_share("--max-class-noise", self.max_class_noise)
         require_share("--min-assessed", self.min_assessed)
+        require_share("--max-removed", self.max_removed)
         for rule in self.select or ():
             require_choice("A rule in --select", rule, RuleName)
         for rule, level in self.severity.items():
             require_choice("A rule in --severity", rule, RuleName)
             require_choice(f"The severity of {rule}", level, Severity)
-        if all(self.severity_of(rule) == "off" for rule in RULES):
-            raise InputError("No rule is left to check. Name some with --select.")
-
-    def severity_of(self, rule: RuleName) -> Severity:
-        """Selecting any rule on labels selects `too-little-assessed`, without which it is blind."""
-        implied = LABEL_RULES if rule == "too-little-assessed" else (rule,)
-        is_selected = self.select is None or any(each in self.select for each in implied)
-        return self.severity.get(rule, RULES[rule][0]) if is_selected else "off"
 
 
 @dataclass(frozen=True, kw_only=True)

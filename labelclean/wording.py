@@ -26,12 +26,20 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def sentence(reason: str) -> str:
+    """Give a phrase a capital and a full stop."""
+    return f"{reason[0].upper()}{reason[1:]}."
+
+
 def percent(share: float | None, decimals: int = 1) -> str:
     """Show a fraction as a percentage, or a dash where there is none."""
     return "-" if share is None or math.isnan(share) else f"{share:.{decimals}%}"
 
 
 def estimate(summary: Mapping[str, Any]) -> str:
-    """Show a summary's estimated noise, with any interval."""
+    """Show a summary's estimated noise, with any interval and what decisions would make of it."""
     ends = list(map(percent, summary["noise_interval"] or ()))
-    return percent(summary["estimated_noise"]) + f" ({' to '.join(ends)})" * (len(set(ends)) > 1)
+    text = percent(summary["estimated_noise"]) + f" ({' to '.join(ends)})" * (len(set(ends)) > 1)
+    if summary.get("unapplied"):
+        text += f", and {percent(summary['noise_after_decisions'])} once the decisions are applied"
+    return text

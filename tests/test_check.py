@@ -22,10 +22,11 @@ from test_decisions import decide
 import labelclean
 from labelclean import EmbedOptions, GateOptions, InputError
 from labelclean.rules import gate as rules
-from labelclean.settings import BASELINE_NAME, LABEL_RULES, RULES
+from labelclean.rules.registry import RULES
+from labelclean.settings import BASELINE_NAME
 
 ROOT = Path(__file__).parents[1]
-FILE_RULES = GateOptions(select=tuple(set(RULES) - {*LABEL_RULES}))
+FILE_RULES = GateOptions(select=tuple(n for n, r in RULES.items() if "judgement" not in r.needs))
 
 
 def found(result, severity=None):
@@ -157,7 +158,7 @@ def test_faults_in_an_object_dataset_name_their_lines(check):
         ("invalid-box", "d/images/s1.png:9"),
         ("duplicate-box", "d/images/s1.png:10", "d/images/s1.png:3"),
     }
-    assert (result.passed, result.detection) == (False, None)
+    assert (result.passed, result.summary["method"]) == (False, None)
     assert "d/labelTxt/s1.txt:9: error[invalid-box]" in (result.out / "summary.md").read_text()
     assert 'id="filter-rule"' in (check(root).out / "report.html").read_text()
     check(root, update_baseline=True)
@@ -166,7 +167,8 @@ def test_faults_in_an_object_dataset_name_their_lines(check):
     labels.write_text(labels.read_text().replace("5 5 red", "5 5 blue"))
     os.rename(root / "images/s2.png", root / "images/renamed.png")
     (root / "labelTxt/s4.txt").unlink()
-    assert found(check(root, baseline="labelclean-baseline.txt")) == ["missing-label-file"]
+    later = check(root, baseline="labelclean-baseline.txt")
+    assert found(later) == ["removed-samples", "missing-label-file"]
 
 
 @pytest.mark.parametrize(

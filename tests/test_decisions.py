@@ -23,20 +23,20 @@ import labelclean
 from labelclean import InputError, ReadOptions
 from labelclean.dataset.contents import identify
 from labelclean.formats import read_dataset
-from labelclean.rules.identity import numbered_copies, sample_keys
+from labelclean.rules.decisions import blank_decisions
+from labelclean.rules.identity import sample_keys
 
 
 def decide(data, choices, file="decisions.csv"):
-    """Write decisions as the page would. A choice is keep, drop, or a new label."""
+    """Write decisions as 0.3.0's page did. A choice is keep, drop, or a new label."""
     dataset = read_dataset(data, ReadOptions(), Listener())
-    keys = numbered_copies(dataset, sample_keys(dataset, identify(dataset.files, Listener())))
-    table = dataset.rows[["path", "label"]].join(keys).assign(split=dataset.column("split"))
-    rows = [key if isinstance(key, int) else table["path"].tolist().index(key) for key in choices]
+    keys, paths = sample_keys(dataset, identify(dataset.files, Listener())), dataset.rows["path"]
+    rows = [key if isinstance(key, int) else paths.tolist().index(key) for key in choices]
+    blanks = blank_decisions(map(dataset.annotation_at, rows), dataset, keys)
+    table = pd.DataFrame(blanks.values()).drop(columns=["rule", "other"])
     actions = [choice if choice in ("keep", "drop") else "relabel" for choice in choices.values()]
     labels = [choice * (choice not in ("keep", "drop")) for choice in choices.values()]
-    table.loc[rows].assign(decision=actions, new_label=labels, format_version=1).to_csv(
-        file, index=False
-    )
+    table.assign(decision=actions, new_label=labels, format_version=1).to_csv(file, index=False)
     return file
 
 
@@ -197,7 +197,7 @@ def test_a_typed_or_resaved_file_is_read(photos, detect):
         ("path,decision,new_label\nred/00.png,relabel,bleu", "none of the classes"),
         ("path,decision\nred/absent.png,drop", "no sample with the path"),
         ("sample,decision\n1.2E+15,drop", "not one that report.html wrote"),
-        ("path,decision,format_version\nred/00.png,drop,2", "newer labelclean"),
+        ("path,decision,format_version\nred/00.png,drop,3", "newer labelclean"),
     ],
 )
 def test_a_faulty_file_names_its_lines(detect, text, message):

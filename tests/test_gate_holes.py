@@ -170,12 +170,14 @@ def test_an_export_into_a_split_is_checked(split, check):
     shutil.copytree(photos, "d/train")
     labelclean.export(photos, out=f"d/{split}")
     labelclean.inject(photos, out=f"d/{split}")  # another command's manifest is still no data
-    assert len(leaks(check("d"))) == 30
+    (leak,) = leaks(check("d"))
+    assert leak.startswith("30 training images")
 
 
 def test_an_export_of_boxes_into_a_split_is_checked(check):
     labelclean.export(write_dota(Path("d/train"), 3), out="d/val")
-    assert len(leaks(check("d"))) == 4
+    (leak,) = leaks(check("d"))
+    assert leak.startswith("4 training images")
 
 
 def test_any_other_export_in_a_dataset_is_left_out_and_named(photos, check):

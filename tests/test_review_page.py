@@ -365,16 +365,15 @@ def test_a_twin_shows_what_was_decided_about_it(visit, photos, embedding):
     shutil.copy(photos / "green/00.png", photos / "blue/copy.png")
     page = visit(labelclean.check(photos, embedding=embedding))
 
-    def card(path):
-        return page.locator(f".suspect:has(.facts [title='{path}'])")
+    def card(rule):
+        return page.locator(".suspect", has=page.locator(".facts .tag", has_text=rule))
 
-    expect(card("green/00.png")).to_contain_text("Its twin: Labelled blue")
-    card("blue/copy.png").get_by_role("button", name="Relabel as green").click()
-    expect(card("green/00.png")).to_contain_text("Its twin: Now green")
+    expect(card("duplicate-conflict")).to_contain_text("Its twin: Labelled green")
+    card("duplicate-conflict").get_by_role("button", name="Relabel as green").click()
     save(page)
     visit(labelclean.check(photos, embedding=embedding, decisions="decisions.csv"))
-    expect(card("blue/copy.png")).to_have_count(0)
-    expect(card("green/00.png")).to_contain_text("Its twin: Now green")
+    expect(card("duplicate-conflict")).to_have_count(0)
+    expect(card("duplicate")).to_contain_text("Its twin: Now green")
 
 
 def test_the_figures_are_explained(visit, noisy):

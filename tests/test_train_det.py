@@ -28,7 +28,7 @@ from labelclean.detector.geometry.flips import Flip, every_flip
 from labelclean.detector.scenes import SceneStore, Tile, View
 from labelclean.detector.training.batches import Draw, Plan, load
 from labelclean.detector.training.data import divide
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 
 
 def test_it_learns_and_writes_its_record(trained):
@@ -244,7 +244,7 @@ def test_flipped_and_turned_tiles_keep_their_boxes_on_their_objects():
         s for s in scenes_of(read(write_dota(Path("d"))), Listener()) if "s1" in s.content.file
     )
     store = SceneStore(Path("store"), View(Rendering(), 0.75, Tiling(70, 35), (1, 1.2)))
-    with store.filled(identify([scene.content.file], Listener()), Team(), Listener()):
+    with store.filled(identify([scene.content.file], Listener()), ProcessGroup(), Listener()):
         tiles = list(store.tiles(scene, ["red", "green", "blue"]))
         assert {n for tile in tiles for n in tile.objects[tile.labels >= 0]} == set(range(6))
         assert any((tile.labels < 0).any() for tile in tiles)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from labelclean import noise
 from labelclean.api.detect import detect
-from labelclean.cleaning.results import OUTPUT_FILES, Detection
+from labelclean.cleaning.outputs import OUTPUT_FILES, Detection
 from labelclean.dataset.tabular import write_exact
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.runtime.observer import Observer

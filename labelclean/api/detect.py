@@ -1,10 +1,11 @@
-"""Finding wrong labels."""
+"""Finding a dataset's problems."""
 
 from collections.abc import Sequence
 
-from labelclean.cleaning.examination import Examination, Request
-from labelclean.cleaning.guards import require_judgeable
-from labelclean.cleaning.results import OUTPUT_FILES, Detection, Results
+from labelclean.cleaning.outputs import OUTPUT_FILES, Detection, write_outputs
+from labelclean.cleaning.request import Request
+from labelclean.cleaning.steps import audit
+from labelclean.cleaning.summary import summarise
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder
 from labelclean.settings import (
@@ -12,10 +13,13 @@ from labelclean.settings import (
     Action,
     AnyPath,
     EmbedOptions,
+    GateOptions,
     MethodName,
     MethodOptions,
     ReadOptions,
+    RuleName,
     TrainOptions,
+    each_path,
 )
 
 
@@ -24,7 +28,9 @@ def detect(
     *,
     out: AnyPath | None = None,
     method: MethodName = "posterior",
+    select: Sequence[RuleName] | None = None,
     action: Action | None = None,
+    fix: Sequence[str] = (),
     features: AnyPath | None = None,
     pred_probs: AnyPath | None = None,
     from_train: AnyPath | None = None,
@@ -37,15 +43,17 @@ def detect(
     parameters: MethodOptions | None = None,
     observer: Observer | None = None,
 ) -> Detection:
-    """Find wrong labels, and write findings, a cleaned manifest, a summary and a report.
+    """Find wrong labels and other problems. Writes them, a cleaned manifest and a report.
 
     Args:
         data: A dataset in any format. By default what `from_train` was trained on, or else
             the current folder.
         out: The folder to write into; by default `labelclean-out/detect`.
         method: The method that judges the labels.
+        select: The only rules to run.
         action: What `cleaned.csv` does with a wrong training label. By default images are
             dropped, and objects relabelled.
+        fix: More rules whose sure fixes go into `cleaned.csv`. `none` leaves out the usual ones.
         features: The user's own features, as a table or a `.npy` file.
         pred_probs: The user's own out-of-fold probabilities, likewise.
         from_train: The output folder of `train`, whose evidence is used without training again.
@@ -62,24 +70,25 @@ def detect(
         InputError: The input cannot be used. The message says why, and what to do.
     """
     request = Request(
+        data=data,
         method=method,
         action=action,
+        fix=fix,
         features=features,
         pred_probs=pred_probs,
         from_train=from_train,
-        decisions=decisions,
+        decisions=each_path(decisions),
         report_limit=report_limit,
         seed=seed,
+        gate=GateOptions(select=None if select is None else tuple(select)),
         reading=reading or ReadOptions(),
         embedding=embedding or EmbedOptions(),
         training=training or TrainOptions(),
         parameters=parameters or MethodOptions(),
     )
-    examination = Examination(data, request, OutputFolder(out, "detect"), Recorder(observer))
-    require_judgeable(examination.samples)
-    examination.prepare(OUTPUT_FILES)
-    results = Results(examination)
-    with examination.folder.publishing() as scratch:
-        detection = results.write(scratch)
-    examination.workshop.discard_checkpoints()
+    folder, recorder = OutputFolder(out, "detect"), Recorder(observer)
+    found = audit(request, folder, OUTPUT_FILES, recorder)
+    with folder.publishing() as scratch:
+        detection = write_outputs(found, summarise(found, recorder.warnings), folder.path, scratch)
+    found.trainers.discard_checkpoints()
     return detection

@@ -19,7 +19,7 @@ from labelclean.cleaning.guards import (
     require_judgeable,
     require_room,
 )
-from labelclean.cleaning.trainers import Workshop, accuracy
+from labelclean.cleaning.trainers import TrainerFactory, accuracy
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_exact
 from labelclean.errors import InputError
@@ -109,24 +109,24 @@ def train(
         raise InputError(f"{dataset.source} has no training rows. Set `split` to train in some.")
     folder = OutputFolder(out, "train")
     require_apart(folder, dataset, writes_manifest=True)
-    workshop = Workshop(training, embedding, folder, recorder)
-    require_consent(folder, (folder.path / _WEIGHTS, workshop.checkpoints), resume, overwrite)
+    trainers = TrainerFactory(training, embedding, folder, recorder)
+    require_consent(folder, (folder.path / _WEIGHTS, trainers.checkpoints), resume, overwrite)
     folder.reserve(_OUTPUT_FILES, inputs=(dataset.source, features))
 
     gathered = gather_with_copies(
-        dataset, embedding, recorder, features, pixels_in=workshop.pixels_in
+        dataset, embedding, recorder, features, pixels_in=trainers.pixels_in
     )
     indexed = index_labels(gathered.evidence, with_small_classes=True)
-    trainer = workshop.trainer(gathered, indexed, seed)
-    settings = {"seed": seed, "group_regex": reading.group_regex, **workshop.settings}
+    trainer = trainers.trainer(gathered, indexed, seed)
+    settings = {"seed": seed, "group_regex": reading.group_regex, **trainers.settings}
     settings |= gathered.settings | asdict(parameters)
     if overwrite:
-        workshop.discard_checkpoints()
+        trainers.discard_checkpoints()
     else:
-        _require_same_run(workshop, settings)
-    if workshop.pixels_in:
-        workshop.checkpoints.mkdir(exist_ok=True)
-        write_json(workshop.checkpoints / _BEGUN, {"settings": settings})
+        _require_same_run(trainers, settings)
+    if trainers.pixels_in:
+        trainers.checkpoints.mkdir(exist_ok=True)
+        write_json(trainers.checkpoints / _BEGUN, {"settings": settings})
     if absent := [
         name for name, size in zip(dataset.classes, indexed.class_sizes, strict=True) if not size
     ]:
@@ -172,9 +172,9 @@ def train(
     return Training(folder.path, history, content)
 
 
-def _require_same_run(workshop: Workshop, settings: dict[str, Any]) -> None:
+def _require_same_run(trainers: TrainerFactory, settings: dict[str, Any]) -> None:
     """Resuming under other settings would be a new run, and would replace the old one's weights."""
-    for file in (workshop.checkpoints / _BEGUN, workshop.folder.path / "summary.json"):
+    for file in (trainers.checkpoints / _BEGUN, trainers.folder.path / "summary.json"):
         try:
             earlier = json.loads(file.read_bytes())["settings"]
         except (OSError, ValueError, KeyError):
@@ -188,7 +188,7 @@ def _require_same_run(workshop: Workshop, settings: dict[str, Any]) -> None:
                 if earlier.get(name) is not None
             )
             raise InputError(
-                f"The run in {workshop.folder.path} was begun with other settings. "
+                f"The run in {trainers.folder.path} was begun with other settings. "
                 f"To resume it, pass {was or '--features'}. To replace it, pass --overwrite."
             )
         return

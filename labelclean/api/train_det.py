@@ -27,7 +27,7 @@ from labelclean.runtime.device import choose_device, choose_dtype, describe
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.optimising import seeded
 from labelclean.runtime.output import OutputFolder
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import (
     ROUND_CLASSES,
     AnyPath,
@@ -114,7 +114,7 @@ def prepared_run(
 ) -> Iterator[runs.Run]:
     """Yield a run that is ready for its next epoch."""
     require_range("--seed", seed, 0, 2**32)
-    team, folder = Team.from_environment(), OutputFolder(out, "train-det")
+    team, folder = ProcessGroup.from_environment(), OutputFolder(out, "train-det")
     recorder = Recorder(observer if team.leads else None)
     weight_files = [folder.path / name for name in runs.WEIGHT_FILES]
     resumes = require_consent(folder, weight_files, resume, overwrite)

@@ -20,13 +20,14 @@ from labelclean.dataset.images import Rendering
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import Dataset, numbers_in
 from labelclean.errors import InputError
+from labelclean.methods.contract import Records
 from labelclean.methods.indexing import Evidence
 from labelclean.probe.backbones import Backbone, resolve_backbone
 from labelclean.probe.embedding import Embedder
 from labelclean.probe.pixels import decode_all
 from labelclean.probe.supplied import read_features, read_probabilities
 from labelclean.runtime.observer import Observer
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import FINETUNED_BACKBONE, AnyPath, EmbedOptions
 from labelclean.wording import listing
 
@@ -42,6 +43,7 @@ class Gathered:
     backbone: Backbone | None = None
     pixels: Pixels | None = None  # for fine-tuning
     places: Ints | None = None  # each sample's row in `pixels`, once some have been selected
+    records: Records | None = None  # from a saved run, so that nothing is trained again
 
     def select(self, rows: Ints, dataset: Dataset) -> "Gathered":
         """Keep some samples, under the labels and splits that `dataset` gives them."""
@@ -116,6 +118,22 @@ def gather(
     return Gathered(evidence, faults, None, settings)
 
 
+def gather_files(
+    dataset: Dataset,
+    files: list[Content],
+    backbone: Backbone,
+    options: EmbedOptions,
+    observer: Observer,
+) -> Gathered:
+    """Embed nothing. The settings are still those that a baseline would pin."""
+    contents = identify_samples(dataset, observer, files)
+    faults = [content.fault for content in contents]
+    _require_most(dataset, faults)
+    rendering = choose_rendering(contents, dataset.training, options, observer)
+    settings = {**backbone.settings, "precision": options.precision, **rendering.settings}
+    return Gathered(bare_evidence(dataset, faults), faults, rendering, settings)
+
+
 def gather_with_copies(
     dataset: Dataset,
     embedding: EmbedOptions,
@@ -184,7 +202,7 @@ def share_embedding(
     files: list[Content],
     backbone: Backbone,
     options: EmbedOptions,
-    team: Team,
+    team: ProcessGroup,
     observer: Observer,
 ) -> None:
     """Fill the cache together with the other processes, for `gather` to find."""

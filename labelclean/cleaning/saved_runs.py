@@ -18,7 +18,7 @@ from labelclean.formats.manifest import MANIFEST_NAME, read_manifest
 from labelclean.methods.contract import Records
 from labelclean.methods.indexing import IndexedLabels
 from labelclean.runtime.observer import Observer
-from labelclean.settings import MethodName, MethodOptions, ReadOptions
+from labelclean.settings import AnyPath, MethodName, MethodOptions, ReadOptions
 from labelclean.wording import listing
 
 FORMAT_VERSION = 1
@@ -61,7 +61,7 @@ def save_evidence(
 
 
 @dataclass(frozen=True)
-class Run:
+class SavedRun:
     """A finished training run."""
 
     folder: Path
@@ -98,7 +98,7 @@ class Run:
                 )
         return replace(given, **fixed)
 
-    def evidence(self, dataset: Dataset, observer: Observer) -> tuple[Gathered, Records]:
+    def gather(self, dataset: Dataset, observer: Observer) -> Gathered:
         """Return what the run saved, in the dataset's row order."""
         try:
             with np.load(self.folder / OTHER_ARRAYS) as stored:
@@ -118,10 +118,8 @@ class Run:
             copies=arrays.pop("copies"),
             standardise=digests is not None,
         )
-        rendering = Rendering.of(settings)
-        return Gathered(
-            evidence, faults, rendering, settings | {"from_train": str(self.folder)}
-        ), arrays
+        settings = settings | {"from_train": str(self.folder)}
+        return Gathered(evidence, faults, Rendering.of(settings), settings, records=arrays)
 
     def _match(self, dataset: Dataset, arrays: dict[str, Any], observer: Observer) -> Ints:
         """Find each sample's row in the run. Labels and splits must be the ones trained on."""
@@ -154,8 +152,9 @@ class Run:
         return np.array([row_of[key] for key in wanted])
 
 
-def open_run(folder: Path) -> Run:
+def open_run(out: AnyPath) -> SavedRun:
     """Read a run's summary."""
+    folder = Path(out)
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
         version, _ = summary["format_version"], summary["recorded"]
@@ -165,4 +164,4 @@ def open_run(folder: Path) -> Run:
         ) from error
     if version > FORMAT_VERSION:
         raise InputError(f"{folder} was written by a newer labelclean. Upgrade to read it.")
-    return Run(folder, summary)
+    return SavedRun(folder, summary)

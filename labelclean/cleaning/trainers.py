@@ -24,8 +24,8 @@ _DEFAULTS = {"frozen": (frozen.EPOCHS, frozen.LEARNING_RATE), "finetune": (50, 1
 
 
 @dataclass(frozen=True)
-class Workshop:
-    """Makes trainers for one command's problems."""
+class TrainerFactory:
+    """Makes trainers for one command's tasks."""
 
     training: TrainOptions
     embedding: EmbedOptions

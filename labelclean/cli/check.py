@@ -14,7 +14,6 @@ from labelclean.errors import InputError
 from labelclean.report import gate_formats
 from labelclean.settings import (
     BASELINE_NAME,
-    RULES,
     EmbedOptions,
     GateOptions,
     MethodName,
@@ -43,9 +42,12 @@ def _gate_options(
     min_assessed: Annotated[
         float, _gate("The least share of the labels that must be judged.", "SHARE")
     ] = GateOptions.min_assessed,
+    max_removed: Annotated[
+        float, _gate("The largest share of the baseline's samples that may be gone.", "SHARE")
+    ] = GateOptions.max_removed,
     select: Annotated[
         list[str] | None,
-        _gate(f"Only these rules, of: {', '.join(RULES)}.", "LIST", show_default="all"),
+        _gate(options.SELECT_HELP, "LIST", show_default="all"),
     ] = None,
     severity: Annotated[
         list[str] | None, _gate("Such as duplicate=error,no-class=off,invalid-box=warning.", "LIST")
@@ -58,13 +60,13 @@ def _gate_options(
         raise InputError(
             f"--severity has {'='.join(faulty[0])!r}. Write RULE=error, warning or off."
         )
-    rules: Any = None if select is None else options.words(",".join(select))
     levels: Any = dict(pairs)
     return GateOptions(
         max_noise=max_noise,
         max_class_noise=max_class_noise,
         min_assessed=min_assessed,
-        select=rules,
+        max_removed=max_removed,
+        select=options.rule_names(select),
         severity=levels,
     )
 
@@ -141,17 +143,13 @@ def _show(
     ):
         terminal.say(line)
     terminal.say(gate_formats.verdict(summary), "bold green" if result.passed else "bold red")
-    written = [
-        *["report.html"] * bool(result.detection),
-        "summary.json",
-        *gate_formats.FILES.values(),
-    ]
+    written = ["report.html", "problems.csv", "cleaned.csv", *gate_formats.VERDICT_FILES]
     terminal.say(f"Wrote {', '.join(written)} in {result.out}")
     if gate["baseline_updated"]:
         terminal.say(f"Commit {gate['baseline']}")
         again = [data or ".", *typed_options(context, without=("baseline", "update_baseline"))]
         terminal.finish(summary, "labelclean", "check", *again, "--baseline", gate["baseline"])
     else:
-        if not result.passed:
-            terminal.say("To accept the dataset as it is, add --update-baseline.")
+        for line in gate_formats.advice(summary):
+            terminal.say(line)
         terminal.finish(summary, *opener(result.out / written[0]))

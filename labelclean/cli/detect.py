@@ -39,6 +39,9 @@ def run(
     *,
     out: options.Out = None,
     method: Annotated[MethodName, typer.Option(help=options.METHOD_HELP)] = "posterior",
+    select: Annotated[
+        list[str] | None, typer.Option(metavar="LIST", help=options.SELECT_HELP, show_default="all")
+    ] = None,
     judging: dict[str, Any],
     reading: ReadOptions,
     embedding: EmbedOptions,
@@ -46,11 +49,12 @@ def run(
     parameters: MethodOptions,
     terminal: Terminal,
 ) -> None:
-    """Find wrong labels. Writes findings, a cleaned manifest and a report."""
+    """Find wrong labels and other problems. Writes them, a cleaned manifest and a report."""
     result = labelclean.detect(
         data,
         out=out,
         method=method,
+        select=options.rule_names(select),
         **judging,
         reading=reading,
         embedding=embedding,
@@ -71,17 +75,24 @@ def show(result: "Detection", terminal: Terminal) -> None:
     summary = result.summary
     terminal.say()
     if summary["assessed"]:
+        count = summary["doubtful"]
+        doubtful = f", and {count:,} more {'is' if count == 1 else 'are'} doubtful" * bool(count)
         terminal.say(
             f"{summary['flagged']:,} of {summary['assessed']:,} labels "
-            f"{'looks' if summary['flagged'] == 1 else 'look'} wrong. "
+            f"{'looks' if summary['flagged'] == 1 else 'look'} wrong{doubtful}. "
             f"Estimated noise: {estimate(summary)}",
             "bold",
         )
     else:
-        terminal.say("No label could be judged.", "bold")
-    if skipped := [
-        f"{summary[k]:,} {k}" for k in ("unassessed", "unreadable", "invalid") if summary[k]
-    ]:
+        terminal.say(
+            "No label could be judged." if summary["method"] else "The labels were not judged.",
+            "bold",
+        )
+    findings = result.findings
+    undecided = findings[findings["decision"] == ""] if "decisions" in summary else findings
+    counts = undecided["status"].value_counts()
+    skipped = [f"{counts[k]:,} {k}" for k in ("unassessed", "unreadable", "invalid") if k in counts]
+    if skipped and summary["method"]:
         terminal.say(f"Not judged: {', '.join(skipped)}")
     if truth := summary.get("evaluation"):
         names = ("precision", "recall", "f1", "true_noise", "remaining_noise")
@@ -89,27 +100,56 @@ def show(result: "Detection", terminal: Terminal) -> None:
             f"{name.replace('_', ' ').replace('f1', 'F1')} {percent(truth[name])}" for name in names
         )
         terminal.say(f"Against true_label: {', '.join(figures)}")
-    if len(summary["splits"]) > 1:
+    if len(summary["splits"]) > 1 and summary["method"]:
         _show_tallies(terminal, "Split", list(summary["splits"].items()))
     if summary["flagged"]:
         _show_mistakes(result, terminal)
+    if summary["problems"]:
+        _show_problems(result, terminal)
     terminal.say()
-    terminal.say(
-        f"Wrote findings.csv, cleaned.csv, changes.csv, summary.json, report.html in {result.out}"
-    )
+    tables = "findings.csv, problems.csv, cleaned.csv, changes.csv"
+    terminal.say(f"Wrote {tables}, summary.json, report.html in {result.out}")
     terminal.say(
         f"cleaned.csv has {len(result.cleaned):,} rows: "
         f"{summary['dropped']:,} dropped, {summary['relabelled']:,} relabelled"
         + f", {summary['ignored']:,} marked to be ignored"
         * bool(summary["ignored"])
     )
+    rules = summary["problems"].items()
+    if errors := [name for name, counts in rules if counts["errors_left"]]:
+        terminal.say(f"`check` will fail on it until a person settles: {', '.join(errors)}", "bold")
+
+
+def _show_problems(result: "Detection", terminal: Terminal) -> None:
+    """Account for every problem: it is fixed in cleaned.csv, or left for a stated reason."""
+    rules, problems = result.summary["problems"], result.problems
+    terminal.table(
+        ("Problems", "Left for a person", "Found", "Fixed"),
+        (
+            (
+                name,
+                ", ".join(f"{count:,} ({why})" for why, count in counts["left"].items()),
+                f"{counts['wrong'] + counts['doubtful']:,}",
+                f"{counts['fixed']:,}",
+            )
+            for name, counts in rules.items()
+        ),
+        texts=2,
+    )
+    of_dataset = problems[(problems["path"] == "") & problems["rule"].isin(rules)]
+    for rule, message in of_dataset[["rule", "message"]].head(_ROWS_SHOWN).to_numpy():
+        terminal.say(f"  {rule}: {message}")
 
 
 def _show_tallies(terminal: Terminal, title: str, tallies: list[tuple[str, Any]]) -> None:
     terminal.table(
-        (title, "Samples", "Flagged", "Noise"),
+        (title, "Samples", "Flagged", "Doubtful", "Noise"),
         (
-            (name, f"{t['samples']:,}", f"{t['flagged']:,}", percent(t["estimated_noise"]))
+            (
+                name,
+                *(f"{t[count]:,}" for count in ("samples", "flagged", "doubtful")),
+                percent(t["estimated_noise"]),
+            )
             for name, t in tallies
         ),
     )

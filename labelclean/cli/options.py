@@ -11,7 +11,7 @@ import typer
 from labelclean.cli.expansion import expanding
 from labelclean.cli.terminal import Terminal, reporting_errors
 from labelclean.errors import InputError
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import (
     REPORT_LIMIT,
     Action,
@@ -26,6 +26,7 @@ from labelclean.settings import (
     ProbeName,
     PruneRule,
     ReadOptions,
+    RuleName,
     TrainOptions,
 )
 
@@ -104,6 +105,13 @@ _fusion = in_panel("Fusion")
 _PUBLISHED = MethodOptions()
 
 
+SELECT_HELP = f"Only these rules, of: {', '.join(get_args(RuleName))}."
+
+
+def rule_names(select: list[str] | None) -> Any:
+    return None if select is None else words(",".join(select))
+
+
 def judging_options(
     action: Annotated[
         Action | None,
@@ -111,6 +119,14 @@ def judging_options(
             help="What cleaned.csv does with a wrong training label. relabel needs a nearly sure "
             "suggestion; without one an image is dropped, and an object marked to be ignored.",
             show_default="drop for images, relabel for objects",
+        ),
+    ] = None,
+    fix: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LIST",
+            help="More rules whose sure fixes go into cleaned.csv, such as duplicate,no-class. "
+            "With none, only decisions change it.",
         ),
     ] = None,
     decisions: Annotated[
@@ -142,7 +158,7 @@ def judging_options(
     seed: Seed = 0,
 ) -> dict[str, Any]:
     """The arguments that `detect` and `check` share."""
-    return locals() | {"decisions": decisions or ()}
+    return locals() | {"decisions": decisions or (), "fix": words(",".join(fix or ()))}
 
 
 def read_options(
@@ -338,7 +354,7 @@ def terminal_options(
         bool, _output("Print only warnings and errors.", None, "--quiet", "-q")
     ] = False,
 ) -> Terminal:
-    leads = Team.from_environment().leads
+    leads = ProcessGroup.from_environment().leads
     return Terminal(json=json and leads, quiet=quiet or not leads, warns=leads)
 
 

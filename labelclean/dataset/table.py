@@ -1,4 +1,4 @@
-"""The one table that every format is read into, and every command works on."""
+"""The dataset that every format is read into: its images, and their annotations."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Floats, Ints, Mask, Names, join_groupings
+from labelclean.arrays import Floats, Ints, Mask, Names, join_groupings, rows_by
 from labelclean.dataset.geometry import canonical
 from labelclean.errors import InputError
 
@@ -52,6 +52,13 @@ def is_set(column: "pd.Series[str]") -> Mask:
     return ~column.str.strip().str.lower().isin(("", "0", "0.0", "false", "no")).to_numpy()
 
 
+class Item(NamedTuple):
+    """An annotation in its image or, without one, a whole scene with all of its objects."""
+
+    image: int  # in `Dataset.images`
+    annotation: int | None = None  # in `Dataset.annotations`
+
+
 class Place(NamedTuple):
     """Where a sample is: its image, and the line or id of its annotation."""
 
@@ -71,9 +78,11 @@ class SplitOverlap(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """Samples as rows of text, exactly as they were given.
+    """Images and their annotations.
 
-    `rows` always has `path` and `label`. It is never changed in place.
+    Both are stored in `rows`, as the text of a manifest, so that every value can be given back
+    exactly. A row is an annotation, or keeps an image that has none. `rows` always has `path`
+    and `label`, and is never changed in place. The arrays below have an entry for each row.
     """
 
     rows: pd.DataFrame
@@ -114,6 +123,41 @@ class Dataset:
         return (
             ~np.isnan(self.corners[:, 0, 0]) if self.has_objects else np.ones(len(self), dtype=bool)
         )
+
+    @cached_property
+    def annotations(self) -> pd.DataFrame:
+        """Each annotation's `image` and `label`, indexed by its row."""
+        return self.rows[["label"]].assign(image=self.image_of)[self.is_sample]
+
+    @cached_property
+    def images(self) -> pd.DataFrame:
+        """Each image's `file`, `split` and first `row`. A file in two splits is two images."""
+        first = np.unique(self.image_of, return_index=True)[1]
+        files = np.array(self.files, dtype=object)[first]
+        return pd.DataFrame({"file": files, "split": self.splits[first], "row": first})
+
+    @cached_property
+    def image_of(self) -> Ints:
+        """Each row's position in `images`."""
+        if not self.has_objects:
+            return np.arange(len(self))
+        files = pd.factorize(np.array(self.files, dtype=object))[0]
+        return pd.factorize(files * len(SPLITS) + self.splits)[0]
+
+    def annotation_at(self, row: int) -> Item:
+        return Item(int(self.image_of[row]), int(row))
+
+    def image_at(self, row: int) -> Item:
+        """Return a row's whole image. An image with one label is the same item as that label."""
+        return Item(int(self.image_of[row])) if self.has_objects else self.annotation_at(row)
+
+    def rows_of(self, item: Item) -> list[int]:
+        """Return an annotation's row, or all the rows of a scene."""
+        return self._scenes[item.image] if item.annotation is None else [item.annotation]
+
+    @cached_property
+    def _scenes(self) -> list[list[int]]:
+        return [rows.tolist() for rows in rows_by(self.image_of, len(self.images))]
 
     @property
     def sample_keys(self) -> list[str]:
@@ -159,12 +203,6 @@ class Dataset:
             return np.zeros(len(self), dtype=np.int64)
         codes, names = pd.factorize(self.rows["split"])
         return np.array([SPLITS.index(split_named(name) or "train") for name in names])[codes]
-
-    @property
-    def scenes(self) -> Ints:
-        """A number for each row's image. A file that is in two splits counts as two images."""
-        files = pd.factorize(np.array(self.files, dtype=object))[0]
-        return np.asarray(files * len(SPLITS) + self.splits)
 
     @property
     def training(self) -> Mask:
@@ -224,11 +262,16 @@ class Dataset:
         """The folder that the source's own paths start from."""
         return self.source.resolve() if self.source.is_dir() else self.source.parent.resolve()
 
-    def place_of(self, row: int, of_image: bool = False) -> Place:
-        """Say where a person would go to mend a row."""
+    def place_of(self, item: Item) -> Place:
+        """Say where a person would go to mend an item."""
+        row = self.rows_of(item)[0]
         if self.lines is not None:
             return Place(self.files[row], str(self.root / self.source.name), int(self.lines[row]))
-        if of_image or "source_ref" not in self.rows or not self.rows["source_ref"].iloc[row]:
+        if (
+            item.annotation is None
+            or "source_ref" not in self.rows
+            or not self.rows["source_ref"].iloc[row]
+        ):
             return Place(self.files[row])
         source, ref = self.rows["source"].iloc[row], self.rows["source_ref"].iloc[row]
         if self.format == "coco":
@@ -284,6 +327,11 @@ def without(rows: pd.DataFrame, dropped: Mask, has_objects: bool) -> pd.DataFram
         name: rows[name].mask(emptied, "") for name in rows.columns if name not in of_the_image
     }
     return rows.assign(**blanked)[~dropped | emptied]
+
+
+def path_from(folder: Path, file: str) -> str:
+    """Return the path by which a table kept in `folder` names a file."""
+    return _prefix(Path(file).parent, folder.resolve()) + Path(file).name
 
 
 def _prefix(parent: Path, start: Path) -> str:

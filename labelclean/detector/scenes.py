@@ -18,7 +18,7 @@ from labelclean.dataset.images import MAX_PIXELS, Rendering, UnreadableImageErro
 from labelclean.dataset.tiles import Tiling, Window, members
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import core_count, stream
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 
 SIDE_MULTIPLE = 32
 
@@ -106,7 +106,7 @@ class SceneStore:
 
     @contextmanager
     def filled(
-        self, contents: Sequence[Content], team: Team, observer: Observer
+        self, contents: Sequence[Content], team: ProcessGroup, observer: Observer
     ) -> Iterator[dict[bytes, str]]:
         """Decode the scenes, and yield why any could not be. They are removed afterwards."""
         distinct = list({content.digest: content for content in contents}.values())

@@ -15,7 +15,7 @@ from labelclean.probe.backbones import Backbone
 from labelclean.probe.thumbnails import THUMBNAIL_VALUES
 from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import EmbedOptions
 
 
@@ -72,7 +72,7 @@ class Embedder:
             faults=[content.fault or self._faults.get(content.digest, "") for content in contents],
         )
 
-    def embed_share(self, contents: list[Content], team: Team) -> None:
+    def embed_share(self, contents: list[Content], team: ProcessGroup) -> None:
         """Put this process's share of the samples in the cache, and wait for the other shares."""
         own = {
             self._key_of(content): content

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from labelclean.settings import RULES, ReportFormat
+from labelclean.settings import ReportFormat
 from labelclean.wording import counted, estimate, printable
 
 Summary = dict[str, Any]
@@ -64,10 +64,36 @@ def verdict(summary: Summary) -> str:
     gate = summary["gate"]
     if gate["baseline_updated"]:
         samples = counted(summary["samples"], "sample")
-        return f"Accepted {samples} and {counted(gate['known'], 'finding')}."
+        findings = counted(gate["known"], "finding")
+        return f"Accepted {samples} and {findings}. {unapplied(summary)}".strip()
     counts = f"{counted(gate['errors'], 'error')}, {counted(gate['warnings'], 'warning')}"
     known = f", {gate['known']:,} known" if gate["changes"] else ""
-    return f"{'Passed' if gate['passed'] else 'Failed'}: {counts}{known}."
+    return (
+        f"{'Passed' if gate['passed'] else 'Failed'}: {counts}{known}. {unapplied(summary)}".strip()
+    )
+
+
+def unapplied(summary: Summary) -> str:
+    """The gate judges the dataset as its decisions would leave it, and must say so."""
+    if not (count := summary.get("unapplied")):
+        return ""
+    fixes = "1 decided fix is" if count == 1 else f"{count:,} decided fixes are"
+    return f"{fixes} unapplied: the dataset does not carry {'it' if count == 1 else 'them'} yet."
+
+
+def advice(summary: Summary) -> list[str]:
+    """Say how to mend the data, and only then how to accept it."""
+    gate = summary["gate"]
+    failed = {name: rule for name, rule in gate["rules"].items() if rule["errors"]}
+    lines = [f"To mend {name}: {rule['advice']}" for name, rule in failed.items()]
+    if failed:
+        lines.append(
+            "Decide in report.html and pass --decisions, or export cleaned.csv, which has the sure "
+            "fixes. Only if the data is right as it is, accept it with --update-baseline."
+        )
+    elif summary.get("unapplied"):
+        lines.append("To apply the decisions, export cleaned.csv and use the copy.")
+    return lines
 
 
 def scope(summary: Summary) -> list[str]:
@@ -105,7 +131,8 @@ def _markdown(summary: Summary) -> str:
     blocks = [f"### labelclean: {verdict(summary)}", *scope(summary)]
     if found := [(name, rule) for name, rule in gate["rules"].items() if _count(rule)]:
         rows = [
-            f"| `{n}` | {r['errors']:,} | {r['warnings']:,} | {RULES[n][1]} |" for n, r in found
+            f"| `{n}` | {r['errors']:,} | {r['warnings']:,} | {r['description']} |"
+            for n, r in found
         ]
         blocks.append(
             "\n".join(["| Rule | Errors | Warnings | Meaning |", "|---|--:|--:|---|", *rows])
@@ -119,6 +146,7 @@ def _markdown(summary: Summary) -> str:
             f"{fence}text\n{text}\n{fence}",
             "</details>",
         ]
+    blocks += advice(summary)
     if gate["not_checked"]:
         blocks += ["Not checked:", "\n".join(f"- {note}" for note in gate["not_checked"])]
     return "\n\n".join(blocks)
@@ -133,12 +161,14 @@ def _junit(summary: Summary) -> str:
         if rule["skipped"]:
             ElementTree.SubElement(case, "skipped", message=rule["skipped"])
         elif rule["errors"]:
-            message = f"{counted(rule['errors'], 'error')}. {RULES[name][1]}"
+            message = f"{counted(rule['errors'], 'error')}. {rule['description']}"
             ElementTree.SubElement(case, "failure", type=name, message=message).text = lines
         elif lines:
             ElementTree.SubElement(case, "system-out").text = lines
+    if note := unapplied(summary):
+        ElementTree.SubElement(suite, "system-out").text = note
     for attribute, path in (
-        ("tests", "*"),
+        ("tests", "testcase"),
         ("failures", "*/failure"),
         ("errors", "*/error"),
         ("skipped", "*/skipped"),
@@ -151,14 +181,15 @@ def _junit(summary: Summary) -> str:
 
 
 def _sarif(summary: Summary) -> str:
-    gate, names = summary["gate"], list(RULES)
+    gate, names = summary["gate"], list(summary["gate"]["rules"])
     rules = [
         {
             "id": name,
-            "shortDescription": {"text": meaning},
-            "defaultConfiguration": {"level": level},
+            "shortDescription": {"text": rule["description"]},
+            "help": {"text": rule["advice"]},
+            "defaultConfiguration": {"level": rule["default_severity"]},
         }
-        for name, (level, meaning) in RULES.items()
+        for name, rule in gate["rules"].items()
     ]
     results = []
     for violation in gate["violations"]:
@@ -178,6 +209,8 @@ def _sarif(summary: Summary) -> str:
     notes = [
         {"level": "note", "message": {"text": f"Not checked: {n}"}} for n in gate["not_checked"]
     ]
+    if note := unapplied(summary):
+        notes.append({"level": "warning", "message": {"text": note}})
     run = {
         "tool": {
             "driver": {

@@ -46,14 +46,19 @@ class Pictures:
     samples: dict[int, str] = field(default_factory=dict)  # by row
     scenes: dict[int, str] = field(default_factory=dict)
     outlines: dict[int, Outline] = field(default_factory=dict)  # by row
+    whole: dict[int, str] = field(default_factory=dict)  # scenes that have cards, by a row of each
 
 
 def draw_pictures(
-    dataset: Dataset, suspects: Sequence[int], examples: Iterable[int], rendering: Rendering
+    dataset: Dataset,
+    suspects: Sequence[int],
+    examples: Iterable[int],
+    rendering: Rendering,
+    whole: Sequence[int],
 ) -> Pictures:
     """Draw the rows. The first suspects get more pixels and, if they are objects, their scenes."""
     enlarged = list(dict.fromkeys(suspects))[:_MOST_ENLARGED]
-    count = len(enlarged)
+    count = len(enlarged) + len(whole)
     if dataset.has_objects:
         count += len({dataset.files[row] for row in enlarged})
     largest = min(_LARGEST_PX, math.isqrt(_ENLARGED_PIXELS // max(count, 1)))
@@ -67,6 +72,12 @@ def draw_pictures(
         by_file.setdefault(dataset.files[row], {})[row] = side
     pictures = Pictures()
     for part in stream(
+        lambda row: _of_one_file(dataset, {row: max(largest, _CARD_PX)}, rendering, is_whole=True),
+        set(whole),
+        core_count(),
+    ):
+        pictures.whole.update(part.samples)
+    for part in stream(
         lambda rows: _of_one_file(dataset, rows, rendering), by_file.values(), core_count()
     ):
         pictures.samples.update(part.samples)
@@ -75,14 +86,16 @@ def draw_pictures(
     return pictures
 
 
-def _of_one_file(dataset: Dataset, sides: Mapping[int, int], rendering: Rendering) -> Pictures:
+def _of_one_file(
+    dataset: Dataset, sides: Mapping[int, int], rendering: Rendering, is_whole: bool = False
+) -> Pictures:
     file = dataset.files[next(iter(sides))]
     try:
         content = read_bytes(file)
         if rendering.pixel_range is None and may_be_deep(content):
             extent = value_range(content, file, rendering.bands)
             rendering = replace(rendering, pixel_range=round_outwards(*extent) if extent else None)
-        if not dataset.has_objects:
+        if is_whole or not dataset.has_objects:
             pixels = render(content, file, max(sides.values()), rendering, square=False)
             return Pictures(dict.fromkeys(sides, _jpeg(Image.fromarray(pixels))))
         with scene(content, file, rendering) as image:

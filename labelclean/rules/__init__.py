@@ -1,1 +1,1 @@
-"""The gate's rules, its baseline, and the decisions of a review."""
+"""The rules and their problems, and what settles them: decisions, baselines and the gate."""

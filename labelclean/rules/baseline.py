@@ -18,7 +18,7 @@ import numpy as np
 from labelclean.arrays import Mask
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.errors import InputError, refuse_faults
-from labelclean.rules.identity import KEY
+from labelclean.rules.identity import KEY, image_key
 from labelclean.settings import EmbedOptions
 
 FORMAT_VERSION = 2  # version 1 has the same lines, written under fewer rules
@@ -40,23 +40,30 @@ class Changes:
     added: Mask
     edited: Mask  # given another label
     moved: Mask  # to another split
-    removed: int
+    removed: list[str]  # keys
+    earlier_count: int  # of the baseline's samples
     emptied: list[tuple[str, str, int]]  # classes that are mostly another old one now, and how many
     known: frozenset[tuple[str, str]]  # findings, by rule and key
-    baseline_version: int
+    version: int  # of the baseline's format, which tells what rules it was made with
 
     @property
     def touched(self) -> Mask:
         return self.added | self.edited | self.moved
 
+    def counts(self) -> dict[str, int]:
+        masks = {"added": self.added, "edited": self.edited, "moved": self.moved}
+        return {name: int(mask.sum()) for name, mask in masks.items()} | {
+            "removed": len(self.removed)
+        }
+
 
 @dataclass(frozen=True)
 class Baseline:
     file: Path
+    version: int
     settings: dict[str, Any]
     samples: list[Sample]
     findings: dict[tuple[str, str], str]  # notes, by rule and key
-    version: int
 
     def completing(self, options: EmbedOptions) -> EmbedOptions:
         """Fill in the pinned settings that the user has not given."""
@@ -105,9 +112,23 @@ class Baseline:
             for (old, new), count in edits.items()
             if old and new and new in sizes and count >= max(_FEWEST_EMPTIED, sizes[old] / 2)
         ]
-        known = frozenset(self.findings)
-        added, edited, moved = matches == 3, matches == 2, matches == 1
-        return Changes(added, edited, moved, len(left), emptied, known, self.version)
+        added, removed = matches == 3, [key for key, _, _ in left]
+        if dataset.has_objects:
+            # An image without objects has a line of its own, which comes and goes as boxes do.
+            before, after = ({image_key(s[0]) for s in each} for each in (self.samples, now))
+            for row in np.flatnonzero(added & ~dataset.is_sample).tolist():
+                added[row] = keys[row] not in before
+            removed = [key for key in removed if key not in after]
+        return Changes(
+            added=added,
+            edited=matches == 2,
+            moved=matches == 1,
+            removed=removed,
+            earlier_count=len(self.samples),
+            emptied=emptied,
+            known=frozenset(self.findings),
+            version=self.version,
+        )
 
 
 def read_baseline(file: Path) -> Baseline:
@@ -120,8 +141,8 @@ def read_baseline(file: Path) -> Baseline:
         raise InputError(f"{file} cannot be read as a baseline: {error}") from error
     if not lines[0].startswith(_HEADING.partition(".")[0]):
         raise InputError(f"{file} is not a labelclean baseline. Name another file.")
-    versions = {" ".join(line.split()[1:]) for line in lines if line.split()[:1] == ["format"]}
-    if not versions <= {"1", "2"}:
+    versions = {line.removeprefix("format").strip() for line in lines if line.startswith("format")}
+    if not versions <= set(map(str, range(1, FORMAT_VERSION + 1))):
         raise InputError(f"{file} was written by a newer labelclean. Upgrade to read it.")
     settings, samples, findings, faults = {}, [], {}, []
     parse = cache(json.loads)
@@ -147,7 +168,7 @@ def read_baseline(file: Path) -> Baseline:
             )
             faults.append(f"{file}:{number}: {fault}.")
     refuse_faults(faults, f"Mend the file, or delete it. {_UPDATE}")
-    return Baseline(file, settings, samples, findings, int(max(versions, default="1")))
+    return Baseline(file, min(map(int, versions), default=1), settings, samples, findings)
 
 
 def write_baseline(

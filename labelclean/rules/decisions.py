@@ -1,21 +1,19 @@
-"""`decisions.csv`: what a person made of each sample that they looked at."""
+"""`decisions.csv`: what a person made of each problem that they looked at."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-import numpy as np
-
-from labelclean.dataset.table import SPLITS, Dataset
+from labelclean.dataset.table import SPLITS, Dataset, Item
 from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.manifest import locate
-from labelclean.rules.identity import KEY, numbered_copies
-from labelclean.settings import AnyPath
+from labelclean.rules.identity import KEY, items_by_key, key_of
+from labelclean.settings import AnyPath, RuleName
 from labelclean.wording import listing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _ACTIONS = ("keep", "relabel", "drop")
 # The page puts an apostrophe before text that would start a formula, or that looks so escaped.
@@ -30,9 +28,11 @@ class Decision(NamedTuple):
     decision: str
     new_label: str
     split: str
-    sample: str
-    copy: int  # which of the rows with this content, from 1
+    sample: str  # the key of an annotation, or of a whole scene
+    copy: int  # which of the items with this key, from 1
     copies: int
+    rule: str = ""  # whose problem it settles; without one, all that format 1 knew of
+    other: str = ""  # the key of the second item, where the problem is a pair's
 
     @property
     def true_class(self) -> str:
@@ -43,24 +43,42 @@ class Decision(NamedTuple):
 SAVED_COLUMNS = dict.fromkeys(Decision._fields, "") | {"format_version": FORMAT_VERSION}
 
 
+def blank_decisions(
+    items: Iterable[Item], dataset: Dataset, keys: Sequence[str]
+) -> dict[Item, Decision]:
+    """Return what a decision on each item would know it by."""
+    own_keys = {item: key_of(item, dataset, keys) for item in items}
+    copies = items_by_key(set(own_keys.values()), dataset, keys)
+    blanks = {}
+    for item, key in own_keys.items():
+        row, number = dataset.rows_of(item)[0], copies[key].index(item) + 1
+        path, split = dataset.rows["path"].iloc[row], SPLITS[dataset.splits[row]]
+        label = "" if item.annotation is None else dataset.rows["label"].iloc[row]
+        blanks[item] = Decision(path, label, "", "", split, key, number, len(copies[key]))
+    return blanks
+
+
 def read_decisions(
     files: Sequence[AnyPath], dataset: Dataset, keys: Sequence[str]
 ) -> list[Decision]:
-    """Read the files in order. A later decision on a sample replaces an earlier one."""
+    """Read the files in order. A later decision on a problem replaces an earlier one."""
     made = [decision for file in files for decision in _read(Path(file), dataset, keys)]
     standing: dict[str, list[Decision]] = {}
     for decision in reversed(made):
         later = standing.setdefault(decision.sample, [])
-        if not any(_replaces(other, decision) for other in later):
+        if not any(_replaces(each, decision) for each in later):
             later.append(decision)
     return [decision for later in standing.values() for decision in later][::-1]
 
 
-def _replaces(later: Decision, earlier: Decision) -> bool:
+def on_same_copy(first: Decision, second: Decision) -> bool:
     """Copies are numbered anew when one is added or removed, and then only the path tells."""
-    return (
-        later.copy == earlier.copy if later.copies == earlier.copies else later.path == earlier.path
-    )
+    return first.copy == second.copy if first.copies == second.copies else first.path == second.path
+
+
+def _replaces(later: Decision, earlier: Decision) -> bool:
+    covers = not later.rule or (later.rule, later.other) == (earlier.rule, earlier.other)
+    return covers and on_same_copy(later, earlier)
 
 
 def _read(file: Path, dataset: Dataset, keys: Sequence[str]) -> list[Decision]:
@@ -71,26 +89,36 @@ def _read(file: Path, dataset: Dataset, keys: Sequence[str]) -> list[Decision]:
             f"{file} is not a file of decisions: its columns are {listing(list(table)) or 'none'}. "
             "Name one saved from report.html, or write the header `path,decision,new_label`."
         )
-    if not set(table.get("formatversion", ())) <= {"", str(FORMAT_VERSION)}:
+    if not set(table.get("formatversion", ())) <= {"", *map(str, range(1, FORMAT_VERSION + 1))}:
         raise InputError(f"{file} was written by a newer labelclean. Upgrade to read it.")
     table = table.reindex(columns=list(map(column_key, Decision._fields)), fill_value="")
-    by_path = _PathIndex(dataset, keys, file) if (table["sample"] == "").any() else None
-    decisions, faults = [], []
+    by_path = _PathIndex(dataset, file)
+    decisions: list[tuple[Decision, Item | None]] = []
+    faults = []
     for line, *cells in table.itertuples():
         try:
             if decision := _parse([_ESCAPED.sub("", cell) for cell in cells]):
-                decisions.append(
-                    decision if decision.sample or not by_path else by_path.bind(decision)
-                )
+                decisions.append((decision, None) if decision.sample else by_path.bind(decision))
         except ValueError as error:
             faults.append(f"{file}:{line}: {error}.")
     refuse_faults(faults, "Mend these rows, or remove them.")
-    return decisions
+    blanks = blank_decisions((item for _, item in decisions if item), dataset, keys)
+    return [
+        decision
+        if item is None
+        else blanks[item]._replace(
+            label=decision.label or blanks[item].label,
+            decision=decision.decision,
+            new_label=decision.new_label,
+            rule=decision.rule,
+        )
+        for decision, item in decisions
+    ]
 
 
 def _parse(cells: list[str]) -> Decision | None:
-    path, label, action, new_label, split, sample, copy, copies = cells
-    action, sample = action.strip().lower(), sample.strip()
+    path, label, action, new_label, split, sample, copy, copies, rule, other = cells
+    action, sample, rule = action.strip().lower(), sample.strip(), rule.strip()
     if not action:  # a row that was left for later
         return None
     if action not in _ACTIONS:
@@ -101,42 +129,41 @@ def _parse(cells: list[str]) -> Decision | None:
         )
     if sample and not KEY.fullmatch(sample):
         raise ValueError(f"the sample {sample!r} is not one that report.html wrote")
+    if rule and rule not in get_args(RuleName):
+        raise ValueError(f"there is no rule {rule!r}")
     copy, copies = (number.strip().removesuffix(".0") for number in (copy, copies))
     if not all(re.fullmatch("[0-9]*", number) for number in (copy, copies)):
         raise ValueError(f"copy and copies are {copy!r} and {copies!r}, and must be whole numbers")
-    return Decision(path, label, action, new_label, split, sample, int(copy or 1), int(copies or 1))
+    numbers = int(copy or 1), int(copies or 1)
+    return Decision(path, label, action, new_label, split, sample, *numbers, rule, other.strip())
 
 
 class _PathIndex:
-    """Finds the samples of decisions that were typed, and so have only a path."""
+    """Finds the items of decisions that were typed, and so have only a path."""
 
-    def __init__(self, dataset: Dataset, keys: Sequence[str], file: Path) -> None:
-        self._dataset, self._identities = dataset, numbered_copies(dataset, keys)
-        self._folders, self._classes = (dataset.root, file.parent, Path()), set(dataset.classes)
-        self._rows: dict[str, list[int]] = {}
-        for row in np.flatnonzero(dataset.is_sample).tolist():
-            self._rows.setdefault(dataset.files[row], []).append(row)
+    def __init__(self, dataset: Dataset, file: Path) -> None:
+        self._dataset, self._classes = dataset, set(dataset.classes)
+        self._folders = (dataset.root, file.parent, Path())
+        images = dataset.images.drop_duplicates("file")
+        self._rows = dict(zip(images["file"], images["row"], strict=True))
 
-    def bind(self, decision: Decision) -> Decision:
+    def bind(self, decision: Decision) -> tuple[Decision, Item]:
+        """A path names a whole image. A class can only be meant for the one object in it."""
+        dataset = self._dataset
         tried = (locate([decision.path], folder)[0] for folder in self._folders)
-        rows = next((self._rows[file] for file in tried if file in self._rows), None)
-        if rows is None:
-            raise ValueError(
-                f"{self._dataset.source} has no sample with the path {decision.path!r}"
-            )
-        if self._dataset.has_objects and len(rows) > 1:
-            raise ValueError(f"{decision.path} has several objects; decide on them in report.html")
+        row = next((self._rows[file] for file in tried if file in self._rows), None)
+        if row is None:
+            raise ValueError(f"{dataset.source} has no sample with the path {decision.path!r}")
+        image = dataset.image_at(row)
+        has_one_label = len(dataset.rows_of(image)) == 1 and dataset.is_sample[row]
+        if decision.decision != "relabel":
+            is_of_label = has_one_label and decision.decision == "keep"
+            return decision, dataset.annotation_at(row) if is_of_label else image
+        if not has_one_label:
+            raise ValueError(f"{decision.path} has not just one object; relabel in report.html")
         names = [n for n in (decision.new_label, decision.new_label.strip()) if n in self._classes]
-        if decision.decision == "relabel" and not names:
+        if not names:
             raise ValueError(
-                f"{decision.new_label!r} is none of the classes: {listing(self._dataset.classes)}"
+                f"{decision.new_label!r} is none of the classes: {listing(dataset.classes)}"
             )
-        sample, copy, copies = self._identities.iloc[rows[0]].tolist()
-        return decision._replace(
-            label=decision.label or self._dataset.rows["label"].iloc[rows[0]],
-            new_label=next(iter(names), ""),
-            split=SPLITS[self._dataset.splits[rows[0]]],
-            sample=sample,
-            copy=int(copy),
-            copies=int(copies),
-        )
+        return decision._replace(new_label=names[0]), dataset.annotation_at(row)

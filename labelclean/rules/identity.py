@@ -2,13 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
-
-import pandas as pd
+from collections.abc import Sequence, Set
 
 from labelclean.dataset.contents import Content
 from labelclean.dataset.geometry import canonical
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.table import Dataset, Item
 
 # The letter keeps a spreadsheet from reading a key as a number.
 KEY = re.compile(r"h[0-9a-f]{16}(-[0-9a-f]{8})?")
@@ -36,13 +34,27 @@ def image_key(key: str) -> str:
     return key.partition("-")[0]
 
 
-def numbered_copies(dataset: Dataset, keys: Sequence[str]) -> pd.DataFrame:
-    """Return `sample`, `copy` and `copies`: what tells apart the rows that have one content."""
-    table = dataset.rows[["path", "label"]].assign(sample=list(keys), copy=1, copies=1)
-    shared = table[table.duplicated("sample", keep=False)].sort_values(["path", "label"])
-    table.loc[shared.index, "copy"] = shared.groupby("sample").cumcount() + 1
-    table.loc[shared.index, "copies"] = shared.groupby("sample")["copy"].transform("size")
-    return table[["sample", "copy", "copies"]]
+def key_of(item: Item, dataset: Dataset, keys: Sequence[str]) -> str:
+    key = keys[dataset.rows_of(item)[0]]
+    return image_key(key) if item.annotation is None else key
+
+
+def items_by_key(wanted: Set[str], dataset: Dataset, keys: Sequence[str]) -> dict[str, list[Item]]:
+    """Find the items that have these keys. Decisions number each key's copies in this order."""
+    items = [
+        dataset.annotation_at(row)
+        for row, key in enumerate(keys)
+        if key in wanted and dataset.is_sample[row]
+    ]
+    if dataset.has_objects:
+        firsts = dataset.images["row"].tolist()
+        items += [dataset.image_at(row) for row in firsts if image_key(keys[row]) in wanted]
+    rows = dataset.rows.iloc[[dataset.rows_of(item)[0] for item in items]]
+    found: dict[str, list[Item]] = {}
+    names = dict(zip(items, zip(rows["path"], rows["label"], strict=True), strict=True))
+    for item in sorted(items, key=names.__getitem__):
+        found.setdefault(key_of(item, dataset, keys), []).append(item)
+    return found
 
 
 def _digest(content: bytes) -> bytes:

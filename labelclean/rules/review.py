@@ -2,19 +2,20 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from labelclean.arrays import Mask, Names
-from labelclean.dataset.table import SPLITS, Dataset
-from labelclean.rules.decisions import Decision
-from labelclean.rules.identity import image_key
+from labelclean.dataset.table import SPLITS, Dataset, Item
+from labelclean.rules.decisions import Decision, on_same_copy
+from labelclean.rules.identity import image_key, items_by_key, key_of
+from labelclean.rules.problem import Problem
+from labelclean.wording import counted, listing
 
 
 class Stale(NamedTuple):
@@ -27,87 +28,173 @@ class Stale(NamedTuple):
 
 @dataclass(frozen=True)
 class Review:
-    """What is decided about each row of a dataset."""
+    """What is decided about a dataset. Arrays have an entry for each of its rows."""
 
+    dataset: Dataset
+    keys: Sequence[str]
     decisions: list[Decision]
-    actions: Names  # keep, relabel, drop or "", relative to the row's present label
+    by_item: dict[Item, list[Decision]]
+    as_seen: set[Item]  # decided, and since then neither copied nor moved to another split
+    actions: Names  # on the label: keep, relabel, drop or "", relative to the present one
     labels: Names  # "" where the row is dropped
+    mislabelled: Mask  # by a person's word, the present label is wrong
     contradicted: Mask  # given, since the decision, a label that it did not choose
-    as_seen: Mask  # decided, and since then neither copied nor moved to another split
+    in_dropped_scene: Mask
     stale: list[Stale]
     unmatched: int  # decisions whose image is no longer in the dataset
 
     @cached_property
     def decided(self) -> Mask:
+        """The rows whose labels need no judging."""
         return np.asarray(self.actions != "")
 
-    def settles(self, first: int, second: int) -> bool:
-        """Say whether a person has looked at both rows of a pair, and let them stand."""
-        return bool(self.as_seen[first] and self.as_seen[second])
+    @cached_property
+    def dropped(self) -> Mask:
+        return np.asarray(self.actions == "drop")
+
+    def settles(self, problem: Problem) -> bool:
+        """Say whether a person has dropped what the problem is about, or let it stand."""
+        items = problem.items
+        if not self.decisions or not items:
+            return False
+        if any(map(self._drops, items)):
+            return True
+        if len(items) == 2 and not self.as_seen.issuperset(set(items) & set(self.by_item)):
+            return False
+        for item, other in zip(items, items[::-1], strict=True):
+            others = ("", key_of(other, self.dataset, self.keys))
+            if any(
+                d.rule == problem.rule and d.other in others for d in self.by_item.get(item, ())
+            ):
+                return True
+        is_covered = len(items) == 1 and self._has_every_row_kept(items[0])
+        return problem.since == 1 and (is_covered or all(map(self.keeps, items)))
+
+    def keeps(self, item: Item) -> bool:
+        """Say whether a decision that names no rule was made on the item."""
+        return any(not decision.rule for decision in self.by_item.get(item, ()))
+
+    def _drops(self, item: Item) -> bool:
+        gone = self.in_dropped_scene if item.annotation is None else self.dropped
+        return bool(gone[self.dataset.rows_of(item)[0]])
+
+    def _has_every_row_kept(self, item: Item) -> bool:
+        return all(
+            self.keeps(self.dataset.annotation_at(row)) for row in self.dataset.rows_of(item)
+        )
+
+    @property
+    def unapplied(self) -> int:
+        """How many decided fixes the dataset itself does not carry yet."""
+        changed = (self.dropped | (self.actions == "relabel")) & ~self.in_dropped_scene
+        return int(changed.sum()) + len(set(self.dataset.image_of[self.in_dropped_scene]))
+
+    def warnings(self) -> list[str]:
+        paths, notes = self.dataset.rows["path"], []
+        if stale := [f"{paths.iloc[row]} ({reason})" for _, row, reason in self.stale]:
+            count = counted(len(stale), "stale decision")
+            notes.append(f"Not applied: {count}, on {listing(stale, 3, '; ')}")
+        if self.unmatched:
+            notes.append(f"No sample of this dataset fits {counted(self.unmatched, 'decision')}.")
+        if contradicted := paths[self.contradicted].tolist():
+            notes.append(
+                f"A decision overrules the label given since to {listing(contradicted, 3)}. "
+                "To keep that label, remove the decision."
+            )
+        return notes
 
 
-def review(dataset: Dataset, keys: Sequence[str], decisions: list[Decision]) -> Review:
-    """Find each decision's rows. `keys` may be empty where there are no decisions."""
-    labels = dataset.rows["label"].to_numpy(dtype=object, copy=True)
-    actions = np.full(len(dataset), "", dtype=object)
-    contradicted, stale = np.zeros(len(dataset), dtype=bool), []
+def match_decisions(
+    dataset: Dataset, keys: Sequence[str], decisions: list[Decision], label_rules: Set[str]
+) -> Review:
+    """Find each decision's item. Keeping vouches for a label only under `label_rules`."""
     by_sample: dict[str, list[Decision]] = {}
     for decision in decisions:
         by_sample.setdefault(decision.sample, []).append(decision)
-    rows_of: dict[str, list[int]] = {}
-    for row, key in enumerate(keys):
-        if key in by_sample:
-            rows_of.setdefault(key, []).append(row)
+    items = items_by_key(by_sample.keys(), dataset, keys) if decisions else {}
+    by_item: dict[Item, list[Decision]] = {}
+    for key, copies in items.items():
+        by_item |= _assigned(dataset, copies, by_sample[key])
 
-    classes, as_seen = set(dataset.classes), contradicted.copy()
-    for key, rows in rows_of.items():
-        for row, decision in _assigned(dataset, rows, by_sample[key]).items():
+    labels = dataset.rows["label"].to_numpy(dtype=object, copy=True)
+    actions = np.full(len(dataset), "", dtype=object)
+    mislabelled, contradicted, dropped, in_dropped_scene = np.zeros((4, len(dataset)), dtype=bool)
+    classes, as_seen, stale = set(dataset.classes), set(), []
+    for item, made in list(by_item.items()):
+        rows, last = dataset.rows_of(item), made[-1]
+        row = rows[0]
+        is_in_place = last.split in ("", SPLITS[dataset.splits[row]])
+        if is_in_place and len(items[last.sample]) <= last.copies:
+            as_seen.add(item)
+        on_label = [d for d in made if d.new_label or not d.rule or d.rule in label_rules]
+        if any(decision.decision == "drop" for decision in made):
+            dropped[rows] = True
+            in_dropped_scene[rows] |= item.annotation is None
+            mislabelled[row] |= item.annotation is not None and any(
+                decision.decision == "drop" for decision in on_label
+            )
+        elif on_label and item.annotation is not None:
+            decision, present = on_label[-1], labels[row]
             wanted = decision.true_class
-            if decision.decision == "drop":
-                actions[row], labels[row] = "drop", ""
-            elif wanted.strip() and wanted not in classes:  # as when a class is renamed
+            if wanted.strip() and wanted not in classes:  # as when a class is renamed
                 stale.append(Stale(decision, row, f"there is no class {wanted!r}"))
-            else:
-                actions[row] = "keep" if labels[row] == wanted else "relabel"
-                contradicted[row], labels[row] = labels[row] not in (decision.label, wanted), wanted
-                is_in_place = decision.split in ("", SPLITS[dataset.splits[row]])
-                as_seen[row] = is_in_place and len(rows) <= decision.copies
-    lost = [decision for decision in decisions if decision.sample not in rows_of]
+                del by_item[item]
+                continue
+            mislabelled[row] = present not in (wanted, "")
+            is_restored = dataset.ignored[row] and decision.decision == "relabel"
+            actions[row] = "relabel" if present != wanted or is_restored else "keep"
+            contradicted[row], labels[row] = present not in (decision.label, wanted), wanted
+    actions[dropped], labels[dropped], contradicted[dropped] = "drop", "", False
+
+    lost = [decision for decision in decisions if decision.sample not in items]
     changed, unmatched = _explain(lost, dataset, keys) if lost else ([], 0)
     # Once its image has been decided on again, an old decision has nothing more to say.
     settled = {dataset.files[row] for row in np.flatnonzero(actions != "")} if changed else set()
     stale += [
         each for each in changed if dataset.has_objects or dataset.files[each.row] not in settled
     ]
-    return Review(decisions, actions, labels, contradicted, as_seen, stale, unmatched)
+    masks = mislabelled, contradicted, in_dropped_scene
+    return Review(
+        dataset, keys, decisions, by_item, as_seen, actions, labels, *masks, stale, unmatched
+    )
 
 
-def _assigned(dataset: Dataset, rows: list[int], decisions: list[Decision]) -> dict[int, Decision]:
-    """Give each decision on one content to the row that is most like the one that was seen.
+def _assigned(
+    dataset: Dataset, copies: list[Item], decisions: list[Decision]
+) -> dict[Item, list[Decision]]:
+    """Give the decisions on each copy of one content to the item that is most like that copy.
 
     Dropping one of several copies must spare the others, also once that copy is gone from the
     dataset and another looks like its new name.
     """
-    decisions = decisions[::-1]  # where two fit alike, the later wins
-    if len(rows) == 1 and decisions[0].copies == 1:
-        return {rows[0]: decisions[0]}
-    drops = [decision.copies for decision in decisions if decision.decision == "drop"]
-    droppable = len(rows) - max(drops, default=0) + len(drops)
+    seen: list[list[Decision]] = []  # for each copy, and the latest first: it wins a tie
+    for decision in reversed(decisions):
+        same = next((made for made in seen if on_same_copy(made[-1], decision)), None)
+        if same is None:
+            seen.append([decision])
+        else:
+            same.insert(0, decision)
+    if len(copies) == 1 and seen[0][-1].copies == 1:
+        return {copies[0]: seen[0]}
+    drops = [made for made in seen if any(each.decision == "drop" for each in made)]
+    droppable = len(copies) - max((made[-1].copies for made in drops), default=0) + len(drops)
 
-    def likeness(pair: tuple[int, Decision]) -> tuple[bool, ...]:
-        (path, label), decision = dataset.rows[["path", "label"]].iloc[pair[0]], pair[1]
+    def likeness(pair: tuple[Item, list[Decision]]) -> tuple[bool, ...]:
+        row, decision = dataset.rows_of(pair[0])[0], pair[1][-1]
+        path = dataset.rows["path"].iloc[row]
         return (
             path == decision.path,
             _tail(path, 1) == _tail(decision.path, 1),
-            label == decision.label,
-            SPLITS[dataset.splits[pair[0]]] == decision.split,
+            dataset.rows["label"].iloc[row] == decision.label,
+            SPLITS[dataset.splits[row]] == decision.split,
+            copies.index(pair[0]) + 1 == decision.copy,
         )
 
-    assigned: dict[int, Decision] = {}
-    for row, decision in sorted(product(rows, decisions), key=likeness, reverse=True):
-        is_drop, is_free = decision.decision == "drop", decision not in assigned.values()
-        if row not in assigned and is_free and (droppable > 0 or not is_drop):
-            assigned[row], droppable = decision, droppable - is_drop
+    assigned: dict[Item, list[Decision]] = {}
+    for item, made in sorted(product(copies, seen), key=likeness, reverse=True):
+        is_drop, is_free = made in drops, made not in assigned.values()
+        if item not in assigned and is_free and (droppable > 0 or not is_drop):
+            assigned[item], droppable = made, droppable - is_drop
     return assigned
 
 
@@ -115,7 +202,7 @@ def _explain(
     lost: list[Decision], dataset: Dataset, keys: Sequence[str]
 ) -> tuple[list[Stale], int]:
     """Tell a sample that has changed from one that has left the dataset."""
-    firsts = np.flatnonzero(~pd.Series(dataset.files).duplicated()).tolist()
+    firsts = dataset.images.drop_duplicates("file")["row"].tolist()
     images = {image_key(keys[row]): row for row in firsts}
     # Another manifest of the same images spells their paths differently, but ends them alike.
     paths = dataset.rows["path"].iloc[firsts].tolist()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from labelclean.errors import InputError
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import Device, Precision
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -20,7 +20,7 @@ def choose_device(requested: Device) -> torch.device:
     if requested != "auto" and not present[requested]:
         raise InputError(f"--device {requested}: PyTorch finds no such device. Use --device cpu.")
     name = next((name for name in present if present[name] and requested in (name, "auto")), "cpu")
-    team = Team.from_environment()
+    team = ProcessGroup.from_environment()
     if name != "cuda" or team.size == 1:
         return torch.device(name)
     if team.local_rank >= (count := torch.cuda.device_count()):

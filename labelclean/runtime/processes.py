@@ -17,7 +17,7 @@ _PATIENCE = timedelta(hours=6)
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """This process's place among those that share the work."""
 
     rank: int = 0
@@ -25,11 +25,13 @@ class Team:
     local_rank: int = 0
 
     @staticmethod
-    def from_environment() -> "Team":
+    def from_environment() -> "ProcessGroup":
         # Clusters set RANK for jobs of their own, so look for torchrun itself.
         if "TORCHELASTIC_RUN_ID" not in os.environ:
-            return Team()
-        return Team(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+            return ProcessGroup()
+        return ProcessGroup(
+            *(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+        )
 
     @property
     def leads(self) -> bool:

@@ -11,7 +11,7 @@ import pandas as pd
 from labelclean.api.inject import with_split, with_truth
 from labelclean.cleaning.evidence import gather_with_copies
 from labelclean.cleaning.guards import require_apart, require_judgeable
-from labelclean.cleaning.trainers import Workshop
+from labelclean.cleaning.trainers import TrainerFactory
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_for_spreadsheet
 from labelclean.errors import InputError, TooLittleDataError
@@ -87,12 +87,14 @@ def bench(
         require_judgeable(dataset)
         require_apart(folder, dataset)
     folder.reserve(_OUTPUT_FILES, inputs=(*sources, features))
-    workshop = Workshop(training or TrainOptions(), embedding or EmbedOptions(), folder, recorder)
+    trainers = TrainerFactory(
+        training or TrainOptions(), embedding or EmbedOptions(), folder, recorder
+    )
 
     rows = [
         {"dataset": name, **row}
         for name, dataset in zip(_names(datasets), datasets, strict=True)
-        for row in _run(name, dataset, grid, features, parameters, workshop)
+        for row in _run(name, dataset, grid, features, parameters, trainers)
     ]
     if not rows:
         raise InputError(
@@ -115,7 +117,7 @@ def bench(
         },
         "map": None if mapped is None else atlas.projection_name(),
         "warnings": recorder.warnings,
-        "settings": asdict(grid) | workshop.settings | asdict(parameters),
+        "settings": asdict(grid) | trainers.settings | asdict(parameters),
         "versions": versions(),
     }
     means = means if mapped is None else mapped
@@ -142,15 +144,15 @@ def _run(
     grid: Grid,
     features: AnyPath | None,
     parameters: MethodOptions,
-    workshop: Workshop,
+    trainers: TrainerFactory,
 ) -> Iterator[dict[str, Any]]:
-    observer = workshop.observer
+    observer = trainers.observer
     gathered = embedded = gather_with_copies(
-        dataset, workshop.embedding, observer, features, pixels_in=workshop.pixels_in
+        dataset, trainers.embedding, observer, features, pixels_in=trainers.pixels_in
     )
-    if workshop.pixels_in and ("posterior" in grid.methods or "instance" in grid.types):
+    if trainers.pixels_in and ("posterior" in grid.methods or "instance" in grid.types):
         usual = replace(
-            workshop.embedding, backbone=None, weights=None, input_size=None, batch_size=None
+            trainers.embedding, backbone=None, weights=None, input_size=None, batch_size=None
         )
         embedded = gather_with_copies(dataset, usual, observer)
     if not dataset.training.all():
@@ -162,10 +164,10 @@ def _run(
     ]
     settings = list(itertools.product(grid.imbalances, noises, grid.rates))
     # One bar covers the study. Only fine-tuning is slow enough to show its epochs beneath it.
-    quiet = workshop if workshop.pixels_in else replace(workshop, observer=Observer())
+    quiet = trainers if trainers.pixels_in else replace(trainers, observer=Observer())
     with (
         Cache(
-            workshop.folder.path / ".bench-progress", "runs", FORMAT_VERSION, observer
+            trainers.folder.path / ".bench-progress", "runs", FORMAT_VERSION, observer
         ) as finished,
         observer.progress(name, len(settings) * grid.seeds * len(grid.methods)) as advance,
     ):

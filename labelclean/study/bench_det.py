@@ -19,7 +19,7 @@ from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, write_json
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 from labelclean.runtime.versions import versions
 from labelclean.settings import AnyPath, DetectorGrid, DetectorOptions, EmbedOptions, ReadOptions
 from labelclean.study.detector_tables import Table, tables
@@ -61,7 +61,7 @@ def bench_det(
 
     The other arguments are those of `train_det`.
     """
-    if Team.from_environment().size > 1:
+    if ProcessGroup.from_environment().size > 1:
         raise InputError(
             "bench-det runs in one process. To use several GPUs, start it once for each, with "
             "its own CUDA_VISIBLE_DEVICES and --rates, and then once with all the rates."

@@ -13,7 +13,7 @@ from labelclean import __version__
 from labelclean.api.inject import plant
 from labelclean.arrays import Ints, Mask
 from labelclean.cleaning.evidence import Gathered
-from labelclean.cleaning.trainers import Workshop, accuracy
+from labelclean.cleaning.trainers import TrainerFactory, accuracy
 from labelclean.dataset.table import Dataset
 from labelclean.methods import METHODS
 from labelclean.methods.indexing import IndexedLabels, index_labels
@@ -68,9 +68,14 @@ class Cell:
     """One noisy version of a subject. Nothing is computed until a figure is missing."""
 
     def __init__(
-        self, subject: Subject, noise: Noise, rate: float, imbalance: float, workshop: Workshop
+        self,
+        subject: Subject,
+        noise: Noise,
+        rate: float,
+        imbalance: float,
+        trainers: TrainerFactory,
     ) -> None:
-        self._subject, self._workshop = subject, workshop
+        self._subject, self._workshop = subject, trainers
         self._noise, self._rate, self._imbalance = noise, rate, imbalance
 
     def figures(

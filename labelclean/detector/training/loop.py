@@ -21,7 +21,7 @@ from labelclean.errors import InputError
 from labelclean.runtime.device import fitting_memory, reuse_memory
 from labelclean.runtime.optimising import Group, Optimiser, mixed_precision, seeded
 from labelclean.runtime.parallel import stream
-from labelclean.runtime.processes import Team
+from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import LossOptions
 
 # A batch is run in parts of this many tiles, as on the reference's GPUs, so memory does not grow
@@ -42,7 +42,7 @@ class Trainer:
         schedule: Schedule,
         loss: LossOptions,
         dtype: torch.dtype,
-        team: Team,
+        team: ProcessGroup,
     ) -> None:
         self.detector, self.dtype, self.team = detector, dtype, team
         self._schedule, self._loss = schedule, loss

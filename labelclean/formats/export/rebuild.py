@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pandas as pd
 
 from labelclean.arrays import Floats, Ints, Mask, rows_by
 from labelclean.dataset import geometry, tiles
@@ -98,9 +97,8 @@ class _Scenes:
 
     def __iter__(self) -> Iterator[Scene]:
         dataset, target = self._dataset, self._target
-        numbers, scenes = pd.factorize(dataset.scenes)
-        with target.observer.progress("Writing images", len(scenes)) as advance:
-            for rows in rows_by(numbers, len(scenes)):
+        with target.observer.progress("Writing images", len(dataset.images)) as advance:
+            for rows in rows_by(dataset.image_of, len(dataset.images)):
                 file = dataset.files[rows[0]]
                 try:
                     yield from self._of_image(file, rows)

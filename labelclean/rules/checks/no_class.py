@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Floats, Ints, rows_by, sum_by
-from labelclean.rules.subject import Subject, Violation
+from labelclean.rules.problem import Problem, Remove
+from labelclean.rules.rule import Context, Rule
 from labelclean.search import nearest_among
 
 _FEWEST_MEMBERS, _MOST_MEMBERS = 10, 100
@@ -17,40 +18,38 @@ _FARTHER, _USUAL_SHARE = 1.25, 0.9
 _BLACK, _WHITE = 4, 250
 
 
-def strays(subject: Subject) -> Iterator[Violation]:
-    usable = ~subject.review.decided & np.array([not fault for fault in subject.faults])
+def no_class(context: Context) -> Iterator[Problem]:
+    usable = ~context.review.dropped & (context.faults == "")
     blank = np.zeros(len(usable), dtype=bool)
-    if subject.thumbnails is not None:
-        blank = (subject.thumbnails.max(axis=1) <= _BLACK) | (
-            subject.thumbnails.min(axis=1) >= _WHITE
-        )
+    if (thumbnails := context.thumbnails) is not None:
+        blank = (thumbnails.max(axis=1) <= _BLACK) | (thumbnails.min(axis=1) >= _WHITE)
         # Where most images are that faint, they are drawings or night skies.
         blank &= usable & (2 * (blank & usable).sum() < usable.sum())
-    for row in np.flatnonzero(blank).tolist():
-        yield Violation("no-class", "The image is blank.", (row,))
-    if subject.features is not None:
-        for row in _far_from_classes(subject, subject.features, np.flatnonzero(usable & ~blank)):
-            yield Violation("no-class", "The image is unlike every class.", (row,))
+    found = dict.fromkeys(np.flatnonzero(blank).tolist(), "The image is blank.")
+    if context.features is not None:
+        far = _far_from_classes(context, context.features, np.flatnonzero(usable & ~blank))
+        found |= dict.fromkeys(far, "The image is unlike every class.")
+    for row, message in found.items():
+        yield Problem("no-class", message, context.dataset.image_at(row), fix=Remove())
 
 
-def _far_from_classes(subject: Subject, features: Floats, rows: Ints) -> list[int]:
+def _far_from_classes(context: Context, features: Floats, rows: Ints) -> list[int]:
     """Compare each row with its own class, and with the one that it seems to be."""
-    dataset = subject.dataset
-    rows = rows[np.argsort(np.array(subject.keys)[rows], kind="stable")]
+    dataset = context.dataset
+    rows = rows[np.argsort(np.array(context.keys)[rows], kind="stable")]
     if len(rows) < _FEWEST_MEMBERS or not dataset.classes:
         return []
     sample = features[rows[:5000]]
     centre, spread = sample.mean(axis=0), sample.std(axis=0)
     spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-30)
     labels, count = dataset.labels[rows], len(dataset.classes)
-    if subject.opinion is None:
+    if context.assessment.method is None:
         points = (features[rows] - centre) / spread
         sizes = np.bincount(labels + 1, minlength=count + 1).clip(min=1)[:, None]
-        suggested = nearest_among((sum_by(labels + 1, points, count + 1) / sizes)[1:], points, 1)[
-            1
-        ][:, 0]
+        means = (sum_by(labels + 1, points, count + 1) / sizes)[1:]
+        suggested = nearest_among(means, points, 1)[1][:, 0]
     else:
-        names = subject.opinion.assessment["suggested_label"].iloc[rows].fillna("")
+        names = context.assessment.table["suggested_label"].iloc[rows].fillna("")
         suggested = pd.Index(dataset.classes, dtype=str).get_indexer(pd.Index(names))
     visitors = rows_by(np.where(suggested == labels, -1, suggested), count)
     farness = np.full(len(rows), np.inf)
@@ -59,7 +58,7 @@ def _far_from_classes(subject: Subject, features: Floats, rows: Ints) -> list[in
             farness[members] = 0
             continue
         # Against a baseline, a batch of strays must not vouch for itself.
-        earlier = ~subject.touched[rows[members]]
+        earlier = ~context.touched[rows[members]]
         known = (
             np.flatnonzero(earlier) if earlier.sum() >= _FEWEST_MEMBERS else np.arange(len(members))
         )
@@ -76,3 +75,25 @@ def _distances(points: Floats, references: Ints) -> Floats:
     gaps = squares[references] - 2 * points @ points[references].T
     rank = max(_FEWEST_NEAREST, int(_NEAREST_SHARE * len(references)))
     return np.asarray(np.sqrt((np.partition(gaps, rank, axis=1)[:, rank] + squares).clip(min=0)))
+
+
+def _skip(context: Context) -> str:
+    if context.dataset.has_objects:
+        return "it is for whole images"
+    return "there are no features" * (context.features is None and context.thumbnails is None)
+
+
+RULES = (
+    Rule(
+        name="no-class",
+        severity="warning",
+        description="An image is blank, or unlike every class.",
+        advice="Drop these images in the report, or with --fix no-class.",
+        find=no_class,
+        needs=("features",),
+        skip=_skip,
+        with_judgement="runs",
+        offers_relabel=True,
+        bars_relabel=True,
+    ),
+)

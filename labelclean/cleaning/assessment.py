@@ -1,0 +1,261 @@
+"""Running the method, and laying what it makes of each label over the dataset's rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from labelclean.arrays import Floats, Ints, Mask, Names, rows_by
+from labelclean.cleaning.evidence import Gathered, with_copies
+from labelclean.cleaning.request import Request
+from labelclean.cleaning.trainers import TrainerFactory
+from labelclean.copies import Copies
+from labelclean.dataset.geometry import is_box_fault
+from labelclean.dataset.table import SPLITS, Dataset
+from labelclean.methods import METHODS
+from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence, among, index_labels
+from labelclean.methods.judging import Judgement, judge
+from labelclean.rules.baseline import Changes
+from labelclean.rules.review import Review
+from labelclean.rules.rule import Assessment
+from labelclean.runtime.observer import Observer
+from labelclean.wording import listing
+
+_DECIMALS = 6
+_SAMPLES_PER_STEP, _NEGLIGIBLE_BELIEF = 50_000, 1e-6
+_TYPICAL_SHOWN, _TYPICAL_CANDIDATES = 3, 200
+
+
+def assess(
+    dataset: Dataset,
+    review: Review,
+    changes: Changes | None,
+    gathered: Gathered,
+    copies: Copies | None,
+    request: Request,
+    trainers: TrainerFactory,
+) -> Assessment:
+    """Judge the labels as the decisions leave them."""
+    method, own = METHODS[request.method], dataset.is_sample
+    samples, observer = dataset.samples(), trainers.observer
+    reviewed = samples.relabelled(review.labels[own]) if review.decided.any() else samples
+    labels = np.where(samples.ignored, -1, reviewed.labels)
+    trusted = review.decided[own] & (labels >= 0)
+    evidence = replace(
+        gathered.evidence, labels=labels, trusted=trusted, original_labels=samples.labels
+    )
+    if copies is not None and request.uses_images:
+        evidence = with_copies(evidence, samples, copies.select(np.flatnonzero(own)))
+    if changes is not None:
+        added, edited = changes.added[own] & ~trusted, changes.edited[own] & ~trusted
+        evidence = _holding_out(evidence, added, edited, observer)
+    indexed = index_labels(evidence, method.sees_small_classes)
+    if gathered.records is None:
+        trainer = trainers.trainer(gathered, indexed, request.seed)
+        records = method.record(indexed.task, trainer, request.parameters)
+    else:
+        records = {name: values[indexed.samples] for name, values in gathered.records.items()}
+        if "pred_probs" in records:
+            records["pred_probs"] = among(records["pred_probs"], indexed.classes)
+    judgement = judge(method, indexed, records, request.parameters, observer)
+    for caution in _cautions(dataset, judgement):
+        observer.warn(caution)
+
+    table = _table(reviewed, judgement).set_axis(dataset.annotations.index)
+    table = _overruled(table, review, np.array(gathered.faults, dtype=object))
+    errors = np.zeros(len(dataset))
+    errors[own] = judgement.error_probabilities
+    return Assessment(
+        method=request.method,
+        table=table.reindex(dataset.rows.index),
+        errors=errors,
+        interval=lambda rows: judgement.noise_interval(rows[own]),
+        confusion=_confusion(reviewed, judgement),
+        typical=partial(_typical, reviewed, judgement, table),
+        held_out_accuracy=judgement.verdict.held_out_accuracy,
+        weak=judgement.verdict.weak or judgement.verdict.undertrained,
+        alike=_alike_names(dataset, judgement),
+        settings=trainers.settings if records and gathered.records is None else {},
+    )
+
+
+def unassessed(dataset: Dataset, review: Review, faults: Names) -> Assessment:
+    """Return the assessment of a run whose rules need no method."""
+    table = pd.DataFrame(
+        {
+            "score": np.nan,
+            "status": "unassessed",
+            "reason": "no selected rule judges labels",
+            "suggested_label": "",
+            "suggestion_score": np.nan,
+        },
+        dataset.annotations.index,
+    )
+    table = _overruled(table, review, faults[dataset.is_sample]).reindex(dataset.rows.index)
+    confusion = csr_array((len(dataset.classes),) * 2)
+    return Assessment(table=table, errors=np.zeros(len(dataset)), confusion=confusion)
+
+
+def _holding_out(evidence: Evidence, added: Mask, edited: Mask, observer: Observer) -> Evidence:
+    """Give the added and the edited samples splits of their own, which nothing is learnt from.
+
+    A class that was too small to learn from before has only its new samples to go by.
+    """
+    usable = evidence.readable & (evidence.labels >= 0)
+    for_learning = evidence.splits == evidence.splits[usable].min(initial=len(SPLITS))
+    before = evidence.labels[usable & for_learning & ~added & ~edited]
+    is_known = np.bincount(before, minlength=evidence.class_count) >= MIN_CLASS_SIZE
+    if is_known.sum() < 2:
+        observer.warn(
+            "Too few samples are as they were in the baseline, so the changed ones are judged by "
+            "each other."
+        )
+        return evidence
+    held = is_known[evidence.labels] | ~for_learning
+    own_splits = (len(SPLITS), len(SPLITS) + 1)
+    return replace(
+        evidence, splits=np.select([added & held, edited & held], own_splits, evidence.splits)
+    )
+
+
+def _table(samples: Dataset, judgement: Judgement) -> pd.DataFrame:
+    verdict, rows, assessed = judgement.verdict, judgement.indexed.rows, judgement.assessed
+    unlabelled, wrong, doubtful = samples.labels < 0, judgement.flagged, judgement.doubtful
+    small = judgement.indexed.class_sizes[samples.labels] < MIN_CLASS_SIZE
+    suggested, sureness = _suggestions(judgement)
+    suggests = assessed | ((unlabelled | samples.ignored) & (rows >= 0) & (not verdict.blind))
+    names = np.where(suggests, np.array(samples.classes, dtype=object)[suggested], "")
+    reasons = np.select(
+        [wrong, doubtful, assessed, unlabelled, samples.ignored, small],
+        [
+            "looks like " + names,
+            "may be " + names,
+            "",
+            "no label",
+            "marked to be ignored",
+            f"its class has under {MIN_CLASS_SIZE} different training samples",
+        ],
+        "the features cannot tell the classes apart",
+    )
+    status = np.select([wrong, doubtful, assessed], ["wrong", "doubtful", "ok"], "unassessed")
+    return pd.DataFrame(
+        {
+            "score": np.where(assessed, verdict.score[rows].astype(float), np.nan),
+            "status": pd.Series(status, dtype=str),
+            "reason": pd.Series(reasons, dtype=str),
+            "suggested_label": pd.Series(names, dtype=str),
+            "suggestion_score": np.where(suggests, sureness, np.nan).round(_DECIMALS),
+        }
+    )
+
+
+def _suggestions(judgement: Judgement) -> tuple[Ints, Floats]:
+    """Return each sample's most likely class, never its own label if that is in doubt."""
+    verdict, indexed = judgement.verdict, judgement.indexed
+    suspect = np.zeros(len(verdict.score), dtype=bool)
+    suspect[indexed.rows[judgement.flagged | judgement.doubtful]] = True
+    barred = suspect[:, None] & (verdict.classes == indexed.task.labels[:, None])
+    belief = np.where(barred, -1, verdict.suggestions)
+    best = np.arange(len(belief)), belief.argmax(axis=1)
+    classes, sureness = indexed.classes[verdict.classes[best]], belief[best].astype(float)
+    return classes[indexed.rows], sureness[indexed.rows]
+
+
+def _overruled(table: pd.DataFrame, review: Review, faults: Names) -> pd.DataFrame:
+    """Lay the samples' faults and the decisions over what the method says."""
+    actions, labels = (
+        pd.Series(each, dtype=str)[table.index] for each in (review.actions, review.labels)
+    )
+    reasons, faulty = pd.Series(faults, table.index, dtype=str), faults != ""
+    is_classed = actions.isin(("keep", "relabel"))
+    status = table["status"].mask(is_classed, "ok")
+    status[faulty] = ["invalid" if is_box_fault(each) else "unreadable" for each in faults[faulty]]
+    return table.assign(
+        score=table["score"].mask(is_classed & ~faulty, 0),
+        status=status,
+        reason=table["reason"].mask(faulty, reasons).mask(actions != "", "decided: " + actions),
+        suggested_label=table["suggested_label"].mask(is_classed, labels),
+        suggestion_score=table["suggestion_score"].mask(is_classed, 1),
+    )
+
+
+def _confusion(dataset: Dataset, judgement: Judgement) -> csr_array:
+    """Return the expected number of assessed samples by true class (rows) and label (columns)."""
+    verdict, indexed, shape = judgement.verdict, judgement.indexed, (len(dataset.classes),) * 2
+    samples, counts = np.flatnonzero(judgement.assessed), csr_array(shape)
+    for part in np.array_split(samples, len(samples) // _SAMPLES_PER_STEP + 1):
+        belief = verdict.belief[indexed.rows[part]]
+        rows, columns = np.nonzero(belief > _NEGLIGIBLE_BELIEF)
+        classes = indexed.classes[verdict.classes[indexed.rows[part][rows], columns]]
+        cells = (classes, dataset.labels[part][rows])
+        counts += csr_array((belief[rows, columns].astype(float), cells), shape)
+    return counts
+
+
+def _cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
+    """Say what could not be judged, and how far the rest can be trusted."""
+    verdict, notes = judgement.verdict, []
+    sizes = zip(dataset.classes, judgement.indexed.class_sizes, strict=True)
+    if small := [f"{name} ({size})" for name, size in sizes if size < MIN_CLASS_SIZE]:
+        notes.append(
+            f"Not assessed, having under {MIN_CLASS_SIZE} different training samples: "
+            f"{listing(small, 20)}"
+        )
+    notes += [
+        f"{' and '.join(map(repr, names))} cannot be told apart, and may be one class. "
+        "A mix-up between them is not flagged."
+        for names in _alike_names(dataset, judgement)
+    ]
+    if verdict.undertrained:
+        notes.append(
+            "The result is weak: the probe has hardly learnt the classes, so many flags are "
+            "false. Raise --epochs, or change --learning-rate."
+        )
+    if verdict.weak:
+        extent = "cannot" if verdict.blind else "can hardly"
+        merged = ", with alike classes as one" if verdict.alike and not verdict.blind else ""
+        outcome = "No label was judged" if verdict.blind else "Check flags by eye"
+        notes.append(
+            f"The result is weak: the features {extent} tell the classes apart (held-out "
+            f"accuracy {verdict.held_out_accuracy:.1%}{merged}). {outcome}. More samples, "
+            "--effort high, another --backbone or your own --features may help."
+        )
+    return notes
+
+
+def _alike_names(dataset: Dataset, judgement: Judgement) -> list[list[str]]:
+    return [
+        [dataset.classes[judgement.indexed.classes[column]] for column in columns]
+        for columns in judgement.verdict.alike
+    ]
+
+
+def _typical(
+    samples: Dataset, judgement: Judgement, table: pd.DataFrame, classes: Sequence[str]
+) -> dict[str, list[int]]:
+    """Choose rows that show each class: among the surely right, those most like the rest."""
+    indexed, scores = judgement.indexed, table["score"].to_numpy()
+    sound_labels = np.where(table["status"] == "ok", samples.labels, -1)
+    typical = {}
+    for name, own in zip(samples.classes, rows_by(sound_labels, len(samples.classes)), strict=True):
+        if name in classes and len(own):
+            count = min(_TYPICAL_CANDIDATES, max(_TYPICAL_SHOWN, len(own) // 2))
+            own = own[np.argsort(scores[own], kind="stable")[:count]]
+            if indexed.task.features is not None:
+                own = own[_representatives(indexed.task.features[indexed.rows[own]])]
+            typical[name] = table.index[own[:_TYPICAL_SHOWN]].tolist()
+    return typical
+
+
+def _representatives(points: Floats) -> list[int]:
+    """Choose a few points, each in turn bringing the others nearest to one of them."""
+    squares = np.einsum("ij,ij->i", points, points)
+    distances = squares[:, None] + squares - 2 * points @ points.T
+    chosen, nearest = [], np.full(len(points), np.inf)
+    for _ in range(_TYPICAL_SHOWN):
+        chosen.append(int(np.minimum(distances, nearest).sum(axis=1).argmin()))
+        nearest = np.minimum(nearest, distances[chosen[-1]])
+    return list(dict.fromkeys(chosen))

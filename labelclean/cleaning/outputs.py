@@ -1,0 +1,116 @@
+"""What `detect` and `check` both write: the tables, the summary and the report."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from labelclean.cleaning.steps import Audit
+from labelclean.dataset.table import CORNER_COLUMNS, path_from
+from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
+from labelclean.formats.manifest import spare_name
+from labelclean.report.review_page import write_report
+from labelclean.rules.problem import Problem
+from labelclean.runtime.output import write_json
+
+OUTPUT_FILES = (
+    "findings.csv",
+    "problems.csv",
+    "cleaned.csv",
+    "changes.csv",
+    "summary.json",
+    "report.html",
+)
+
+_DECIMALS = {"score": 6}
+
+
+@dataclass(frozen=True)
+class Detection:
+    """What `detect` wrote. Paths in the tables are relative to `out`, or absolute."""
+
+    out: Path
+    findings: pd.DataFrame
+    cleaned: pd.DataFrame
+    changes: pd.DataFrame
+    summary: dict[str, Any]
+    problems: pd.DataFrame
+
+
+def write_outputs(
+    audit: Audit,
+    summary: dict[str, Any],
+    out: Path,
+    scratch: Path,
+    known: Set[Problem] = frozenset(),
+) -> Detection:
+    """Write the files for `out` into `scratch`. The report leaves out the `known` problems."""
+    findings, problems = _findings(audit), _problems(audit, out)
+    cleaned, changes = audit.cleaning.cleaned, audit.cleaning.changes.round(_DECIMALS)
+    write_for_spreadsheet(findings, scratch / "findings.csv")
+    write_for_spreadsheet(problems, scratch / "problems.csv")
+    write_exact(cleaned, scratch / "cleaned.csv")
+    write_for_spreadsheet(changes, scratch / "changes.csv")
+    write_json(scratch / "summary.json", summary)
+    outcomes = [outcome for outcome in audit.cleaning.outcomes if outcome.problem not in known]
+    limit = audit.request.report_limit
+    write_report(scratch / "report.html", audit.context, summary, outcomes, audit.rendering, limit)
+    findings, cleaned, changes = (t.reset_index(drop=True) for t in (findings, cleaned, changes))
+    return Detection(out, findings, cleaned, changes, summary, problems)
+
+
+def _findings(audit: Audit) -> pd.DataFrame:
+    """Return every sample with its assessment, most suspect first."""
+    context = audit.context
+    manifest, table = audit.cleaning.manifest, context.assessment.table
+    if audit.request.decisions:
+        table = table.assign(decision=pd.Series(context.review.actions, dtype=str))
+    taken = [*manifest.columns, *table.columns]
+    clashes = {name: spare_name(name, taken) for name in table.columns if name in manifest}
+    findings = pd.concat([manifest.rename(columns=clashes), table], axis=1)
+    falling = table[["score", "status"]].assign(
+        wrong=table["status"] == "wrong", doubtful=table["status"] == "doubtful"
+    )
+    places = [name for name in ("path", *CORNER_COLUMNS) if name in manifest]
+    order = falling.join(manifest[places])[context.dataset.is_sample].sort_values(
+        ["wrong", "doubtful", "score", "status", *places],
+        ascending=[False] * 4 + [True] * len(places),
+    )
+    return findings.loc[order.index].round(_DECIMALS)
+
+
+def _problems(audit: Audit, out: Path) -> pd.DataFrame:
+    dataset, manifest = audit.context.dataset, audit.cleaning.manifest
+    problems, paths = [each.problem for each in audit.cleaning.outcomes], manifest["path"].tolist()
+
+    def path(problem: Problem, position: int) -> str:
+        items = problem.items[position:]
+        return paths[dataset.rows_of(items[0])[0]] if items else ""
+
+    def texts(values: Any) -> "pd.Series[str]":
+        return pd.Series(list(values), dtype=str)
+
+    rows = [
+        -1 if p.item is None or p.item.annotation is None else p.item.annotation for p in problems
+    ]
+    columns = ["label", *CORNER_COLUMNS, "source", "source_ref"]
+    annotations = manifest.reindex(index=rows, columns=columns).astype(str).fillna("")
+    return pd.DataFrame(
+        {
+            "rule": texts(p.rule for p in problems),
+            "status": texts(p.status for p in problems),
+            "score": pd.Series(
+                [1 if p.score is None and p.sure else p.score for p in problems], dtype=float
+            ),
+            "path": texts(path_from(out, p.file) if p.file else path(p, 0) for p in problems),
+            **{name: texts(annotations[name]) for name in columns},
+            "fix": texts(p.fix.action if p.fix else "" for p in problems),
+            "new_label": texts(p.looks_like for p in problems),
+            **{f"new_{name}": texts([""] * len(problems)) for name in CORNER_COLUMNS},
+            "applied": pd.Series([each.applied for each in audit.cleaning.outcomes], dtype=bool),
+            "message": texts(p.message for p in problems),
+            "other_path": texts(path(p, 1) for p in problems),
+        }
+    ).round(_DECIMALS)

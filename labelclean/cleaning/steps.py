@@ -1,0 +1,217 @@
+"""The steps that `detect` and `check` share, in their order: read, gather evidence, find, fix."""
+
+from collections.abc import Sequence, Set
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from labelclean.arrays import Names
+from labelclean.cleaning import evidence
+from labelclean.cleaning.assessment import assess, unassessed
+from labelclean.cleaning.evidence import Gathered
+from labelclean.cleaning.fixes import Cleaning, clean
+from labelclean.cleaning.guards import require_apart, require_judgeable, require_room
+from labelclean.cleaning.request import Request
+from labelclean.cleaning.saved_runs import SavedRun, open_run
+from labelclean.cleaning.trainers import TrainerFactory
+from labelclean.copies import Copies, find_copies
+from labelclean.dataset.contents import Content, identify
+from labelclean.dataset.images import Rendering
+from labelclean.dataset.table import Dataset
+from labelclean.errors import InputError, TooLittleDataError
+from labelclean.formats import read_dataset
+from labelclean.probe.backbones import Backbone
+from labelclean.rules import registry
+from labelclean.rules.baseline import Baseline
+from labelclean.rules.decisions import read_decisions
+from labelclean.rules.identity import sample_keys
+from labelclean.rules.problem import Problem
+from labelclean.rules.review import Review, match_decisions
+from labelclean.rules.rule import Context, Need
+from labelclean.runtime.observer import Observer
+from labelclean.runtime.output import OutputFolder
+from labelclean.runtime.processes import ProcessGroup
+from labelclean.settings import AnyPath, ReadOptions, TrainOptions
+from labelclean.wording import counted
+
+
+@dataclass(frozen=True)
+class Audit:
+    """All that was found, ready to be written."""
+
+    request: Request
+    context: Context
+    problems: list[Problem]
+    cleaning: Cleaning
+    rendering: Rendering
+    settings: dict[str, Any]  # that led to it
+    trainers: TrainerFactory  # whose checkpoints must last until all is written
+
+
+def audit(
+    request: Request,
+    folder: OutputFolder,
+    outputs: Sequence[str],
+    observer: Observer,
+    baseline: Baseline | None = None,
+    baseline_file: AnyPath | None = None,
+) -> Audit:
+    """Find a dataset's problems. Whatever can stop the run does so before the long work."""
+    severities = registry.severities(request.gate)
+    rules, fixed_rules = registry.rules_to_run(severities), registry.rules_to_fix(request.fix)
+    needs = {need for rule in rules for need in rule.needs}
+    saved_run = None if request.from_train is None else open_run(request.from_train)
+    if saved_run is not None:
+        request = _following(saved_run, request, observer)
+    trainers = TrainerFactory(request.training, request.embedding, folder, observer)
+    backbone = None
+    if request.uses_images:
+        backbone = evidence.backbone_for(request.embedding, trainers.pixels_in)
+    if baseline is not None:
+        network = backbone.settings if backbone else {}
+        baseline.require_same(baseline.settings | network | {"method": request.method})
+
+    dataset = read_dataset(request.data or ".", request.reading, observer)
+    _require_usable(dataset.samples(), request, needs, folder)
+    inputs = (dataset.source, request.features, request.pred_probs, baseline_file)
+    folder.reserve(outputs, (*inputs, *request.decisions))
+    embeds = "judgement" in needs or ("features" in needs and not dataset.has_objects)
+    shared_backbone = backbone if embeds and trainers.pixels_in is None else None
+    contents = _identify(dataset, shared_backbone, request, observer)
+    keys = sample_keys(dataset, contents)
+    review = _review(dataset, keys, request.decisions, observer)
+    changes = None if baseline is None else baseline.compare(dataset, keys)
+
+    if saved_run is None:
+        gathered = _gather(dataset, contents, request, backbone, embeds, trainers)
+    else:
+        gathered = saved_run.gather(dataset.samples(), observer)
+    if baseline is not None:
+        baseline.require_same({"method": request.method, **gathered.settings})
+    options = request.embedding
+    rendering = gathered.rendering or Rendering(options.bands, options.pixel_range)
+    copies = None
+    if "copies" in needs or (request.uses_images and needs & {"pixels", "judgement"}):
+        copies = find_copies(contents, rendering, options.cache_dir, observer)
+    faults = _faults(dataset, gathered, copies)
+    if "judgement" in needs:
+        assessment = assess(dataset, review, changes, gathered, copies, request, trainers)
+    else:
+        assessment = unassessed(dataset, review, faults)
+
+    context = Context(
+        dataset=dataset,
+        contents=contents,
+        keys=keys,
+        review=review,
+        changes=changes,
+        options=request.gate,
+        severities=severities,
+        action=request.action or ("relabel" if dataset.has_objects else "drop"),
+        faults=faults,
+        were_decoded=gathered.rendering is not None,
+        features=None if dataset.has_objects else gathered.evidence.features,
+        thumbnails=None if dataset.has_objects else gathered.evidence.thumbnails,
+        copies=copies,
+        assessment=assessment,
+    )
+    problems = registry.find_problems(context, rules)
+    cleaning = clean(context, problems, fixed_rules, folder.path)
+    settings = {
+        "seed": request.seed,
+        "group_regex": request.reading.group_regex,
+        **assessment.settings,
+        **gathered.settings,
+        **(asdict(request.parameters) if request.method != "posterior" else {}),
+    }
+    return Audit(request, context, problems, cleaning, rendering, settings, trainers)
+
+
+def _following(run: SavedRun, request: Request, observer: Observer) -> Request:
+    """Return the request with what the saved run has settled already."""
+    if request.features or request.pred_probs or request.training != TrainOptions():
+        observer.info("With --from-train, options for features and training are not used.")
+    run.require(request.method)
+    parameters = run.options(request.parameters)
+    request = replace(request, features=None, pred_probs=None, parameters=parameters)
+    if request.data is None:
+        reading = ReadOptions(group_regex=run.summary["settings"]["group_regex"])
+        request = replace(request, data=run.manifest, reading=reading)
+    return request
+
+
+def _require_usable(
+    samples: Dataset, request: Request, needs: Set[Need], folder: OutputFolder
+) -> None:
+    require_apart(folder, samples)
+    if "judgement" not in needs:
+        return
+    try:
+        require_judgeable(samples)
+    except InputError as error:
+        raise TooLittleDataError(
+            f"{error} To check only files, boxes and copies, name those rules with --select."
+        ) from error
+    if request.method != "posterior":
+        require_room(samples)
+
+
+def _identify(
+    dataset: Dataset, backbone: Backbone | None, request: Request, observer: Observer
+) -> list[Content]:
+    """Hash the images. Under torchrun, all processes do that and fill the cache; one goes on."""
+    group = ProcessGroup.from_environment()
+    if group.size == 1:
+        return identify(dataset.files, observer)
+    with group.joined():
+        paths = list(dict.fromkeys(dataset.files))
+        found = group.gathered(identify(list(group.share(paths)), observer))
+        by_path = dict(zip(paths, found, strict=True))
+        if backbone is not None:
+            samples = dataset.samples()
+            files = [by_path[path] for path in samples.files]
+            evidence.share_embedding(samples, files, backbone, request.embedding, group, observer)
+    if not group.leads:
+        raise SystemExit(0)
+    return [by_path[path] for path in dataset.files]
+
+
+def _gather(
+    dataset: Dataset,
+    contents: list[Content],
+    request: Request,
+    backbone: Backbone | None,
+    embeds: bool,
+    trainers: TrainerFactory,
+) -> Gathered:
+    samples, files = dataset.samples(), [contents[row] for row in dataset.annotations.index]
+    options, observer = request.embedding, trainers.observer
+    if backbone is not None and not embeds:
+        return evidence.gather_files(samples, files, backbone, options, observer)
+    supplied = (request.features, request.pred_probs)
+    return evidence.gather(
+        samples, options, observer, *supplied, trainers.pixels_in, files, backbone
+    )
+
+
+def _faults(dataset: Dataset, gathered: Gathered, copies: Copies | None) -> Names:
+    faults = np.full(len(dataset), "", dtype=object)
+    faults[dataset.is_sample] = gathered.faults
+    if copies is None or gathered.rendering is None:
+        return faults
+    # The search has decoded every image, also those from which nothing was embedded.
+    of_images = np.array(copies.faults, dtype=object)
+    return np.where(of_images != "", of_images, faults)
+
+
+def _review(
+    dataset: Dataset, keys: list[str], files: Sequence[AnyPath], observer: Observer
+) -> Review:
+    decisions = read_decisions(files, dataset, keys)
+    review = match_decisions(dataset, keys, decisions, registry.LABEL_RULES)
+    if files:
+        observer.info(f"Decisions apply to {counted(len(review.by_item), 'sample')}")
+    for warning in review.warnings():
+        observer.warn(warning)
+    return review

@@ -1,0 +1,63 @@
+"""Images that cannot be read, and files without their partners."""
+
+import os
+from collections.abc import Iterator
+
+import numpy as np
+
+from labelclean.dataset.contents import identify
+from labelclean.dataset.geometry import is_box_fault
+from labelclean.rules.problem import Problem, Remove
+from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
+from labelclean.runtime.observer import Observer
+from labelclean.wording import sentence
+
+
+def unreadable_images(context: Context) -> Iterator[Problem]:
+    dataset = context.dataset
+    faults = {
+        dataset.image_at(row): context.faults[row]
+        for row in np.flatnonzero(context.faults != "").tolist()
+        if not is_box_fault(context.faults[row])
+    }
+    for image, fault in faults.items():
+        yield Problem("unreadable-image", sentence(fault), image, fix=Remove())
+    for file in dataset.imageless:
+        key = os.path.basename(file)
+        yield Problem("unreadable-image", "This label file has no image.", key=key, file=file)
+
+
+def missing_label_files(context: Context) -> Iterator[Problem]:
+    for image in identify(list(context.dataset.unannotated), Observer()):
+        key = image.digest.hex() or os.path.basename(image.file)
+        yield Problem(
+            "missing-label-file", "The image has no label file.", key=key, file=image.file
+        )
+
+
+def _without_label_files(context: Context) -> str:
+    dataset = context.dataset
+    return NOT_APPLICABLE * (not dataset.has_objects or dataset.format in ("manifest", "coco"))
+
+
+RULES = (
+    Rule(
+        name="unreadable-image",
+        severity="error",
+        description="An image is missing, or cannot be decoded.",
+        advice="Restore these images, or drop them.",
+        find=unreadable_images,
+        needs=("pixels",),
+        skip=lambda context: "" if context.were_decoded else "the images are not used",
+        fixed_by_default=True,
+        with_judgement="runs",
+    ),
+    Rule(
+        name="missing-label-file",
+        severity="error",
+        description="An image has no label file.",
+        advice="Label these images, or give each an empty label file if it shows no object.",
+        find=missing_label_files,
+        skip=_without_label_files,
+    ),
+)

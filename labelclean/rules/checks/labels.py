@@ -1,0 +1,102 @@
+"""Labels that look wrong, and those that were edited into looking so."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
+
+from labelclean.formats import spelling_of
+from labelclean.rules.problem import Fix, Ignore, Problem, Relabel, Remove
+from labelclean.rules.rule import Context, Rule
+from labelclean.settings import Severity
+
+_CLEARLY_WRONG = 0.9
+# A label is replaced only by a suggestion at least this sure. Objects are relabelled unasked.
+_NEARLY_SURE, _NEARLY_SURE_OF_OBJECTS = 0.95, 0.98
+
+
+def wrong_labels(context: Context) -> Iterator[Problem]:
+    """Yield the wrong labels and then the doubtful ones, each most suspect first."""
+    dataset, table = context.dataset, context.assessment.table
+    labels, is_edit = dataset.rows["label"].tolist(), _bad_edits(context)
+    suspects = table[context.having("wrong", "doubtful")].sort_values(
+        ["status", "score"], ascending=False, kind="stable"
+    )
+    columns = ["status", "score", "suggested_label", "suggestion_score"]
+    for row, status, score, suggested, sureness in suspects[columns].itertuples():
+        sure = status == "wrong"
+        yield Problem(
+            "edited-label" if is_edit[row] else "wrong-label",
+            f"{'Changed to' if is_edit[row] else 'Labelled'} {labels[row]!r}, and "
+            f"{'looks like' if sure else 'may be'} {suggested!r} (score {score:.2f}).",
+            dataset.annotation_at(row),
+            fix=_fix(context, suggested, sureness) if sure else Relabel(suggested),
+            sure=sure,
+            score=score,
+            looks_like=suggested,
+        )
+    yield from _emptied_classes(context)
+    for row in np.flatnonzero(context.review.contradicted).tolist():
+        decided = context.review.labels[row]
+        message = f"Changed to {labels[row]!r}, after a decision for {decided!r}."
+        yield Problem("edited-label", message, dataset.annotation_at(row), looks_like=decided)
+
+
+def _bad_edits(context: Context) -> list[bool]:
+    """Both rules object to a bad edit, and the more severe one reports it."""
+    edited, wrong = (
+        get_args(Severity).index(context.severities[name])
+        for name in ("edited-label", "wrong-label")
+    )
+    if context.changes is None or edited > wrong or context.severities["edited-label"] == "off":
+        return [False] * len(context.dataset)
+    is_clear = context.having("wrong") & (context.assessment.errors >= _CLEARLY_WRONG)
+    return list(context.changes.edited & is_clear)
+
+
+def _fix(context: Context, suggested: str, sureness: float) -> Fix:
+    has_objects = context.dataset.has_objects
+    if context.action == "drop":
+        return Remove()
+    if sureness >= (_NEARLY_SURE_OF_OBJECTS if has_objects else _NEARLY_SURE):
+        return Relabel(suggested)
+    # A removed box would teach a detector that its object is background.
+    return Ignore() if has_objects else Remove()
+
+
+def _emptied_classes(context: Context) -> Iterator[Problem]:
+    """With most of a class gone, the method cannot say that its samples belonged there."""
+    undecided = context.touched & ~context.review.decided
+    for old, new, count in context.changes.emptied if context.changes else ():
+        is_open = (undecided & (context.review.labels == new)).any()
+        if spelling_of(old) != spelling_of(new) and is_open:
+            message = f"Most of {old!r} ({count:,}) is now labelled {new!r}."
+            yield Problem("edited-label", message, key=f"{old}\n{new}", acceptable=False)
+
+
+RULES = (
+    Rule(
+        name="wrong-label",
+        severity="warning",
+        description="A label looks wrong.",
+        advice="Relabel or drop these samples in the report.",
+        find=wrong_labels,
+        needs=("judgement",),
+        fixed_by_default=True,
+        with_judgement="runs",
+        judges_label=True,
+        offers_relabel=True,
+    ),
+    Rule(
+        name="edited-label",
+        severity="error",
+        description="A label was edited into one that is clearly wrong.",
+        advice="Undo the edit, or confirm the new label in the report.",
+        find=wrong_labels,
+        needs=("judgement",),
+        skip=lambda c: "" if c.changes or c.review.decisions else "there is no baseline",
+        fixed_by_default=True,
+        judges_label=True,
+        offers_relabel=True,
+    ),
+)

@@ -1,0 +1,68 @@
+"""The one kind of result: a problem, with its fix."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from labelclean.dataset.table import Item
+from labelclean.settings import RuleName
+
+
+@dataclass(frozen=True, slots=True)
+class Relabel:
+    """Give the annotation another class."""
+
+    label: str
+    action: ClassVar[str] = "relabel"
+
+
+@dataclass(frozen=True, slots=True)
+class Ignore:
+    """Keep the object, and mark its label as not to be relied on."""
+
+    action: ClassVar[str] = "ignore"
+
+
+@dataclass(frozen=True, slots=True)
+class Remove:
+    """Drop the annotation, or the whole scene."""
+
+    action: ClassVar[str] = "drop"
+
+
+Fix = Relabel | Ignore | Remove
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """One thing that a rule objects to."""
+
+    rule: RuleName
+    message: str
+    item: Item | None = None  # what the fix changes; None if the problem is the dataset's
+    other: Item | None = None  # the second of a pair
+    fix: Fix | None = None
+    sure: bool = True  # otherwise at most a warning, and never fixed without a decision
+    score: float | None = None  # where the rule estimates one
+    looks_like: str = ""  # a class
+    withheld: str = ""  # why the fix, though sure, must wait for a decision
+    key: str = ""  # without an item: what a baseline knows the problem by
+    file: str = ""  # without an item: the file that it concerns, if any
+    acceptable: bool = True  # into a baseline
+    rolled_up: bool = False  # the gate counts another problem in its place
+    since: int = 1  # the first format of baselines and decisions whose rules found its kind
+
+    @property
+    def items(self) -> list[Item]:
+        return [item for item in (self.item, self.other) if item is not None]
+
+    @property
+    def status(self) -> str:
+        return "wrong" if self.sure else "doubtful"
+
+
+class Outcome(NamedTuple):
+    """What becomes of a problem in `cleaned.csv`, unless a person decides otherwise."""
+
+    problem: Problem
+    applied: bool  # its own fix
+    left: str  # why it remains, or "" if its fix or another's takes it away

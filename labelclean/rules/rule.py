@@ -1,0 +1,102 @@
+"""What a rule is, and what it may look at."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from labelclean.arrays import Floats, Mask, Names
+from labelclean.copies import Copies
+from labelclean.dataset.contents import Content
+from labelclean.dataset.table import Dataset, Item
+from labelclean.rules.baseline import Changes
+from labelclean.rules.problem import Problem
+from labelclean.rules.review import Review
+from labelclean.settings import Action, GateOptions, MethodName, RuleName, Severity
+
+# Evidence that is gathered only if a selected rule needs it.
+Need = Literal["pixels", "copies", "features", "judgement"]
+
+NOT_APPLICABLE = "does not apply"  # a reason to skip a rule that is not worth a mention
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    """What the method makes of the labels. The defaults are those of a run without one."""
+
+    method: MethodName | None = None
+    # For each row: `score`, `status`, `reason`, `suggested_label` and `suggestion_score`.
+    table: pd.DataFrame
+    errors: Floats  # the chance that each row's label is wrong; their mean is the estimated noise
+    interval: Callable[[Mask], list[float] | None] = lambda rows: None  # of the noise in some rows
+    confusion: csr_array  # expected samples, by true class and label
+    typical: Callable[[Sequence[str]], dict[str, list[int]]] = lambda classes: {}  # rows of each
+    held_out_accuracy: float | None = None
+    weak: bool = False
+    alike: list[list[str]] = field(default_factory=list)  # classes that cannot be told apart
+    settings: dict[str, Any] = field(default_factory=dict)  # of any training
+
+
+@dataclass(frozen=True)
+class Context:
+    """A dataset, with all the evidence on it. Arrays have an entry for each of its rows."""
+
+    dataset: Dataset
+    contents: list[Content]  # of the image files
+    keys: list[str]
+    review: Review
+    changes: Changes | None  # since the baseline
+    options: GateOptions
+    severities: Mapping[RuleName, Severity]
+    action: Action
+    faults: Names  # why the row's image or box cannot be used, or ""
+    were_decoded: bool  # with the user's own features, the images need not exist
+    features: Floats | None  # of whole images only, as are the thumbnails
+    thumbnails: Floats | None
+    copies: Copies | None
+    assessment: Assessment
+
+    @cached_property
+    def touched(self) -> Mask:
+        """The rows that are new or changed since the baseline: without one, all of them."""
+        return np.ones(len(self.dataset), bool) if self.changes is None else self.changes.touched
+
+    def severity_of(self, problem: Problem) -> Severity:
+        return self.severities[problem.rule] if problem.sure else "warning"
+
+    def is_new(self, item: Item) -> bool:
+        """Say whether an annotation is touched, or a scene in all of its rows."""
+        return bool(self.touched[self.dataset.rows_of(item)].all())
+
+    @cached_property
+    def judged(self) -> Mask:
+        """The rows whose labels the method has judged, and no person."""
+        return self.having("ok", "doubtful", "wrong")
+
+    def having(self, *statuses: str) -> Mask:
+        """Return the undecided rows to which the method gave one of these statuses."""
+        return self.assessment.table["status"].isin(statuses).to_numpy() & ~self.review.decided
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """All that labelclean knows about a rule. The rules of a family may share one `find`."""
+
+    name: RuleName
+    severity: Severity  # by default
+    description: str  # what it objects to
+    advice: str  # how to mend the data
+    find: Callable[[Context], Iterable[Problem]]
+    needs: tuple[Need, ...] = ()
+    skip: Callable[[Context], str] = lambda context: ""  # why it cannot be checked here
+    fixed_by_default: bool = False
+    # Whenever labels are judged, it runs unselected. An `implied` one also counts in the gate.
+    with_judgement: Literal["no", "runs", "implied"] = "no"
+    is_limit: bool = False  # it holds a figure to one of the gate's limits
+    judges_label: bool = False  # a decision on its problem says what the sample's class is
+    offers_relabel: bool = False  # another class can settle its problem
+    bars_relabel: bool = False  # no class fits its item, so no other rule may suggest one
