@@ -96,7 +96,8 @@ def test_wins_and_losses_by_hand():
     assert (advice["method"], advice["by_rate"]) == ("b", {"0.1": "a", "0.3": "b"})
 
 
-def test_umap_keeps_like_results_together():
+def test_umap_keeps_like_results_together(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # on 30 points, compiling is all of the time
     good = np.arange(30) < 15
     values = good[:, None] + np.random.default_rng(0).normal(0, 0.01, (30, len(tables.METRICS)))
     places = atlas.lay_out(pd.DataFrame(values, columns=tables.METRICS), 0)[["x", "y"]].to_numpy()

@@ -15,8 +15,8 @@ from labelclean.cli.app import app
 ROOT = Path(__file__).parents[1]
 LAYERS = (
     *("__main__", "cli", "study", "api", "cleaning", "detector", "report", "rules", "methods"),
-    *("probe", "copies", "formats", "dataset", "sampling", "noise", "search", "metrics", "runtime"),
-    *("settings", "errors", "wording", "arrays"),
+    *("probe", "copies", "formats", "dataset", "quality", "sampling", "noise", "search", "metrics"),
+    *("runtime", "settings", "errors", "wording", "arrays"),
 )
 
 
