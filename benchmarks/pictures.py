@@ -14,8 +14,10 @@ from common import SEEDS, arguments, clean_rows, print_table
 from PIL import Image
 from spoiling import SPOILERS
 
-from labelclean.dataset.images import Rendering, render
-from labelclean.quality.measures import MEASURES, SIDE, measure
+from labelclean import Observer
+from labelclean.copies import find_copies
+from labelclean.dataset.contents import identify
+from labelclean.dataset.images import Rendering
 from labelclean.quality.outliers import commonest_classes, find_outliers
 
 SETS = ("ucmerced", "grocery", "aquarium", "eurosat", "elpv", "nwpu", "bccd", "hit-uav")
@@ -42,8 +44,8 @@ def plant(rows: pd.DataFrame, folder: Path, seed: int) -> pd.DataFrame:
 def ours(rows: pd.DataFrame, work: Path) -> dict[str, set[str]]:
     """Return the files that each rule reports."""
     images, files = pd.factorize(rows["path"])
-    pixels = (render(Path(f).read_bytes(), f, SIDE, Rendering(), square=False) for f in files)
-    measures = np.array([measure(each) for each in pixels], dtype=MEASURES)
+    copies = find_copies(identify(list(files), Observer()), Rendering(), None, Observer())
+    measures = copies.quality[copies.image_of]
     found = find_outliers(measures, commonest_classes(images, pd.factorize(rows["label"])[0]))
     return {"blurred": set(files[found.blurred]), "exposure": set(files[found.dark | found.bright])}
 

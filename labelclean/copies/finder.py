@@ -43,6 +43,7 @@ def find_copies(
     images = [intact[number] for number in order[first].tolist()]
     with PrintStore(images, rendering, cache_dir, observer) as store:
         summaries = store.summaries()
+        quality = summaries["quality"].copy()
         readable = np.setdiff1d(np.arange(len(digests)), list(store.faults))
         key = hashlib.sha256(digests[readable].tobytes() + stems[readable].tobytes()).digest()
         with Cache(cache_dir, "copies", [_VERSION, store.settings], observer) as cache:
@@ -58,7 +59,7 @@ def find_copies(
         for file, image in zip(files, image_of.tolist(), strict=True)
     ]
     image_of[np.isin(image_of, list(store.faults))] = -1
-    return Copies(image_of, len(digests), links, faults)
+    return Copies(image_of, len(digests), links, faults, quality)
 
 
 def _search(

@@ -1,4 +1,7 @@
-"""Prints: all that the search knows of an image. They are kept in the cache."""
+"""Prints: all that the search knows of an image. They are kept in the cache.
+
+They also hold its sharpness and exposure, so that it need not be decoded again for those.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -13,8 +16,9 @@ from labelclean.arrays import Ints, Pixels
 from labelclean.copies.imaging import SIDE
 from labelclean.copies.keypoints import COUNT, KEYPOINT, describe
 from labelclean.dataset.contents import Content
-from labelclean.dataset.images import Rendering
+from labelclean.dataset.images import Rendering, resized
 from labelclean.dataset.pictures import pictures
+from labelclean.quality import measures
 from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath
@@ -26,11 +30,12 @@ COLOUR_SIDE = 8
 _SUMMARY_FIELDS = [
     ("colours", "<f2", (COLOUR_SIDE, COLOUR_SIDE, 3)),
     ("keypoints", KEYPOINT, COUNT),
+    ("quality", measures.MEASURES),
 ]
 SUMMARY = np.dtype(_SUMMARY_FIELDS)
 PRINT = np.dtype([*_SUMMARY_FIELDS, ("grey", "u1", (SIDE, SIDE))])
 
-_VERSION = 1  # raise it when prints change
+_VERSION = 2  # raise it when prints change
 _IMAGES_PER_STEP = 32
 # From RGB to brightness and two differences of colour, as in JPEG.
 _TO_YCBCR = np.array(
@@ -80,7 +85,7 @@ class PrintStore:
         with observer.progress("Describing images", len(waiting)) as advance:
             decoded = self._decoded(numbers[list(waiting.values())].tolist())
             while batch := dict(islice(decoded, _IMAGES_PER_STEP)):
-                made = make_prints(np.stack(list(batch.values())))
+                made = make_prints(list(batch.values()))
                 entries = list(zip(batch, map(np.void.tobytes, made), strict=True))
                 self._cache.store(entries)
                 for entry in entries:
@@ -90,16 +95,19 @@ class PrintStore:
 
     def _decoded(self, numbers: list[int]) -> Iterator[tuple[bytes, Pixels]]:
         images = [self._images[number] for number in numbers]
-        for place, picture in pictures(images, SIDE, self._rendering):
+        for place, picture in pictures(images, measures.SIDE, self._rendering, square=False):
             if isinstance(picture, str):
                 self.faults[numbers[place]] = picture
             else:
                 yield images[place].digest, picture
 
 
-def make_prints(pixels: Pixels) -> Prints:
-    """Make the prints of (n, SIDE, SIDE, 3) pictures."""
-    prints = np.zeros(len(pixels), dtype=PRINT)
+def make_prints(images: Sequence[Pixels]) -> Prints:
+    """Make the prints of (height, width, 3) pictures."""
+    prints = np.zeros(len(images), dtype=PRINT)
+    prints["quality"] = [measures.measure(image) for image in images]
+    squares = (resized(Image.fromarray(image), SIDE, square=True) for image in images)
+    pixels = np.stack([np.asarray(square) for square in squares])
     strip = Image.fromarray(pixels.reshape(-1, SIDE, 3))
     prints["grey"] = np.asarray(strip.convert("L")).reshape(-1, SIDE, SIDE)
     cell = SIDE // COLOUR_SIDE

@@ -6,6 +6,7 @@ import numpy as np
 
 from labelclean.arrays import Ints, components
 from labelclean.copies.comparison import Kind, Links
+from labelclean.quality.measures import Measures
 
 # Overlaps chain without end, along a video or through look-alikes, so their groups are bounded.
 _HELD_OUT_SHARE, _LARGEST_CHAIN = 0.5, 16
@@ -19,6 +20,7 @@ class Copies:
     image_count: int
     links: Links  # the related pairs of images; every kind but EXACT
     faults: list[str]  # for each row, why it cannot be read, or ""
+    quality: Measures  # of each image, which the search has taken while it had the pixels
 
     def select(self, rows: Ints) -> "Copies":
         """Keep some rows."""

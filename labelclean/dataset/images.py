@@ -116,10 +116,10 @@ def render(
     content: bytes, file: str, side: int, rendering: Rendering, square: bool = True
 ) -> Pixels:
     """Return (height, width, 3) pixels: the whole image made square, or else fitted inside."""
-    with decoded(content, smallest_side=2 * side) as image:
+    with decoded(content, smallest_side=2 * side if square else side) as image:
         if isinstance(image, Raster):
             return _render_raster(image, file, side, rendering, square)
-        pixels = np.asarray(_resized(_as_rgb(image), side, square))
+        pixels = np.asarray(resized(_as_rgb(image), side, square))
     return pixels if rendering.bands is None else pixels[..., shown_bands(3, rendering.bands, file)]
 
 
@@ -240,7 +240,8 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _resized(image: Image.Image, side: int, square: bool) -> Image.Image:
+def resized(image: Image.Image, side: int, square: bool) -> Image.Image:
+    """Make an image square, or else fit it inside that square without enlarging it."""
     scale = min(1, side / max(image.size))
     fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
     # A network knows a much enlarged image better the sharper it is.
@@ -265,5 +266,5 @@ def _render_raster(
             plane = (
                 np.nan_to_num(levels.clip(0, 255, out=levels), copy=False).round().astype(np.uint8)
             )
-        planes[band] = np.asarray(_resized(Image.fromarray(plane), side, square))
+        planes[band] = np.asarray(resized(Image.fromarray(plane), side, square))
     return np.stack([planes[band] for band in shown], axis=2)

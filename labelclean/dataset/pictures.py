@@ -16,8 +16,13 @@ Picture = tuple[int, Pixels | str]  # a position, with its pixels or why there a
 _IMAGES_PER_JOB = 8
 
 
-def pictures(contents: list[Content], side: int, rendering: Rendering) -> Iterator[Picture]:
-    """Yield a picture for every sample, file by file. Each file is decoded once."""
+def pictures(
+    contents: list[Content], side: int, rendering: Rendering, square: bool = True
+) -> Iterator[Picture]:
+    """Yield a picture for every sample, file by file. Each file is decoded once.
+
+    Unless `square`, a whole image keeps its proportions.
+    """
     files: dict[bytes, list[int]] = {}
     for position, content in enumerate(contents):
         if content.fault:
@@ -29,7 +34,7 @@ def pictures(contents: list[Content], side: int, rendering: Rendering) -> Iterat
         first = contents[positions[0]]
         try:
             if first.corners is None:
-                pixels = render(first.read(), first.file, side, rendering)
+                pixels = render(first.read(), first.file, side, rendering, square)
                 return [(position, pixels) for position in positions]
             corners = np.array([contents[position].corners for position in positions])
             with scene(first.read(), first.file, rendering) as image:
