@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from labelclean.arrays import Floats, Ints, Pixels, join_groupings
 from labelclean.copies import Copies, Kind, find_copies, same_objects
@@ -21,7 +22,7 @@ from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import Dataset, numbers_in
 from labelclean.errors import InputError
 from labelclean.methods.contract import Records
-from labelclean.methods.indexing import Evidence
+from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence
 from labelclean.probe.backbones import Backbone, resolve_backbone
 from labelclean.probe.embedding import Embedder
 from labelclean.probe.pixels import decode_all
@@ -153,7 +154,13 @@ def gather_with_copies(
 def with_copies(evidence: Evidence, dataset: Dataset, copies: Copies) -> Evidence:
     """Keep the copies of an image, or of a scene and its boxes, from vouching for each other."""
     if not dataset.has_objects:
-        return replace(evidence, copies=copies.hold_out_groups())
+        # Images that only may be copies must not make a class too small to judge.
+        groups, labels = copies.hold_out_groups(), evidence.labels
+        distinct = pd.Series(groups).where(dataset.training).groupby(labels).transform("nunique")
+        needed = np.isin(groups, groups[(distinct < MIN_CLASS_SIZE) & (labels >= 0)])
+        return replace(
+            evidence, copies=np.where(needed, -1 - copies.groups(Kind.AUGMENTED), groups)
+        )
     return replace(
         evidence,
         copies=same_objects(copies, dataset),

@@ -21,7 +21,7 @@ _DAMPING = np.diag(np.array([100, 100, 0.1] * 2, dtype=np.float32))
 _OVERSTEP = 1.3  # noise in the slopes shortens every step
 _CORNERS = np.array([[1, 1, -1, -1], [1, -1, 1, -1], [2 / SIDE] * 4], dtype=np.float32) * SIDE / 2
 # JPEG is decoded at a reduced size that is rounded up, which stretches a print from one corner.
-_STRETCHED_CORNER, _FIXED_CORNER = 0.6, 0.15
+_STRETCHED_CORNER, _FIXED_CORNER = 0.9, 0.2
 
 
 def texture(images: Floats, mask: Floats) -> Floats:

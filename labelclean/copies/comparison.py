@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from labelclean.arrays import Floats, Mask, components
+from labelclean.arrays import Floats, Ints, Mask, components
 from labelclean.copies import alignment, colours, imaging
 from labelclean.copies.imaging import SIDE, blur, blur_within, correlation, dot
 from labelclean.copies.prints import Prints
@@ -19,7 +19,8 @@ class Kind(IntEnum):
     WHOLE = 1  # resized, recompressed, flipped, turned by quarters, or brightened
     AUGMENTED = 2  # also cropped, turned, sheared or tinted
     OVERLAP = 3  # they share a scene, as tiles and video frames do, and may be different pictures
-    NONE = 4
+    ALIKE = 4  # too faint to tell; held out together, and never reported
+    NONE = 5
 
 
 Links = NDArray[np.void]
@@ -32,13 +33,15 @@ LINK = np.dtype(
         ("isolated", "?"),  # and much better than with those of other images
         ("kind", "u1"),
         ("evidence", "<f4"),
+        ("unexplained", "<f4"),  # the share of the detail that differs by more than noise
         ("shared", "<f4"),  # the share of the wider view that the other image shows too
     ]
 )
 
 _WORTH_ALIGNING = 0.55  # the textures' correlation under the rough transform
 # Evidence is Fisher's z of the fine detail's correlation, times the root of the textured area.
-_EVIDENCE_WITH_NAMES, _EVIDENCE_OF_OVERLAP, _EVIDENCE_OF_COPY = 0.4, 0.8, 0.9
+_EVIDENCE_OF_LIKENESS, _EVIDENCE_OF_OVERLAP, _EVIDENCE_OF_COPY = 0.45, 0.8, 0.9
+_EVIDENCE_DESPITE_SHADING = 2.5
 # A camera that moves changes the detail by more than resampling and compression do.
 _MOST_UNEXPLAINED, _NOISE_ENERGY = 0.015, 0.3
 # Tiles and panning frames only slide. A copy is turned or scaled by more than this.
@@ -49,7 +52,7 @@ _LEAST_OF_WIDER, _LEAST_OF_NARROWER = 0.4, 0.7
 _SAME_PATTERN, _SAME_PATTERN_BY_CHANCE = 0.9, 0.98
 # In grey levels. One spot may differ more in a noisy copy, and where brightening has clipped it.
 _MOST_SPOT, _SPOT_PER_NOISE, _SPOT_PER_CHANGE = 4, 8, 0.6
-_MOST_TINT, _MOST_SHADING = 3, 0.25
+_MOST_TINT, _MOST_SHADING, _SHADING_PER_CHANGE = 3, 0.25, 0.15
 # Among look-alikes, a copy's evidence lies this many deviations above theirs, or is near perfect.
 _FEWEST_LOOK_ALIKES, _ALIKE_SHARE, _STANDING_OUT, _NEAR_PERFECT = 3, 0.6, 3, 2.9
 
@@ -96,14 +99,16 @@ def compare(candidates: Links, prints: Prints) -> Links:
     same_detail = (evidence > _EVIDENCE_OF_COPY) & (unexplained < _MOST_UNEXPLAINED)
     nested = (shared > _LEAST_OF_WIDER) & (of_narrower > _LEAST_OF_NARROWER)
 
-    kinds = np.where(evidence > _EVIDENCE_OF_OVERLAP, Kind.OVERLAP, Kind.NONE)
+    kinds = np.where((evidence > _EVIDENCE_OF_LIKENESS) & nested, Kind.ALIKE, Kind.NONE)
+    kinds[evidence > _EVIDENCE_OF_OVERLAP] = Kind.OVERLAP
     kinds[same_detail & nested & ~slides & ~in_place] = Kind.AUGMENTED
     links["transform"], links["evidence"], links["shared"] = transforms, evidence, shared
+    links["unexplained"] = unexplained
     if in_place.any():
         sides = (ours.select(in_place), theirs.select(in_place))
         closest = _compare_in_place(links[in_place], *sides, same_detail[in_place])
         kinds[in_place] = np.minimum(kinds[in_place], closest)
-    by_name = links["named"] & (evidence > _EVIDENCE_WITH_NAMES)
+    by_name = links["named"] & (evidence > _EVIDENCE_OF_LIKENESS)
     links["kind"] = np.where(by_name, np.minimum(kinds, Kind.AUGMENTED), kinds)
     return np.asarray(links[links["kind"] != Kind.NONE])
 
@@ -127,54 +132,46 @@ def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats,
     return evidence, dot(differing / (energy + 4), cover) / (cover.sum(axis=(1, 2)) + 1e-6)
 
 
-def _compare_in_place(
-    links: Links, ours: _Side, theirs: _Side, same_detail: Mask
-) -> NDArray[np.int_]:
+def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mask) -> Ints:
     """Tell whole-image copies from a fixed camera's frames, and from one design in two colours."""
     ways = alignment.nearest_orientation(links["transform"])
-    grey = imaging.warp(theirs.grey, ways)
-    patterns = [blur(each, 2.2, 2) for each in (ours.grey, grey)]
-    pattern = correlation(*(each - each.mean(axis=(1, 2), keepdims=True) for each in patterns))
-    upright = (ways == alignment.ORIENTATIONS[0]).all(axis=(1, 2))
-    least = np.where(links["isolated"] & upright, _SAME_PATTERN, _SAME_PATTERN_BY_CHANCE)
+    aligned = imaging.warp(theirs.grey, links["transform"], beyond=None)
     change, tint, recoloured = colours.differences(
         ours.colours, colours.turned(theirs.colours, ways)
     )
-    residual = _residual(ours.grey, grey, np.ones_like(patterns[0]))
-    noise = np.median(np.abs(residual), axis=(1, 2))
-    allowed = _MOST_SPOT + _SPOT_PER_NOISE * noise + _SPOT_PER_CHANGE * change
-    unchanged = (np.abs(residual).max(axis=(1, 2)) < allowed) & ~recoloured
+    spots = np.abs(_residual(ours.grey, aligned, 1))
+    allowed = _MOST_SPOT + _SPOT_PER_NOISE * np.median(spots, (1, 2)) + _SPOT_PER_CHANGE * change
+    differs = (spots.max(axis=(1, 2)) > allowed) | recoloured
+
+    patterns = [blur(grey, 2.2, 2) for grey in (ours.grey, aligned)]
+    pattern = correlation(*(each - each.mean(axis=(1, 2), keepdims=True) for each in patterns))
+    upright = (ways == alignment.ORIENTATIONS[0]).all(axis=(1, 2))
+    least = np.where(links["isolated"] & upright, _SAME_PATTERN, _SAME_PATTERN_BY_CHANCE)
     resaved = links["same_colours"] & (same_detail | (pattern > least))
+
     # Brightening clips the highlights, so only the darker half must keep its shading.
-    level = patterns[0] + colours.saturation(ours.colours, len(patterns[0][0]))
+    level = patterns[0] + colours.saturation(ours.colours, SIDE // 2)
     darker = (level <= np.median(level, axis=(1, 2), keepdims=True)).astype(np.float32)
-    shading = np.abs(blur_within(_residual(ours.grey, grey, darker), darker, 3, 2))
-    retouched = same_detail & (dot(shading, darker) < _MOST_SHADING * darker.sum(axis=(1, 2)))
+    shades = np.abs(blur_within(_residual(ours.grey, aligned, darker), darker, 3, 2))
+    shading = dot(shades, darker) / darker.sum(axis=(1, 2))
+    brightened = same_detail & (shading < _MOST_SHADING) & (tint < _MOST_TINT)
+    tinted = same_detail & (links["evidence"] > _EVIDENCE_DESPITE_SHADING)
+    tinted &= shading < _MOST_SHADING + _SHADING_PER_CHANGE * change
     return np.select(
-        [~unchanged, resaved, retouched & (tint < _MOST_TINT), retouched],
-        [Kind.NONE, Kind.WHOLE, Kind.WHOLE, Kind.AUGMENTED],
-        Kind.NONE,
+        [differs, resaved | brightened, tinted], [Kind.NONE, Kind.WHOLE, Kind.AUGMENTED], Kind.NONE
     )
 
 
-def _residual(ours: Floats, theirs: Floats, fitted: Floats) -> Floats:
-    """Return the differences that no change of tone or sharpness explains, nor a stretch."""
+def _residual(ours: Floats, theirs: Floats, weights: Floats | float) -> Floats:
+    """Return, at every other pixel, the difference that no change of tone or sharpness explains."""
     smooth, softer, target = (
         blur(grey, sigma, 2) / 128 for grey, sigma in ((ours, 1.2), (ours, 1.8), (theirs, 1.2))
     )
-    x, y, ones = imaging.grid(2).reshape(3, *smooth.shape[1:])
-    down, across = np.gradient(smooth, axis=(1, 2))
-    stretch = (across, across * x / SIDE, down, down * y / SIDE)
-    terms = np.stack(
-        np.broadcast_arrays(ones, smooth, smooth**2, smooth - softer, *stretch), axis=1
-    )
-    terms, target = (
-        terms.reshape(*terms.shape[:2], -1).astype(float),
-        target.reshape(len(ours), -1, 1),
-    )
-    used = terms * fitted.reshape(len(ours), 1, -1)
-    fit = np.linalg.solve(used @ terms.mT + 1e-6 * np.eye(terms.shape[1]), used @ target)
-    return np.asarray(128 * (terms.mT @ fit - target), dtype=np.float32).reshape(smooth.shape)
+    terms = np.stack([np.ones_like(smooth), smooth, smooth**2, smooth - softer], dtype=float)
+    used = terms * weights
+    normal = np.einsum("anij,bnij->nab", used, terms) + 1e-6 * np.eye(len(terms))
+    fit = np.linalg.solve(normal, np.einsum("anij,nij->na", used, target)[..., None])[..., 0]
+    return np.asarray(128 * (np.einsum("na,anij->nij", fit, terms) - target), dtype=np.float32)
 
 
 def among_look_alikes(links: Links, count: int) -> Links:
@@ -191,5 +188,5 @@ def among_look_alikes(links: Links, count: int) -> Links:
     needed = mean + _STANDING_OUT * np.sqrt((mean_square - mean**2).clip(min=0))
     ordinary = (number >= _FEWEST_LOOK_ALIKES) & (evidence < needed.clip(max=_NEAR_PERFECT))
     links = links.copy()
-    links["kind"][ordinary & ~links["named"]] = Kind.OVERLAP
+    links["kind"][ordinary & ~links["named"] & (links["kind"] < Kind.OVERLAP)] = Kind.OVERLAP
     return links

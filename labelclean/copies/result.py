@@ -8,8 +8,9 @@ from labelclean.arrays import Ints, components
 from labelclean.copies.comparison import Kind, Links
 from labelclean.quality.measures import Measures
 
-# Overlaps chain without end, along a video or through look-alikes, so their groups are bounded.
-_HELD_OUT_SHARE, _LARGEST_CHAIN = 0.5, 16
+# Overlaps chain without end, along a video or through look-alikes, and holding out much
+# of a class leaves too little to judge it by.
+_HELD_OUT_SHARE, _HELD_OUT_CHANGE, _LONGEST_CHAIN = 0.5, 0.05, 32
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,14 @@ class Copies:
     def hold_out_groups(self) -> Ints:
         """Give one number to the rows that must not vouch for each other's labels.
 
-        Those are all copies, and then the images that mostly overlap, the most alike first.
+        Those are all copies, and the images that may be copies, unless these form a crowd.
         """
-        from scipy.cluster.hierarchy import DisjointSet
-
         groups, links = self._image_groups(Kind.AUGMENTED), self.links
-        links = links[(links["kind"] == Kind.OVERLAP) & (links["shared"] > _HELD_OUT_SHARE)]
-        pairs = groups[links["images"][np.argsort(-links["evidence"], kind="stable")]]
-        chains, joined = DisjointSet(np.unique(pairs).tolist()), np.zeros(len(pairs), dtype=bool)
-        for number, (a, b) in enumerate(pairs.tolist()):
-            if chains.subset_size(a) + chains.subset_size(b) <= _LARGEST_CHAIN:
-                joined[number] = chains.merge(a, b)
-        return self._for_rows(components(self.image_count, *pairs[joined].T)[groups])
+        nearly = (links["shared"] > _HELD_OUT_SHARE) & (links["unexplained"] < _HELD_OUT_CHANGE)
+        chains = components(self.image_count, *groups[links["images"][nearly]].T)
+        short = np.bincount(chains)[chains] <= _LONGEST_CHAIN
+        joined = np.where(short, chains, len(chains) + np.arange(len(chains)))
+        return self._for_rows(np.unique(joined, return_inverse=True)[1][groups])
 
     def _image_groups(self, loosest: Kind) -> Ints:
         return components(self.image_count, *self.links["images"][self.links["kind"] <= loosest].T)
