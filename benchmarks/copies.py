@@ -114,10 +114,11 @@ def main() -> None:
         header = ("Names", "Called copies", "Held out", "Other pairs", "F1 alone", "F1 with copies")
         print_table((f"Set, {augment.__name__}", *header), results())
     if "untouched" in args.parts:
-        links = {name: search(images_in(args.data / name)).links for name in args.sets}
+        kinds = {name: search(images_in(args.data / name)).links["kind"] for name in args.sets}
+        bins = [Kind.RESAVED, Kind.AUGMENTED, Kind.OVERLAP, Kind.OVERLAP + 0.5]
         print_table(
-            ("Set", "Whole", "Augmented", "Overlap"),
-            ((name, *np.bincount(each["kind"], minlength=4)[1:]) for name, each in links.items()),
+            ("Set", "Whole-image copies", "Augmented copies", "Overlaps"),
+            ((name, *np.histogram(each, bins)[0]) for name, each in kinds.items()),
         )
 
 

@@ -20,8 +20,7 @@ _STRIDE, _STEPS = 2, 4
 _DAMPING = np.diag(np.array([100, 100, 0.1] * 2, dtype=np.float32))
 _OVERSTEP = 1.3  # noise in the slopes shortens every step
 _CORNERS = np.array([[1, 1, -1, -1], [1, -1, 1, -1], [2 / SIDE] * 4], dtype=np.float32) * SIDE / 2
-# JPEG is decoded at a reduced size that is rounded up, which stretches a print from one corner.
-_STRETCHED_CORNER, _FIXED_CORNER = 0.9, 0.2
+_LEAST_MOVE = 0.1  # of a corner, in pixels
 
 
 def texture(images: Floats, mask: Floats) -> Floats:
@@ -46,9 +45,9 @@ def align(ours: Floats, theirs: Floats, transforms: Floats) -> tuple[Floats, Mas
     shifts = np.linalg.norm((transforms - unmoved) @ _CORNERS, axis=1)
     # In a faint image the refinement follows noise, and gains little by it.
     no_gain = 1 - agreement(ours, theirs, unmoved) < 1.5 * (1 - agreement(ours, theirs, transforms))
-    stretched = (shifts.max(axis=1) < _STRETCHED_CORNER) & (shifts.min(axis=1) < _FIXED_CORNER)
-    transforms[no_gain] = unmoved[no_gain]
-    return transforms, no_gain | stretched
+    in_place = no_gain | (shifts.max(axis=1) < _LEAST_MOVE)
+    transforms[in_place] = unmoved[in_place]
+    return transforms, in_place
 
 
 def nearest_orientation(transforms: Floats) -> Floats:

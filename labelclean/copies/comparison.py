@@ -16,11 +16,12 @@ class Kind(IntEnum):
     """How two images are related, from the closest to the loosest."""
 
     EXACT = 0  # the same bytes
-    WHOLE = 1  # resized, recompressed, flipped, turned by quarters, or brightened
-    AUGMENTED = 2  # also cropped, turned, sheared or tinted
-    OVERLAP = 3  # they share a scene, as tiles and video frames do, and may be different pictures
-    ALIKE = 4  # too faint to tell; held out together, and never reported
-    NONE = 5
+    RESAVED = 1  # resized, recompressed, flipped or turned by quarters
+    WHOLE = 2  # also brightened: the loosest kind that still shows the whole picture
+    AUGMENTED = 3  # also cropped, turned, sheared or tinted
+    OVERLAP = 4  # they share a scene, as tiles and video frames do, or look very much alike
+    POSSIBLE = 5  # too faint or too changed to tell; held out together, and never reported
+    NONE = 6
 
 
 Links = NDArray[np.void]
@@ -99,7 +100,7 @@ def compare(candidates: Links, prints: Prints) -> Links:
     same_detail = (evidence > _EVIDENCE_OF_COPY) & (unexplained < _MOST_UNEXPLAINED)
     nested = (shared > _LEAST_OF_WIDER) & (of_narrower > _LEAST_OF_NARROWER)
 
-    kinds = np.where((evidence > _EVIDENCE_OF_LIKENESS) & nested, Kind.ALIKE, Kind.NONE)
+    kinds = np.where((evidence > _EVIDENCE_OF_LIKENESS) & nested, Kind.POSSIBLE, Kind.NONE)
     kinds[evidence > _EVIDENCE_OF_OVERLAP] = Kind.OVERLAP
     kinds[same_detail & nested & ~slides & ~in_place] = Kind.AUGMENTED
     links["transform"], links["evidence"], links["shared"] = transforms, evidence, shared
@@ -134,8 +135,8 @@ def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats,
 
 def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mask) -> Ints:
     """Tell whole-image copies from a fixed camera's frames, and from one design in two colours."""
-    ways = alignment.nearest_orientation(links["transform"])
-    aligned = imaging.warp(theirs.grey, links["transform"], beyond=None)
+    ways = links["transform"]
+    aligned = imaging.warp(theirs.grey, ways)
     change, tint, recoloured = colours.differences(
         ours.colours, colours.turned(theirs.colours, ways)
     )
@@ -158,7 +159,9 @@ def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mas
     tinted = same_detail & (links["evidence"] > _EVIDENCE_DESPITE_SHADING)
     tinted &= shading < _MOST_SHADING + _SHADING_PER_CHANGE * change
     return np.select(
-        [differs, resaved | brightened, tinted], [Kind.NONE, Kind.WHOLE, Kind.AUGMENTED], Kind.NONE
+        [differs, resaved, brightened, tinted],
+        [Kind.NONE, Kind.RESAVED, Kind.WHOLE, Kind.AUGMENTED],
+        Kind.NONE,
     )
 
 

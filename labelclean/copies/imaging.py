@@ -60,12 +60,11 @@ def sample(images: Floats, x: Floats, y: Floats) -> Floats:
     return np.asarray(a + (c - a) * y)
 
 
-def warp(images: Floats, transforms: Floats, beyond: float | None = np.nan) -> Floats:
-    """Look up each pixel where its (2, 3) transform sends it. `beyond=None` repeats the edges."""
+def warp(images: Floats, transforms: Floats) -> Floats:
+    """Look up each pixel where its (2, 3) transform sends it. Beyond the image, give NaN."""
     x, y = (transforms @ grid(SIDE // images.shape[1])).swapaxes(0, 1)
     values = sample(images, x, y)
-    if beyond is not None:
-        values[np.maximum(np.abs(x), np.abs(y)) > SIDE / 2] = beyond
+    values[np.maximum(np.abs(x), np.abs(y)) > SIDE / 2] = np.nan
     return values.reshape(images.shape)
 
 

@@ -21,31 +21,30 @@ def same_objects(copies: Copies, dataset: Dataset) -> Ints:
     """Give one number to the dataset's rows that box one object in copies of a scene."""
     from scipy.spatial import KDTree
 
-    scenes = copies.groups(Kind.AUGMENTED)
-    files = pd.Series(dataset.files)
-    copied = files.groupby(scenes).transform("nunique").to_numpy() > 1
+    scenes = pd.Series(dataset.image_of)
+    copied = scenes.groupby(copies.groups(Kind.AUGMENTED)).transform("nunique").to_numpy() > 1
     boxed = np.flatnonzero(copied & dataset.is_sample & ~dataset.ignored)
-    sizes = image_sizes(files[boxed].tolist(), Observer())
+    sizes = image_sizes([dataset.files[row] for row in boxed], Observer())
     corners = dataset.corners[boxed] / sizes[:, None]
     usable = np.isfinite(corners).all(axis=(1, 2))
     boxed, corners = boxed[usable], corners[usable]
     centres = (corners.mean(axis=1) - 0.5) * SIDE
     reach = _NEAR_IN_BOX * SIDE * np.ptp(corners, axis=1).min(axis=1)
 
-    # The boxes of each file. Files with the same bytes are linked to the first of them.
-    numbers, names = pd.factorize(files[boxed])
+    # The boxes of each scene. Scenes with the same bytes are linked to the first of them.
+    numbers, names = pd.factorize(scenes[boxed])
     boxes = rows_by(numbers, len(names))
-    first_file: dict[int, Ints] = {}
+    first_scene: dict[int, Ints] = {}
     links = []
     for own in boxes:
-        first = first_file.setdefault(int(copies.image_of[boxed[own[0]]]), own)
+        first = first_scene.setdefault(int(copies.image_of[boxed[own[0]]]), own)
         if first is not own:
             links.append((own, first, ORIENTATIONS[0], False))
     for link in copies.links[copies.links["kind"] <= Kind.AUGMENTED]:
         a, b = link["images"].tolist()
-        if a in first_file and b in first_file:
+        if a in first_scene and b in first_scene:
             links.append(
-                (first_file[a], first_file[b], link["transform"], link["kind"] > Kind.WHOLE)
+                (first_scene[a], first_scene[b], link["transform"], link["kind"] > Kind.WHOLE)
             )
 
     pairs = [np.zeros((2, 0), dtype=np.int64)]

@@ -35,7 +35,7 @@ _SUMMARY_FIELDS = [
 SUMMARY = np.dtype(_SUMMARY_FIELDS)
 PRINT = np.dtype([*_SUMMARY_FIELDS, ("grey", "u1", (SIDE, SIDE))])
 
-_VERSION = 2  # raise it when prints change
+_VERSION = 3  # raise it when prints change
 _IMAGES_PER_STEP = 32
 # From RGB to brightness and two differences of colour, as in JPEG.
 _TO_YCBCR = np.array(

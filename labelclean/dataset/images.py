@@ -116,7 +116,7 @@ def render(
     content: bytes, file: str, side: int, rendering: Rendering, square: bool = True
 ) -> Pixels:
     """Return (height, width, 3) pixels: the whole image made square, or else fitted inside."""
-    with decoded(content, smallest_side=2 * side if square else side) as image:
+    with decoded(content, 2 * side if square else side, exact=not square) as image:
         if isinstance(image, Raster):
             return _render_raster(image, file, side, rendering, square)
         pixels = np.asarray(resized(_as_rgb(image), side, square))
@@ -182,8 +182,13 @@ def value_range(content: bytes, file: str, bands: tuple[int, ...] | None) -> tup
 
 
 @contextmanager
-def decoded(content: bytes, smallest_side: int | None = None) -> Iterator[Image.Image | Raster]:
-    """Yield the upright image as stored. A JPEG may be reduced, as far as `smallest_side`."""
+def decoded(
+    content: bytes, smallest_side: int | None = None, exact: bool = False
+) -> Iterator[Image.Image | Raster]:
+    """Yield the upright image as stored. A JPEG may be reduced, as far as `smallest_side`.
+
+    Unless `exact`, it may then gain a fraction of a pixel at its right and lower edges.
+    """
     with _faults_as_unreadable():
         if is_tiff(content) and (tiff := TiffRaster(content)).holds_bands:
             with _admitted(max(tiff.pixel_count, tiff.value_count // 4)):
@@ -191,7 +196,7 @@ def decoded(content: bytes, smallest_side: int | None = None) -> Iterator[Image.
             return
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
         with _admitted(image.width * image.height):
-            yield _load(image, content, smallest_side)
+            yield _load(image, content, smallest_side, exact)
 
 
 @contextmanager
@@ -214,7 +219,9 @@ def _admitted(pixel_count: int) -> AbstractContextManager[object]:
     return _large_image if pixel_count > ONE_AT_A_TIME_PIXELS else nullcontext()
 
 
-def _load(image: Image.Image, content: bytes, smallest_side: int | None) -> Image.Image | Raster:
+def _load(
+    image: Image.Image, content: bytes, smallest_side: int | None, exact: bool
+) -> Image.Image | Raster:
     if (
         image.format in ("PNG", "JPEG2000")
         and image.mode not in _DEEP_MODES
@@ -226,8 +233,10 @@ def _load(image: Image.Image, content: bytes, smallest_side: int | None) -> Imag
         values = np.atleast_3d(decode(content))
         if values.dtype != np.uint8:
             return Raster(values[..., :1] if values.shape[2] == 2 else values)
-    if smallest_side:
-        image.draft(None, (smallest_side, smallest_side))  # JPEG decodes faster at a reduced size
+    # JPEG decodes faster at a reduced size, which is rounded up.
+    drafted = image.draft(None, (smallest_side, smallest_side)) if smallest_side else None
+    if exact and drafted and drafted[1][2:] != image.size:
+        image = image.resize(image.size, Image.Resampling.LANCZOS, drafted[1])
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
     return Raster(np.atleast_3d(np.asarray(image))) if image.mode in _DEEP_MODES else image

@@ -5,81 +5,160 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
+import pandas as pd
 
-from labelclean.arrays import rows_by
-from labelclean.copies import Kind
-from labelclean.dataset.contents import image_sizes
-from labelclean.dataset.table import SPLITS, Item
+from labelclean.arrays import Ints, rows_by
+from labelclean.copies import Kind, same_objects
+from labelclean.dataset.table import SPLITS
 from labelclean.rules.problem import Problem, Remove
 from labelclean.rules.rule import Context, Rule
-from labelclean.runtime.observer import Observer
 from labelclean.wording import counted, listing, percent
 
-# In two copies of a scene, boxes whose centres are this near, as a share of it, are one object.
-_SAME_PLACE = 0.005
 # When more than this share of the images leak, it is the split that is wrong: that is one error.
 _WHOLESALE_SHARE, _FEWEST_WHOLESALE = 0.05, 3
+_NAMES = {
+    Kind.EXACT: "An exact copy",
+    Kind.RESAVED: "A near copy",
+    Kind.WHOLE: "A brighter or darker copy",
+    Kind.AUGMENTED: "A cropped, turned or tinted copy",
+    Kind.OVERLAP: "An overlapping or very similar image",
+}
+
+
+class _Pictures:
+    """The images that no decision has dropped, each by a row, and how they are related."""
+
+    def __init__(self, context: Context) -> None:
+        assert context.copies is not None
+        self._context, self._copies, dataset = context, context.copies, context.dataset
+        gone = context.review.in_dropped_scene if dataset.has_objects else context.review.dropped
+        rows = dataset.images["row"].to_numpy()
+        self._rows = rows[~gone[rows]]
+        self._groups = {kind: self._copies.groups(kind) for kind in Kind if kind < Kind.OVERLAP}
+        self._objects = same_objects(self._copies, dataset) if dataset.has_objects else None
+
+    def groups(self, loosest: Kind) -> Iterator[list[int]]:
+        """Yield the images of each picture. The first is an old one, if any is."""
+        context, dataset, pictures = self._context, self._context.dataset, self._groups[loosest]
+        rows = self._rows[np.bincount(pictures[self._rows])[pictures[self._rows]] > 1]
+        numbers, members = np.unique(pictures[rows], return_inverse=True)
+        for group in rows_by(members, len(numbers)):
+            yield sorted(
+                rows[group].tolist(),
+                key=lambda row: (
+                    context.is_new(dataset.image_at(row)),
+                    dataset.splits[row],
+                    dataset.files[row],
+                ),
+            )
+
+    def kind(self, row: int, twin: int) -> Kind:
+        shared = (kind for kind, groups in self._groups.items() if groups[row] == groups[twin])
+        return next(shared, Kind.OVERLAP)
+
+    def overlaps(self) -> Ints:
+        """Return (m, 2) rows: images, each with the one that it overlaps most in a later split."""
+        links = self._copies.links[self._copies.links["kind"] == Kind.OVERLAP]
+        images = links["images"][np.argsort(-links["evidence"], kind="stable")]
+        pairs = pd.DataFrame(
+            np.hstack([images, images[:, ::-1]]).reshape(-1, 2), columns=["a", "b"]
+        )
+        rows = pd.Series(self._rows, index=self._copies.image_of[self._rows])
+        pairs = pairs.join(rows.rename("row"), "a", "inner").join(rows.rename("twin"), "b", "inner")
+        splits = self._context.dataset.splits
+        later = splits[pairs["row"].to_numpy()] < splits[pairs["twin"].to_numpy()]
+        return np.asarray(pairs[later].drop_duplicates("row")[["row", "twin"]])
+
+    def counterparts(self, row: int, twin: int) -> list[tuple[int, int]]:
+        """Pair the annotations of two copies."""
+        if (objects := self._objects) is None:
+            return [(row, twin)]
+        dataset = self._context.dataset
+        ours, theirs = (dataset.rows_of(dataset.image_at(each)) for each in (row, twin))
+        by_object = {objects[box]: box for box in theirs}
+        return [(box, by_object[objects[box]]) for box in ours if objects[box] in by_object]
 
 
 def duplicates(context: Context) -> Iterator[Problem]:
-    dataset, leaks = context.dataset, []
-    for first, *others in _copies(context):
+    dataset, pictures = context.dataset, _Pictures(context)
+    leaks: list[tuple[int, int]] = []
+    for first, *others in pictures.groups(Kind.WHOLE):
         held_out = next((row for row in (first, *others) if not dataset.training[row]), first)
         for row in others:
-            clashes = list(_conflicts(context, row, first))
+            clashes = list(_conflicts(context, pictures, row, first))
             yield from clashes
             # Every training copy of a held-out image leaks, and not only the first of them.
             twin = held_out if dataset.training[row] and dataset.training[first] else first
             if dataset.splits[row] != dataset.splits[twin]:
-                leaks.append(_leak(context, row, twin))
+                leaks.append(
+                    (row, twin) if dataset.splits[row] < dataset.splits[twin] else (twin, row)
+                )
             elif not clashes:
+                kind = pictures.kind(row, first)
                 images = dataset.image_at(row), dataset.image_at(first)
-                yield Problem("duplicate", f"{_kind(context, row, first)}.", *images, Remove())
-    yield from _as_one_if_many(
-        context, [leak for leak in leaks if not context.review.settles(leak)]
-    )
+                yield Problem(
+                    "duplicate", f"{_NAMES[kind]}.", *images, Remove(), since=_since(kind)
+                )
+
+    # Within one split, augmented copies are meant to be there.
+    leaking = {row for row, _ in leaks}
+    for group in pictures.groups(Kind.AUGMENTED):
+        last = max(group, key=lambda row: dataset.splits[row])
+        for row in group:
+            if pictures.kind(row, group[0]) == Kind.AUGMENTED:
+                yield from _conflicts(context, pictures, row, group[0])
+            is_earlier = dataset.splits[row] < dataset.splits[last]
+            if is_earlier and row not in leaking and pictures.kind(row, last) == Kind.AUGMENTED:
+                leaks.append((row, last))
+    yield from _as_one_if_many(context, _unsettled_leaks(context, pictures, leaks))
+
+    leaking = {row for row, _ in leaks}
+    overlaps = [(row, twin) for row, twin in pictures.overlaps().tolist() if row not in leaking]
+    yield from _as_one_warning_if_many(context, _unsettled_leaks(context, pictures, overlaps))
     yield from _listed_twice(context)
 
 
-def _copies(context: Context) -> Iterator[list[int]]:
-    """Yield a row for each image of one picture. The first is an old one, if any is."""
-    assert context.copies is not None
-    dataset, review, pictures = context.dataset, context.review, context.copies.groups(Kind.WHOLE)
-    gone = review.in_dropped_scene if dataset.has_objects else review.dropped
-    rows = dataset.images["row"].to_numpy()
-    rows = rows[~gone[rows]]
-    rows = rows[np.bincount(pictures[rows])[pictures[rows]] > 1]
-    numbers, members = np.unique(pictures[rows], return_inverse=True)
-    for group in rows_by(members, len(numbers)):
-        yield sorted(
-            rows[group].tolist(),
-            key=lambda row: (
-                context.is_new(dataset.image_at(row)),
-                dataset.splits[row],
-                dataset.files[row],
-            ),
+def _since(kind: Kind) -> int:
+    return 1 if kind <= Kind.RESAVED else 2
+
+
+def _unsettled_leaks(
+    context: Context, pictures: _Pictures, pairs: list[tuple[int, int]]
+) -> list[Problem]:
+    """The copy to drop is the first of a pair, which is the one that is learnt from."""
+    dataset, leaks = context.dataset, []
+    for row, twin in pairs:
+        kind, withheld = pictures.kind(row, twin), ""
+        if dataset.files[row] == dataset.files[twin]:
+            withheld = "both splits name one file"
+        elif kind == Kind.AUGMENTED:
+            withheld = "it is not a plain copy of the whole image"
+        here, there = SPLITS[dataset.splits[row]], SPLITS[dataset.splits[twin]]
+        leaks.append(
+            Problem(
+                "duplicate-leak",
+                f"{_NAMES[kind]}, in {here} here and in {there} there.",
+                dataset.image_at(row),
+                dataset.image_at(twin),
+                Remove(),
+                sure=kind != Kind.OVERLAP,
+                withheld=withheld,
+                since=_since(kind),
+            )
         )
+    return [leak for leak in leaks if not context.review.settles(leak)]
 
 
-def _kind(context: Context, row: int, twin: int) -> str:
-    is_exact = context.contents[row].digest == context.contents[twin].digest
-    return "An exact copy" if is_exact else "A near copy"
-
-
-def _leak(context: Context, row: int, twin: int) -> Problem:
-    """The copy to drop is the one that is learnt from."""
-    dataset = context.dataset
-    row, twin = sorted((row, twin), key=lambda each: dataset.splits[each])
-    here, there = SPLITS[dataset.splits[row]], SPLITS[dataset.splits[twin]]
-    return Problem(
-        "duplicate-leak",
-        f"{_kind(context, row, twin)}, in {here} here and in {there} there.",
-        dataset.image_at(row),
-        dataset.image_at(twin),
-        Remove(),
-        withheld="both splits name one file" * (dataset.files[row] == dataset.files[twin]),
+def _as_one_warning_if_many(context: Context, overlaps: list[Problem]) -> list[Problem]:
+    """Tiles, frames or look-alikes that were split at random all overlap, for one reason."""
+    if len(overlaps) <= max(_FEWEST_WHOLESALE, _WHOLESALE_SHARE * len(context.dataset.images)):
+        return overlaps
+    message = (
+        f"{counted(len(overlaps), 'image')} overlap or closely resemble one in another split, as "
+        "problems.csv lists. If they are tiles or video frames, split them by scene."
     )
+    summary = Problem("duplicate-leak", message, sure=False, key="overlaps", since=2)
+    return [summary, *(replace(overlap, rolled_up=True) for overlap in overlaps)]
 
 
 def _as_one_if_many(context: Context, leaks: list[Problem]) -> Iterator[Problem]:
@@ -117,45 +196,22 @@ def _listed_twice(context: Context) -> Iterator[Problem]:
             yield Problem("duplicate-leak", message, key=key, file=file, since=since)
 
 
-def _conflicts(context: Context, row: int, twin: int) -> Iterator[Problem]:
+def _conflicts(context: Context, pictures: _Pictures, row: int, twin: int) -> Iterator[Problem]:
     """Of two labels that differ, the one to change is the more suspect."""
-    dataset, labels = context.dataset, context.review.labels
-    for here, there in _counterparts(context, dataset.image_at(row), dataset.image_at(twin)):
+    dataset, labels, kind = context.dataset, context.review.labels, pictures.kind(row, twin)
+    for here, there in pictures.counterparts(row, twin):
         if "" != labels[here] != labels[there] != "":
             if context.assessment.errors[there] > context.assessment.errors[here]:
                 here, there = there, here
             yield Problem(
                 "duplicate-conflict",
-                f"{_kind(context, row, twin)}, labelled {labels[here]!r} here and "
-                f"{labels[there]!r} there.",
+                f"{_NAMES[kind]}, labelled {labels[here]!r} here and {labels[there]!r} there.",
                 dataset.annotation_at(here),
                 dataset.annotation_at(there),
+                sure=kind <= Kind.WHOLE,  # a crop can show something else
                 looks_like=labels[there],
+                since=_since(kind),
             )
-
-
-def _counterparts(context: Context, *images: Item) -> list[tuple[int, int]]:
-    """Pair the annotations of two copies."""
-    dataset = context.dataset
-    ours, theirs = (np.array(dataset.rows_of(image)) for image in images)
-    if not dataset.has_objects:
-        return [(int(ours[0]), int(theirs[0]))]
-    sizes = image_sizes([dataset.files[ours[0]], dataset.files[theirs[0]]], Observer())
-    ours, theirs = (
-        rows[dataset.is_sample[rows] & ~dataset.ignored[rows]] for rows in (ours, theirs)
-    )
-    if not len(ours) or not len(theirs):
-        return []
-    here, there = (
-        dataset.corners[rows].mean(axis=1) / size
-        for rows, size in zip((ours, theirs), sizes, strict=True)
-    )
-    distances, nearest = KDTree(there).query(here)
-    # Boxes that nest may share a centre, so only a mutual choice counts.
-    mutual = (distances < _SAME_PLACE) & (
-        KDTree(here).query(there)[1][nearest] == np.arange(len(here))
-    )
-    return list(zip(ours[mutual].tolist(), theirs[nearest[mutual]].tolist(), strict=True))
 
 
 def _without_images(context: Context) -> str:
