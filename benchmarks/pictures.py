@@ -14,11 +14,7 @@ from common import SEEDS, arguments, clean_rows, print_table
 from PIL import Image
 from spoiling import SPOILERS
 
-from labelclean import Observer
-from labelclean.copies import find_copies
-from labelclean.dataset.contents import identify
-from labelclean.dataset.images import Rendering
-from labelclean.quality.outliers import commonest_classes, find_outliers
+import labelclean
 
 SETS = ("ucmerced", "grocery", "aquarium", "eurosat", "elpv", "nwpu", "bccd", "hit-uav")
 SHARE = 0.04  # of the images, for each rule
@@ -43,11 +39,11 @@ def plant(rows: pd.DataFrame, folder: Path, seed: int) -> pd.DataFrame:
 
 def ours(rows: pd.DataFrame, work: Path) -> dict[str, set[str]]:
     """Return the files that each rule reports."""
-    images, files = pd.factorize(rows["path"])
-    copies = find_copies(identify(list(files), Observer()), Rendering(), None, Observer())
-    measures = copies.quality[copies.image_of]
-    found = find_outliers(measures, commonest_classes(images, pd.factorize(rows["label"])[0]))
-    return {"blurred": set(files[found.blurred]), "exposure": set(files[found.dark | found.bright])}
+    rows.to_csv(work / "rows.csv", index=False)
+    gate = labelclean.GateOptions(select=tuple(SPOILERS))
+    out = labelclean.check(work / "rows.csv", out=work / "checked", gate=gate).out
+    problems = pd.read_csv(out / "problems.csv")
+    return {rule: set(problems["path"][problems["rule"] == rule]) for rule in SPOILERS}
 
 
 def peer_issues(files: list[str]) -> pd.DataFrame:

@@ -46,6 +46,8 @@ RuleName = Literal[
     "duplicate-leak",
     "duplicate",
     "no-class",
+    "blurred",
+    "exposure",
     "stale-decision",
     "wrong-label",
 ]

@@ -27,15 +27,15 @@ class Outliers(NamedTuple):
     bright: Mask
 
 
-def find_outliers(measures: Measures, classes: Ints, reference: Mask | None = None) -> Outliers:
+def find_outliers(measures: Measures, classes: Ints, trusted: Mask) -> Outliers:
     """Judge (n,) images. Each must stand out both in the dataset and in its class.
 
     Args:
         classes: A number for each image's class. Sea is smooth, and night skies are dark.
-        reference: The images that show what is usual; by default all of them.
+        trusted: The images that show what is usual. In a class with too few of them, all do.
     """
-    if reference is None or reference.sum() < FEWEST_IMAGES:
-        reference = np.ones(len(measures), dtype=bool)
+    trusted_in_class = pd.Series(trusted).groupby(classes).transform("sum").to_numpy()
+    reference = trusted | (trusted_in_class < FEWEST_IMAGES)
 
     def far_below(values: Floats, margin: float) -> Mask:
         return _far_below(values, margin, classes, reference & ~np.isnan(values))
