@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
+from labelclean.methods.posterior.calibration import Calibration
+from labelclean.methods.posterior.resemblance import Resemblance
 from samples import blobs, judged, mislabel, write_supplied
 from scipy.optimize import approx_fprime
 
 import labelclean
 from labelclean import EmbedOptions
 from labelclean.arrays import one_hot
-from labelclean.methods.posterior.calibration import Calibration
-from labelclean.methods.posterior.resemblance import Resemblance
 from labelclean.probe.backbones import resolve_backbone
 
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
+from labelclean.methods.posterior.calibration import Calibration
+from labelclean.methods.posterior.transitions import NoiseShape
 from samples import blobs, judged, mislabel
 from scipy.optimize import approx_fprime
 
 from labelclean import noise
 from labelclean.arrays import one_hot, softmax
 from labelclean.methods import ridge
-from labelclean.methods.posterior.calibration import Calibration
-from labelclean.methods.posterior.transitions import NoiseShape
 from labelclean.metrics import evaluate
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,7 @@ class Task:
     groups: Ints  # (train_count,) rows that may all be wrong together: copies, or one scene's
     assessable: Mask  # (n,) rows whose class is large enough to judge
     trusted: Mask  # (n,) rows whose label a person has confirmed
+    original_labels: Ints  # (n,) the labels before a person corrected or dropped any
     features: Floats | None  # (n, d)
     probabilities: Floats | None  # (n, classes) out of fold, from the user's model
     learnt_count: int | None = None  # in a very large set, this many rows are a fair sample
@@ -67,9 +69,17 @@ class Task:
             groups=join_groupings(self.groups[part]),
             assessable=self.assessable[part],
             trusted=self.trusted[part],
+            original_labels=self.original_labels[part],
             features=None if self.features is None else self.features[part],
             probabilities=None if self.probabilities is None else self.probabilities[part],
         )
+
+
+class OwnError(NamedTuple):
+    """How often a model disputes right labels. The two differ where classes have no clear form."""
+
+    likely: float  # if the classes are as separate as they look
+    allowed: float  # beyond this rate, disputed labels are taken for noise
 
 
 @dataclass(frozen=True)
@@ -82,7 +92,9 @@ class Verdict:
     suggestions: Floats  # (n, classes) how sure each class would be as the label
     held_out_accuracy: float  # how often the label is predicted without seeing it
     columns: Ints | None = None  # (n, k) the classes of those two, where they hold only a few
-    expected_error: float | None = None  # of the model on true classes, by its own account
+    doubtful: Mask | None = None  # (n,) the evidence is against the label, but does not settle it
+    disputed: Mask | None = None  # (n,) the image alone makes another class likelier
+    own_error: OwnError | None = None  # with `disputed`, it gives the estimate an interval
     weak: bool = False  # the evidence hardly tells the classes apart
     undertrained: bool = False  # the probe did worse than its own untrained features allow
     blind: bool = False  # the evidence tells no classes apart, so nothing was judged

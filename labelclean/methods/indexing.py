@@ -38,7 +38,7 @@ class Evidence:
     copies: Ints | None = None  # one number for the samples that their pixels show to be copies
     sizes: Floats | None = None  # (n, 2) the logarithms of objects' long and short sides
     trusted: Mask | None = None  # labels that a person has confirmed
-    original_labels: Ints | None = None  # the labels before a person corrected any
+    original_labels: Ints | None = None  # the labels before a person corrected or dropped any
     standardise: bool = False  # whether the features' columns are in unrelated units
 
 
@@ -92,6 +92,9 @@ def index_labels(evidence: Evidence, with_small_classes: bool) -> IndexedLabels:
     kept = (column_of[evidence.labels[distinct]] >= 0) | (evidence.labels[distinct] < 0)
     samples = distinct[kept]
     labels = column_of[evidence.labels[samples]]
+    original = labels
+    if evidence.original_labels is not None:
+        original = column_of[evidence.original_labels[samples]]
     train_groups = join_groupings(groups[train], copies)[kept[: len(train)]]
     supplied, trusted = evidence.probabilities, np.zeros(len(distinct), dtype=bool)
     if evidence.trusted is not None:
@@ -108,6 +111,7 @@ def index_labels(evidence: Evidence, with_small_classes: bool) -> IndexedLabels:
         copies=join_groupings(copies[kept[: len(train)]]),
         groups=train_groups,
         trusted=trusted[kept],
+        original_labels=np.where(original >= 0, original, labels),
         assessable=np.isin(evidence.labels[samples], large),
         features=features if features is None or kept.all() else features[kept],
         probabilities=None if supplied is None else among(supplied[samples], classes),

@@ -10,6 +10,11 @@ from labelclean.methods.indexing import IndexedLabels
 from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
 
+# The estimate of a model's own error may be off by this share, and by less of a large error.
+_MARGIN_SHARE, _LARGE_ERROR = 0.5, 0.14
+# For each look-alike mistake that a model disputes, it has learnt about half of another.
+_HIDDEN_NOISE = 1.5
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -31,11 +36,21 @@ class Judgement:
     def noise_interval(self, samples: Mask | None = None) -> list[float] | None:
         """Return the range of the share of wrong labels among some samples, or among all."""
         chosen = self.assessed if samples is None else self.assessed & samples
-        verdict, errors = self.verdict, self.error_probabilities[chosen]
-        if verdict.expected_error is None or verdict.weak or not len(errors):
+        verdict, own_error = self.verdict, self.verdict.own_error
+        if own_error is None or verdict.disputed is None or not chosen.any():
             return None
-        margin = 2 * np.sqrt(errors @ (1 - errors)) / len(errors) + 0.3 * verdict.expected_error
-        return list(np.clip(errors.mean() + np.array([-margin, margin]), 0, 1).tolist())
+        errors, disputed = (
+            self.error_probabilities[chosen],
+            verdict.disputed[self.indexed.rows[chosen]],
+        )
+        # At the least, the model errs as often as it is likely to, and the flags are the rest.
+        low = min(disputed.mean() - own_error.likely, np.mean(errors * self.flagged[chosen]))
+        # At the most, the disputes that are put down to the model beyond that are noise too.
+        unexplained = max(0, np.mean(disputed * (1 - errors)) - own_error.likely)
+        high = errors.mean() + _HIDDEN_NOISE * unexplained
+        margin = _MARGIN_SHARE / (1 / (own_error.allowed + 1e-9) + 1 / _LARGE_ERROR)
+        margin += 2 * np.sqrt(errors @ (1 - errors)) / len(errors)
+        return [max(float(low - margin), 0), min(float(high + margin), 1)]
 
 
 def judge(
@@ -51,7 +66,7 @@ def judge(
         verdict = _deferring(verdict, indexed.task)
     assessed = (rows >= 0) & indexed.task.assessable[rows] & (not verdict.blind)
     flagged = assessed & verdict.flagged[rows]
-    doubtful = assessed & ~flagged & (verdict.score[rows] > 0.2)
+    doubtful = assessed & ~flagged & (verdict.doubtful is not None and verdict.doubtful[rows])
     return Judgement(indexed, verdict, assessed, flagged, doubtful)
 
 
@@ -60,5 +75,12 @@ def _deferring(verdict: Verdict, task: Task) -> Verdict:
     trusted = task.trusted
     belief, suggestions = verdict.belief.copy(), verdict.suggestions.copy()
     belief[trusted] = suggestions[trusted] = verdict.classes[trusted] == task.labels[trusted, None]
-    score, flagged = verdict.score * ~trusted, verdict.flagged & ~trusted
-    return replace(verdict, score=score, flagged=flagged, belief=belief, suggestions=suggestions)
+    return replace(
+        verdict,
+        score=verdict.score * ~trusted,
+        flagged=verdict.flagged & ~trusted,
+        doubtful=None if verdict.doubtful is None else verdict.doubtful & ~trusted,
+        disputed=None if verdict.disputed is None else verdict.disputed & ~trusted,
+        belief=belief,
+        suggestions=suggestions,
+    )

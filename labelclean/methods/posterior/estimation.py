@@ -4,30 +4,30 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import logit
 
-from labelclean.arrays import Floats, Ints, Mask, one_hot, rows_by, softmax, sum_by
+from labelclean.arrays import Floats, Ints, components, one_hot, rows_by, softmax, sum_by
 from labelclean.methods.contract import Task, Verdict
-from labelclean.methods.posterior.calibration import (
-    LOWEST_LEVEL,
+from labelclean.methods.posterior.fitting import (
+    CALIBRATION,
+    NOISE,
     ROWS_FITTED,
-    Calibration,
-    fit_level,
+    fit,
 )
-from labelclean.methods.posterior.opening import Opening, clustered
-from labelclean.methods.posterior.resemblance import Resemblance, stark_share
-from labelclean.methods.posterior.transitions import NoiseShape
+from labelclean.methods.posterior.model import Inference, LabelModel, Labels
+from labelclean.methods.posterior.own_error import clear_disputes, estimate_own_error
 from labelclean.methods.posterior.verdicts import Block, verdict_of
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
 from labelclean.methods.separability import screen
+from labelclean.noise import count_transitions
 from labelclean.runtime.observer import Observer
 
-_ROUNDS, _RESEMBLANCE_ROUNDS, _HELD_OUT_ROUNDS = 6, 4, 3
-_ANY_RATE, _HEAVY_RATE, _CAUTIOUS_RATE = 0.9, 0.04, 0.02
+_ROUNDS, _PAIR_STEPS = 8, 2
 _SMALLEST_PROBABILITY = 1e-4
-# Near a border, beliefs now follow the model. Some of the label keeps its errors from settling.
-_LABEL_SHARE = 0.5
-_WIDE_GAP = 2.5
+_FAMILY_CONFUSION = 0.05
+# A fit cannot leave a level of no noise, where its gradient vanishes. So each one starts with at
+# least this share of the disputed labels taken for noise.
+_STARTING_SHARE = 0.3
 
 
 def estimate(task: Task, observer: Observer) -> Verdict:
@@ -45,16 +45,10 @@ def estimate(task: Task, observer: Observer) -> Verdict:
         screening = screen(learnt, first_scores)
         if screening.blind:
             return screening.no_verdict(task)
-        estimation = _Estimation(task, len(labels), screening.merged, ridge, points)
-        found = estimation.run(_ANY_RATE, advance)
-        pulled = estimation.with_resemblance(found, stark_share(first_scores[-1], labels))
-        # Weak features can be read as a few sharp classes under heavy noise. That takes proof.
-        is_heavy = expit(found.calibration.level) > _HEAVY_RATE
-        unproven = pulled is None and is_heavy and not found.is_proven()
-        found = estimation.run(_CAUTIOUS_RATE, lambda steps: None) if unproven else pulled or found
+        estimation = _Estimation(task, screening.merged, ridge, points, first_scores)
+        found = estimation.run(advance)
     with observer.progress("Scoring labels", len(points)) as advance:
-        verdict = verdict_of(task, screening, estimation.blocks(found), advance)
-    return replace(verdict, weak=True) if unproven else verdict
+        return verdict_of(task, screening, estimation.blocks(found), estimation.own_error, advance)
 
 
 @dataclass(frozen=True)
@@ -62,112 +56,109 @@ class _Fit:
     """The models after a round, and what they make of the rows that they were fitted on."""
 
     targets: Floats  # that the scores came from
-    scores: Floats
     units: Floats  # of each kind of score
-    calibration: Calibration
-    noise: NoiseShape | Resemblance
-    belief: Floats  # p(class | image, label)
-    levels: tuple[float, float]
-    opening: Opening
-
-    def is_proven(self) -> bool:
-        return clustered(self.scores[len(STRENGTHS) // 2]) or self.opening.proves_noise()
+    model: LabelModel
+    found: Inference
 
 
 class _Estimation:
     """Expectation maximisation, over classes merged where they cannot be told apart."""
 
     def __init__(
-        self, task: Task, learnt_count: int, merged: Ints, ridge: HeldOutRidge, points: Floats
+        self, task: Task, merged: Ints, ridge: HeldOutRidge, points: Floats, first_scores: Floats
     ) -> None:
-        self._problem, self._ridge, self._points, self._merged = task, ridge, points, merged
-        self._class_count, self._learnt_count = int(merged.max()) + 1, learnt_count
-        self._labels = np.where(task.labels >= 0, merged[task.labels], -1)
+        self._task, self._ridge, self._points, self._merged = task, ridge, points, merged
+        self._class_count, learnt_count = int(merged.max()) + 1, first_scores.shape[1]
+        to_merged = np.append(merged, -1)
+        self._labels, self._given = to_merged[task.labels], to_merged[task.original_labels]
+        self._label_targets = one_hot(self._labels[:learnt_count], self._class_count)
         self._fitted = np.flatnonzero(task.assessable[:learnt_count])
-        self._given = self._labels[self._fitted], task.trusted[self._fitted]
+        # A dropped sample is not learnt from, but its label still shows what the noise is like.
+        is_dropped = (self._labels < 0) & (self._given >= 0) & (task.splits == task.splits[0])
+        self._dropped = np.flatnonzero(is_dropped)
+        scores = first_scores @ one_hot(merged, self._class_count)
+        self.own_error = estimate_own_error(ridge, scores, self._labels[:learnt_count])
+        self._families = _families(scores[-1], self._labels[:learnt_count])
 
-    def run(self, highest_rate: float, advance: Callable[[int], None]) -> _Fit:
+    def run(self, advance: Callable[[int], None]) -> _Fit:
         """Alternate between the beliefs and the models behind them."""
-        levels = (LOWEST_LEVEL, float(logit(highest_rate)))
-        targets = one_hot(self._labels[: self._learnt_count], self._class_count)
+        labels = self._labels_of(np.concatenate([self._fitted, self._dropped]))
+        targets = self._label_targets
         for round_number in range(_ROUNDS):
-            scores, units = self._scores(targets)
+            scores = self._held_out_scores(targets)
+            units = units_of(scores)
+            scores /= units
             if round_number == 0:
-                opening = Opening.fit(scores, scores[len(STRENGTHS) - 1], *self._given)
-                calibration, shape = opening.calibration, opening.shape
-            if round_number > 0 or calibration.level > levels[1]:
-                calibration = calibration.refit(scores, shape, opening.sharpness, levels)
-            logits = calibration.logits(scores)
-            prior = softmax(logits)
-            belief = shape.update(prior, calibration.level)
+                model, labels = _initial_fit(scores, labels)
+            model = self._refit(model, scores, labels)
+            logits = model.logits(scores)
+            found = model.infer(logits, labels)
             if round_number < _ROUNDS - 1:
-                shape, targets = shape.learn(prior, belief), self._targets(belief, logits)
+                targets = self._targets(found.belief, logits, model.resemblance)
+                model, labels = model.with_pairs_counted(found, labels)
             advance(1)
-        return _Fit(targets, scores, units, calibration, shape, belief, levels, opening)
+        return _Fit(targets, units, model, found)
 
-    def with_resemblance(self, fit: _Fit, stark: float) -> _Fit | None:
-        """Go on under mistakes that depend on the image, if the labels show that they do."""
-        scores, given = fit.scores, one_hot(self._labels[: self._learnt_count], self._class_count)
-        # Across a wide gap the labels cannot tell blur from pull, but the gap itself can.
-        sharpness = fit.opening.sharpness * clustered(scores[len(STRENGTHS) - 1], _WIDE_GAP)
-        repeats = self._learnt_count / len(np.unique(self._problem.copies[: self._learnt_count]))
-        model = Resemblance.detect(fit.calibration, scores, *self._given, sharpness, repeats, stark)
-        if model is None:
-            return None
-        for _ in range(_RESEMBLANCE_ROUNDS):
-            logits = model.calibration.logits(scores)
-            targets = self._targets(model.belief(logits, *self._given), logits)
-            targets += _LABEL_SHARE * (given - targets)
-            scores, units = self._scores(targets)
-            model = model.refit(scores, *self._given)[0]
-        belief = model.belief(model.calibration.logits(scores), *self._given)
-        return _Fit(
-            targets, scores, units, model.calibration, model, belief, fit.levels, fit.opening
-        )
-
-    def blocks(self, fit: _Fit) -> Iterator[Block]:
+    def blocks(self, last: _Fit) -> Iterator[Block]:
         """Yield the fitted rows, and then the others, a few thousand at a time."""
-        yield Block(self._fitted, softmax(fit.calibration.logits(fit.scores)), fit.belief)
-        task, start = self._problem, self._learnt_count
+        count, task, start = len(self._fitted), self._task, len(last.targets)
+        yield Block(self._fitted, last.found.prior[:count], last.found.belief[:count])
         if start == len(self._labels):
             return
-        predict = self._ridge.predictor(fit.targets)
+        predict = self._ridge.predictor(last.targets)
         # Training rows that were not learnt from come first, and those without a label last.
         kinds = np.where(np.arange(len(self._labels)) < task.train_count, 0, task.splits + 1)
         kinds = np.where(self._labels >= 0, kinds, kinds.max() + 1)[start:]
         for kind, members in enumerate(rows_by(kinds, int(kinds.max()) + 1)):
             parts = np.array_split(members + start, len(members) // ROWS_FITTED + 1)
             for rows in filter(len, parts):
-                scores = self._with_supplied(predict(self._points[rows]), rows)
-                logits = fit.calibration.logits(scores / fit.units)
-                prior, given = softmax(logits), (self._labels[rows], task.trusted[rows])
-                if given[0][0] < 0:
-                    belief = prior.copy()
-                elif kind > 0:
-                    belief = _under_own_noise(prior, *given, fit.levels)
-                elif isinstance(fit.noise, Resemblance):
-                    belief = fit.noise.belief(logits, *given)
-                else:
-                    belief = fit.noise.seen_by(*given).update(prior, fit.calibration.level)
-                yield Block(rows, prior, belief)
+                scores = self._completed(predict(self._points[rows]), rows) / last.units
+                logits, labels = last.model.logits(scores), self._labels_of(rows)
+                if self._labels[rows[0]] < 0:
+                    yield Block(rows, softmax(logits), softmax(logits))
+                    continue
+                model = last.model
+                if kind > 0:
+                    model, labels = _with_own_noise(model, scores, labels)
+                found = model.infer(logits, labels)
+                yield Block(rows, found.prior, found.belief)
 
-    def _scores(self, targets: Floats) -> tuple[Floats, Floats]:
-        scores = self._with_supplied(self._ridge.held_out(targets)[:, self._fitted], self._fitted)
-        units = units_of(scores)
-        return np.divide(scores, units, out=scores), units
+    def _labels_of(self, rows: Ints) -> Labels:
+        return Labels(self._given[rows], np.where(self._task.trusted[rows], self._labels[rows], -1))
 
-    def _targets(self, belief: Floats, logits: Floats) -> Floats:
-        targets = one_hot(self._labels[: self._learnt_count], self._class_count)
-        targets[self._fitted] = np.where(
-            self._given[1][:, None], belief, _without_echo(belief, logits)
-        )
-        return targets
+    def _refit(self, model: LabelModel, scores: Floats, labels: Labels) -> LabelModel:
+        logits = model.logits(scores)
+        belief = model.infer(logits, labels).belief
+        noise = 1 - belief[np.arange(len(belief)), labels.given].mean(dtype=np.float64)
+        least = _STARTING_SHARE * np.mean(logits.argmax(axis=1) != labels.given)
+        model = replace(model, level=model.level + float(np.log(max(1, least / max(noise, 1e-9)))))
+        return fit(model, scores, labels, own_error=self.own_error)
 
-    def _with_supplied(self, scores: Floats, rows: Ints) -> Floats:
-        if self._problem.probabilities is not None:
-            joined = sum_by(self._merged, self._problem.probabilities[rows].T, self._class_count).T
-            supplied = np.log(joined + _SMALLEST_PROBABILITY, dtype=np.float32)
-            scores = np.concatenate([scores, supplied[None]])
+    def _targets(self, belief: Floats, logits: Floats, resemblance: float) -> Floats:
+        """Return what the next scores are fitted on: the beliefs, and any decision as it is."""
+        targets, labels = self._label_targets.copy(), self._labels[self._fitted]
+        undecided = np.where(self._task.trusted[self._fitted], -1, labels)
+        for rows in filter(len, rows_by(undecided, self._class_count)):
+            targets[self._fitted[rows]] = _without_echo(belief[rows], logits[rows])
+        # Under resemblance, beliefs near a border follow the model. The label keeps it in check.
+        return targets + np.float32(resemblance) * (self._label_targets - targets)
+
+    def _held_out_scores(self, targets: Floats) -> Floats:
+        scores = self._ridge.held_out(targets)[:, self._fitted]
+        if len(self._dropped):
+            predicted = self._ridge.predictor(targets)(self._points[self._dropped])
+            scores = np.concatenate([scores, predicted], axis=1)
+        return self._completed(scores, np.concatenate([self._fitted, self._dropped]))
+
+    def _completed(self, scores: Floats, rows: Ints) -> Floats:
+        """Add to the ridge's scores those of the families, and the user's probabilities."""
+        kinds = list(scores)
+        if 0 < self._families.max() < self._class_count - 1:
+            kinds.append(sum_by(self._families, scores[-1].T, self._class_count)[self._families].T)
+        if self._task.probabilities is not None:
+            joined = sum_by(self._merged, self._task.probabilities[rows].T, self._class_count).T
+            kinds.append(np.log(joined + _SMALLEST_PROBABILITY, dtype=np.float32))
+        scores = np.stack(kinds)
         scores -= scores.mean(axis=2, keepdims=True)
         return scores
 
@@ -178,22 +169,51 @@ def units_of(scores: Floats) -> Floats:
     return np.asarray(sizes[:, None, None] / 2 + 1e-12)
 
 
+def _families(scores: Floats, labels: Ints) -> Ints:
+    """Number the sets of classes that are confused only with each other.
+
+    A score for each lets overlap be heavy within a family and slight between families. Without
+    it, noise would seem to be the better explanation.
+    """
+    confusions = count_transitions(labels, scores.argmax(axis=1), scores.shape[1])
+    is_confused = confusions > _FAMILY_CONFUSION * confusions.sum(axis=1, keepdims=True)
+    return components(len(confusions), *np.nonzero(is_confused))
+
+
+def _initial_fit(scores: Floats, labels: Labels) -> tuple[LabelModel, Labels]:
+    """Hold the level of noise at the share of disputed labels in the clearer half of the set.
+
+    Scores from noisy labels are blurred, so a free level would take heavy noise for overlap.
+    """
+    kinds, _, class_count = scores.shape
+    disputed = clear_disputes(scores[len(STRENGTHS) - 1], labels.given)
+    level = float(logit(np.clip(disputed, 0.01, 0.9 * (class_count - 1) / class_count)))
+    return _fit_with_pairs(
+        LabelModel.initial(kinds, class_count, level), scores, labels, CALIBRATION
+    )
+
+
+def _with_own_noise(model: LabelModel, scores: Floats, labels: Labels) -> tuple[LabelModel, Labels]:
+    """Give a split a noise process of its own: a test set is often cleaner than the rest."""
+    uniform = replace(model, level=-2, resemblance=0, pair_factors=np.ones_like(model.pair_factors))
+    return _fit_with_pairs(uniform, scores, labels, NOISE)
+
+
+def _fit_with_pairs(
+    model: LabelModel, scores: Floats, labels: Labels, free: frozenset[str]
+) -> tuple[LabelModel, Labels]:
+    for _ in range(_PAIR_STEPS):
+        model = fit(model, scores, labels, free)
+        model, labels = model.with_pairs_counted(model.infer(model.logits(scores), labels), labels)
+    return fit(model, scores, labels, free), labels
+
+
 def _without_echo(belief: Floats, logits: Floats) -> Floats:
-    """Remove from the beliefs, on average, their response to the scores that produced them.
+    """Remove from one label's beliefs their average response to the scores that produced them.
 
     Otherwise a label sways its neighbours' beliefs, comes back in its own held-out score, and
     confirms itself. This is the Onsager correction of approximate message passing.
     """
+    centred = logits - logits.mean(axis=0)
     response = (np.diag(belief.sum(axis=0)) - belief.T @ belief) / len(belief)
-    return np.asarray(belief - (logits - logits.mean(axis=0)) @ response)
-
-
-def _under_own_noise(
-    prior: Floats, labels: Ints, trusted: Mask, levels: tuple[float, float]
-) -> Floats:
-    """Give a split a noise process of its own: a test set is often cleaner than the rest."""
-    shape = NoiseShape.uniform(labels, trusted, prior.shape[1])
-    for _ in range(_HELD_OUT_ROUNDS):
-        belief = shape.update(prior, fit_level(prior, shape, levels))
-        shape = shape.learn(prior, belief)
-    return belief
+    return np.asarray(belief - centred @ response)

@@ -11,6 +11,7 @@ import numpy as np
 from labelclean.arrays import Floats, Ints, join_groupings, sum_by, unit_rows
 from labelclean.methods.contract import Task, Verdict, learnt_count_of
 from labelclean.methods.posterior.estimation import estimate
+from labelclean.methods.posterior.verdicts import DOUBTFUL_SCORE
 from labelclean.runtime.observer import Observer
 
 _FEWEST_CELLS = 6
@@ -42,8 +43,10 @@ def with_groups_judged(task: Task, verdict: Verdict, observer: Observer) -> Verd
     members, points = rows[crowded], task.features[rows]
     sums = sum_by(cell, points, len(sizes))
     classes, columns = np.unique(labels, return_inverse=True)
+    cell_labels = np.concatenate([columns, np.full(len(members), -1)])
     cells = Task(
-        labels=np.concatenate([columns, np.full(len(members), -1)]),
+        labels=cell_labels,
+        original_labels=cell_labels,
         class_count=len(classes),
         train_count=len(sizes),
         splits=np.zeros(len(sizes) + len(members), dtype=np.int64),
@@ -59,19 +62,19 @@ def with_groups_judged(task: Task, verdict: Verdict, observer: Observer) -> Verd
     if of_cells.weak:
         return verdict
 
-    doubt = of_cells.score[cell[crowded]]
-    both = of_cells.suggestions[cell[crowded]] + doubt[:, None] * of_cells.suggestions[len(sizes) :]
-    both[np.arange(len(members)), columns[cell[crowded]]] = 0
-    elsewhere = np.zeros((len(members), task.class_count))
-    elsewhere[:, classes] = both / (both.sum(axis=1, keepdims=True) + 1e-30)
-    verdict = _moved(task, verdict, members, believed[crowded], doubt[:, None] * elsewhere)
-
-    # A few strays in a sound cell also vouch for each other. They are not flagged, but rank high.
-    fit = of_cells.belief[len(sizes) :][np.arange(len(members)), columns[cell[crowded]]]
-    straying = _STRAY_RATE * (1 - fit) / (_STRAY_RATE * (1 - fit) + fit + 1e-30)
-    score = verdict.score.copy()
-    score[members] = np.maximum(score[members], straying.clip(max=1) * _HIGHEST_STRAY_SCORE)
-    return replace(verdict, score=score)
+    own = np.arange(len(members)), columns[cell[crowded]]
+    cell_error, alone = of_cells.score[cell[crowded]], of_cells.belief[len(sizes) :]
+    # A few strays in a sound cell also vouch for each other. That makes them doubtful at most.
+    misfit = _STRAY_RATE * (1 - alone[own])
+    straying = _HIGHEST_STRAY_SCORE * misfit / (misfit + alone[own] + 1e-30)
+    error = np.maximum(cell_error, straying * ~task.trusted[members])
+    rivals = (
+        of_cells.suggestions[cell[crowded]] + error[:, None] * of_cells.suggestions[len(sizes) :]
+    )
+    rivals[own] = 0
+    shift = np.zeros((len(members), task.class_count))
+    shift[:, classes] = error[:, None] * rivals / (rivals.sum(axis=1, keepdims=True) + 1e-30)
+    return _moved(task, verdict, members, believed[crowded], shift)
 
 
 def _as_long_as(sums: Floats, points: Floats, cell: Ints) -> Floats:
@@ -87,14 +90,19 @@ def _moved(task: Task, verdict: Verdict, rows: Ints, believed: Ints, shift: Floa
         verdict.suggestions.copy(),
         verdict.score.copy(),
     )
-    doubt, labels = shift.sum(axis=1), task.labels[rows]
+    error, labels = shift.sum(axis=1), task.labels[rows]
+    assert verdict.doubtful is not None
     held = belief[rows, believed].astype(np.float64)
-    score[rows] += held * np.where(labels == believed, doubt, -shift[np.arange(len(rows)), labels])
+    score[rows] += held * np.where(labels == believed, error, -shift[np.arange(len(rows)), labels])
     for table in (belief, suggestions):
         mass = table[rows, believed]
         table[rows] += mass[:, None] * shift
-        table[rows, believed] = mass * (1 - doubt)
-    score = score.clip(0, 1)
+        table[rows, believed] = mass * (1 - error)
     return replace(
-        verdict, score=score, flagged=score > 0.5, belief=belief, suggestions=suggestions
+        verdict,
+        score=score.clip(0, 1),
+        flagged=score > 0.5,
+        doubtful=verdict.doubtful | (score > np.maximum(verdict.score, DOUBTFUL_SCORE)),
+        belief=belief,
+        suggestions=suggestions,
     )

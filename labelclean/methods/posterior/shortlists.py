@@ -1,30 +1,26 @@
 """The default method for very many classes, where a sample cannot afford a belief in each.
 
-A sample is weighed between its label and the few classes whose means are nearest. A few
-more stand for all the rest. The noise is
-taken to be uniform, since most pairs of classes have no mistakes to count.
+A sample is weighed between its label and the few classes whose means are nearest. A few more stand
+for all the rest. The noise is taken to be uniform, since most pairs have no mistakes to count.
 """
 
 from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.special import logit
 
 from labelclean.arrays import Floats, Ints, rows_by, softmax, unit_rows
-from labelclean.methods.contract import Task, Verdict
-from labelclean.methods.posterior.calibration import LOWEST_LEVEL, Calibration, fit_level
+from labelclean.methods.contract import OwnError, Task, Verdict
+from labelclean.methods.posterior import verdicts
 from labelclean.methods.posterior.estimation import units_of
-from labelclean.methods.posterior.opening import MOST_SHARPNESS
-from labelclean.methods.posterior.transitions import NoiseShape
-from labelclean.methods.posterior.verdicts import doubt, is_weak, tempered
+from labelclean.methods.posterior.fitting import fit
+from labelclean.methods.posterior.model import LabelModel, Labels
 from labelclean.runtime.observer import Observer
 from labelclean.search import nearest_among
 
 _NEAR, _FAR, _ROUNDS = 8, 4, 3
 _LENGTH = _NEAR + _FAR
 _ABSENT = -10.0  # the score of a class that is listed twice
-_LEVELS = (LOWEST_LEVEL, float(logit(0.9)))
 _ROWS_PER_STEP = 2048
 _SIGNAL_DEVIATIONS = 3.0
 
@@ -36,43 +32,57 @@ def estimate_by_shortlists(task: Task, observer: Observer) -> Verdict:
     fitted = np.flatnonzero(task.assessable[:train_count])
     columns, belief = labels.clip(min=0)[:, None], np.ones((len(labels), 1), dtype=np.float32)
     stands_for = np.repeat([1, (task.class_count - _NEAR) / _FAR], [_NEAR, _FAR])
-    biases = np.log(stands_for, dtype=np.float32)
-    calibration = replace(Calibration.initial(1, _LENGTH, -2.0), biases=biases, by_class=False)
+    model = replace(
+        LabelModel.initial(1, _LENGTH, -2.0),
+        biases=np.log(stands_for, dtype=np.float32),
+        pair_factors=_pair_factors(task.class_count),
+    )
+    splits = rows_by(np.where(labels >= 0, task.splits, -1), task.splits.max() + 1)
+    first = np.zeros(len(labels), dtype=np.int64)  # in a shortlist, the label comes first
+    verified = np.where(task.trusted, 0, -1)
     with observer.progress("Judging labels", _ROUNDS) as advance:
         for round_number in range(_ROUNDS):
             columns, scores = _shortlists(task, task.features, columns, belief)
             if round_number == 0:
                 accuracy = float(np.mean(scores[0, fitted].argmax(axis=1) == 0))
-            noise, sharpness = _noise(task, fitted), MOST_SHARPNESS * accuracy
-            calibration = calibration.refit(scores[:, fitted], noise, sharpness, _LEVELS)
-            prior = softmax(calibration.logits(scores))
-            belief = prior.copy()
-            for rows in rows_by(np.where(labels >= 0, task.splits, -1), task.splits.max() + 1):
-                if len(rows):
-                    noise = _noise(task, rows)
-                    belief[rows] = noise.update(prior[rows], fit_level(prior[rows], noise, _LEVELS))
+            given = Labels(first[fitted], verified[fitted])
+            model = fit(model, scores[:, fitted], given, {"weights", "level"})
+            logits = model.logits(scores)
+            prior, belief = softmax(logits), softmax(logits)
+            for rows in filter(len, splits):
+                given = Labels(first[rows], verified[rows])
+                own_noise = fit(replace(model, level=-2.0), scores[:, rows], given, {"level"})
+                belief[rows] = own_noise.infer(logits[rows], given).belief
+            belief[task.trusted] = np.arange(_LENGTH) == 0
             advance(1)
     guessing = float(np.bincount(labels[fitted]).max() / len(fitted))
     blind = accuracy < guessing + _SIGNAL_DEVIATIONS * (guessing / len(fitted)) ** 0.5
-    sureness = float(prior[fitted].max(axis=1).mean())
-    score = doubt(belief, np.zeros(len(labels), dtype=int)) * (labels >= 0)
+    score = verdicts.error_probability(belief, first) * (labels >= 0)
+    against = verdicts.odds_against(prior * (stands_for == 1), first)
+    expected = 1 - float(prior[fitted].max(axis=1).mean())
+    unusual = np.zeros(len(labels), dtype=bool)
     return Verdict(
         score=score,
         flagged=score > 0.5,
+        doubtful=verdicts.is_doubtful(score, against),
+        # Nothing here measures the model's own error without the labels, so it may all be noise.
+        own_error=OwnError(0, expected),
+        disputed=against > 1,
         belief=belief,
-        suggestions=tempered(belief, np.zeros(len(labels), dtype=bool)) * (stands_for == 1),
+        suggestions=verdicts.tempered(belief, unusual) * (stands_for == 1),
         columns=columns,
         held_out_accuracy=accuracy,
-        expected_error=1 - sureness,
-        weak=blind or is_weak(sureness, guessing),
+        weak=blind or verdicts.is_weak(prior[fitted], guessing),
         blind=blind,
     )
 
 
-def _noise(task: Task, rows: Ints) -> NoiseShape:
-    """In a shortlist the label comes first, and any other class is one of very many."""
-    shape = NoiseShape.uniform(np.zeros_like(rows), task.trusted[rows], _LENGTH)
-    return replace(shape, targets=shape.targets * (_LENGTH - 1) / (task.class_count - 1))
+def _pair_factors(class_count: int) -> Floats:
+    """Another class gives this very label rarely. Its other mistakes fall on the rest of a list."""
+    to_label = (_LENGTH - 1) / (class_count - 1)
+    factors = np.full((_LENGTH, _LENGTH), (_LENGTH - 1 - to_label) / (_LENGTH - 2), np.float32)
+    factors[1:, 0], factors[0] = to_label, 1
+    return factors
 
 
 def _shortlists(task: Task, points: Floats, columns: Ints, belief: Floats) -> tuple[Ints, Floats]:

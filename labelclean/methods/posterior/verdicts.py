@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, one_hot, rows_by
-from labelclean.methods.contract import Task, Verdict
+from labelclean.methods.contract import OwnError, Task, Verdict
 from labelclean.methods.separability import Screening
 
 # Weak: not half way from always guessing the largest class to always being right.
 _WEAK_BELOW = 0.5
+_DOUBTFUL_ODDS, DOUBTFUL_SCORE = 30.0, 0.25
 # A replaced label is not looked at again, so suggestions are held less firmly than beliefs.
 _SUGGESTION_TEMPER = 0.6
 # Errors gather at the edge of a class, whatever the probabilities say there.
@@ -27,7 +28,11 @@ class Block(NamedTuple):
 
 
 def verdict_of(
-    task: Task, screening: Screening, blocks: Iterator[Block], advance: Callable[[int], None]
+    task: Task,
+    screening: Screening,
+    blocks: Iterator[Block],
+    own_error: OwnError,
+    advance: Callable[[int], None],
 ) -> Verdict:
     """Spread merged classes out again; within one, the given label stands.
 
@@ -37,14 +42,19 @@ def verdict_of(
     sizes = np.bincount(task.train_labels, minlength=task.class_count)
     shares = (sizes / np.bincount(merged, sizes)[merged]).astype(np.float32)
     limits = _rival_limits(fitted.prior)
-    spread, score = one_hot(task.labels, task.class_count), np.zeros(len(task.labels))
+    spread, (score, against) = (
+        one_hot(task.labels, task.class_count),
+        np.zeros((2, len(task.labels))),
+    )
     suggestions = spread.copy()
     for rows, prior, belief in chain([fitted], blocks):
         labels = task.labels[rows]
         own = np.flatnonzero(labels >= 0)
-        score[rows[own]] = doubt(belief[own], merged[labels[own]])
-        kept = belief[own, merged[labels[own]]]
-        belief[own, merged[labels[own]]] = 0
+        columns = merged[labels[own]]
+        score[rows[own]] = error_probability(belief[own], columns)
+        against[rows[own]] = odds_against(prior[own], columns)
+        kept = belief[own, columns]
+        belief[own, columns] = 0
         belief = belief[:, merged] * shares
         belief[own, labels[own]] = kept
         unusual = (_rivals(prior) > limits[prior.argmax(axis=1)]) & (
@@ -52,26 +62,37 @@ def verdict_of(
         )
         spread[rows], suggestions[rows] = belief, tempered(belief, unusual)
         advance(len(rows))
-    predicted, sureness = fitted.prior.argmax(axis=1), float(fitted.prior.max(axis=1).mean())
     return Verdict(
         score=score,
         flagged=score > 0.5,
+        doubtful=is_doubtful(score, against),
+        disputed=against > 1,
+        own_error=own_error,
         belief=spread,
         suggestions=suggestions,
-        held_out_accuracy=float(np.mean(predicted == merged[task.labels[fitted.rows]])),
-        expected_error=1 - sureness,
-        weak=is_weak(sureness, guessing=float(fitted.prior.mean(axis=0).max())),
+        held_out_accuracy=float(np.mean(against[fitted.rows] <= 1)),
+        weak=is_weak(fitted.prior, guessing=float(fitted.prior.mean(axis=0).max())),
         alike=screening.alike,
     )
 
 
-def doubt(belief: Floats, columns: Ints) -> Floats:
+def error_probability(belief: Floats, columns: Ints) -> Floats:
     """Return the belief in all but these columns. In double precision, near-certain rows rank."""
     own = belief[np.arange(len(belief)), columns]
     against = np.sum(
         belief, axis=1, dtype=np.float64, where=np.arange(belief.shape[1]) != columns[:, None]
     )
     return np.asarray(against / (against + own))
+
+
+def odds_against(prior: Floats, columns: Ints) -> Floats:
+    """Return how many times likelier than these columns the image makes its best class."""
+    return np.asarray(prior.max(axis=1) / (prior[np.arange(len(prior)), columns] + 1e-30))
+
+
+def is_doubtful(score: Floats, against: Floats) -> Mask:
+    """The odds do not depend on the estimated noise, so a low estimate cannot hide such a label."""
+    return (against > _DOUBTFUL_ODDS) | ((score > DOUBTFUL_SCORE) & (against > 1))
 
 
 def tempered(belief: Floats, unusual: Mask) -> Floats:
@@ -82,8 +103,8 @@ def tempered(belief: Floats, unusual: Mask) -> Floats:
     return suggestions
 
 
-def is_weak(sureness: float, guessing: float) -> bool:
-    return sureness - guessing < _WEAK_BELOW * (1 - guessing)
+def is_weak(prior: Floats, guessing: float) -> bool:
+    return float(prior.max(axis=1).mean()) - guessing < _WEAK_BELOW * (1 - guessing)
 
 
 def _rivals(prior: Floats) -> Floats:

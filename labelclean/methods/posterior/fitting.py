@@ -1,0 +1,139 @@
+"""Fitting the label model to the given labels, without blaming itself for too many of them."""
+
+import math
+from collections.abc import Set
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+from scipy.special import expit
+
+from labelclean.arrays import Floats
+from labelclean.methods.contract import OwnError
+from labelclean.methods.posterior.model import LabelModel, Labels
+from labelclean.methods.posterior.own_error import margins
+
+ROWS_FITTED = 20_000
+
+# In the order of the parameter vector. A resemblance of 1 would be the same thing as overlap.
+_BOUNDS = {
+    "weights": (0, np.inf),
+    "gains": (0, 2),
+    "biases": (-8, 8),
+    "level": (-8, 2.2),
+    "resemblance": (0, 0.5),
+}
+CALIBRATION, NOISE = frozenset({"weights", "gains", "biases"}), frozenset({"level", "resemblance"})
+_PRIOR_DEVIATIONS = {"weights": 8.0, "gains": 0.2, "biases": 0.4}
+# Noise above about 1% costs this many nats for each factor of e. Only small sets feel it.
+_NOISE_PENALTY, _ORDINARY_RATE = 0.75, 0.01
+_EXCESS_PENALTY = 4.0  # nats for an expected error far beyond what is allowed
+# Any expected error has a small price, which breaks ties in favour of noise. It falls as the model
+# gets worse, and from this error rate on it favours overlap, so weak features cannot run away.
+_ERROR_PRICE, _NEUTRAL_ERROR = 0.05, 0.16
+_OPTIONS = {"maxiter": 30, "ftol": 1e-5}
+
+
+def fit(
+    model: LabelModel,
+    scores: Floats,
+    labels: Labels,
+    free: Set[str] = CALIBRATION | NOISE,
+    own_error: OwnError | None = None,
+) -> LabelModel:
+    """Maximise the posterior probability of the `free` parameters."""
+    scores = np.ascontiguousarray(scores[:, :ROWS_FITTED])
+    objective = Objective(model, scores, labels.head(ROWS_FITTED), own_error)
+    start = objective.start
+    bounds = np.repeat(list(_BOUNDS.values()), objective.sizes, axis=0)
+    is_fixed = np.repeat([name not in free for name in _BOUNDS], objective.sizes)
+    bounds[is_fixed] = start[is_fixed, None]
+    # In units of its own standard error, every parameter takes a step of a sensible length.
+    steps = objective(start, curvature=True)[1] ** -0.5
+
+    def scaled(point: Floats) -> tuple[float, Floats]:
+        loss, gradient = objective(point * steps)
+        return loss, gradient * steps
+
+    limits = Bounds(*(bounds / steps[:, None]).T)
+    best = minimize(
+        scaled, start / steps, jac=True, method="L-BFGS-B", bounds=limits, options=_OPTIONS
+    )
+    return objective.model_at(best.x * steps)
+
+
+class Objective:
+    """The negative log posterior of a parameter vector.
+
+    The vector holds the level of noise at a typical margin, which hardly moves with resemblance.
+    """
+
+    def __init__(
+        self, model: LabelModel, scores: Floats, labels: Labels, own_error: OwnError | None
+    ) -> None:
+        self._model, self._scores, self._labels, self._own_error = model, scores, labels, own_error
+        self._margin = float(margins(model.logits(scores)).mean())
+        typical = replace(model, level=model.level - model.resemblance * self._margin)
+        parts = [np.atleast_1d(getattr(typical, name)) for name in _BOUNDS]
+        self.sizes, self.start = list(map(len, parts)), np.concatenate(parts, dtype=np.float64)
+
+    def model_at(self, point: Floats) -> LabelModel:
+        weights, gains, biases, _ = np.split(point.astype(np.float32), np.cumsum(self.sizes[:3]))
+        level, resemblance = point[-2:].tolist()
+        level += resemblance * self._margin
+        return LabelModel(weights, gains, biases, level, resemblance, self._model.pair_factors)
+
+    def __call__(self, point: Floats, curvature: bool = False) -> tuple[float, Floats]:
+        """Return the loss, with its gradient or else the diagonal of the Fisher information."""
+        model, scores = self.model_at(point), self._scores
+        logits = model.logits(scores)
+        found, own = model.infer(logits, self._labels), (np.arange(len(logits)), self._labels.given)
+        shares = found.belief / found.normalisers
+        surprise = found.looks * (shares @ model.odds)  # the expected label, less the given one
+        surprise[own] -= 1
+        level_slopes = found.belief[own] - np.einsum("ij,ij->i", shares, found.looks)
+        resemblance_slopes = np.einsum("ij,ij->i", surprise, found.logits)
+
+        loss, slope = _error_penalty(found.prior, self._own_error)
+        loss -= float(np.log(found.likelihood).sum(dtype=np.float64))
+        slope += found.prior - found.belief + np.float32(model.resemblance) * surprise
+        slopes = {
+            "weights": np.einsum("knc,nc->nk", scores, slope * np.exp(model.gains)),
+            "gains": slope * (logits - model.biases),
+            "biases": slope,
+        }
+        parts = []
+        for name, deviation in _PRIOR_DEVIATIONS.items():
+            values = getattr(model, name)
+            loss += float(values @ values) / (2 * deviation**2)
+            from_data, from_prior = (slopes[name] ** 2, 1) if curvature else (slopes[name], values)
+            parts.append(from_data.sum(axis=0) + from_prior / deviation**2)
+
+        rate = float(expit(point[-2]))
+        loss += _NOISE_PENALTY * math.log1p(rate / _ORDINARY_RATE)
+        noise = np.stack([level_slopes, resemblance_slopes + self._margin * level_slopes])
+        if curvature:
+            parts.append((noise**2).sum(axis=1) + np.array([1, 25]))
+        else:
+            from_prior = _NOISE_PENALTY * rate * (1 - rate) / (rate + _ORDINARY_RATE)
+            parts.append(noise.sum(axis=1) + np.array([from_prior, 0]))
+        return loss, np.concatenate(parts, dtype=np.float64)
+
+
+def _error_penalty(prior: Floats, own_error: OwnError | None) -> tuple[float, Floats]:
+    """Price the errors that (n, classes) probabilities expect. Return the slope in the logits too.
+
+    Overlap and look-alike mistakes explain the labels about equally well, so this decides. Beyond
+    what is allowed, the penalty is a Poisson deviance: gentle at first, and linear in the end.
+    """
+    if own_error is None:
+        return 0, np.zeros_like(prior)
+    best = np.arange(len(prior)), prior.argmax(axis=1)
+    errors = float((1 - prior[best]).sum(dtype=np.float64)) + 0.1
+    allowed = min(errors, own_error.allowed * len(prior) + 0.1)
+    excess = errors - allowed - allowed * math.log(errors / allowed)
+    price = _ERROR_PRICE * (1 - own_error.likely / _NEUTRAL_ERROR)
+    slope = prior * prior[best][:, None]
+    slope[best] -= prior[best]
+    slope *= np.float32(price + _EXCESS_PENALTY * (1 - allowed / errors))
+    return price * errors + _EXCESS_PENALTY * excess, slope

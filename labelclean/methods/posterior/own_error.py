@@ -1,0 +1,61 @@
+"""How often the model errs on right labels, told from the shape of its scores and not the labels.
+
+Classes that overlap leave many samples near the border between them. Separate classes leave few,
+however many labels are wrong. benchmarks/own_error.py fits and checks the power law.
+"""
+
+import numpy as np
+
+from labelclean.arrays import Floats, Ints, one_hot
+from labelclean.methods.contract import OwnError
+from labelclean.methods.ridge import HeldOutRidge
+
+_FACTOR, _BORDER_POWER, _SPREAD_POWER = 79.0, 4.72, -0.82
+_BORDER_WIDTH = 0.4  # of the mean margin
+# At this instability, the model is allowed twice the errors that its margins suggest.
+_UNSTABLE, _UNSTABLE_POWER = 0.35, 6
+_ALL_DISPUTED, _DISPUTED_POWER = 0.45, 5
+
+
+def estimate_own_error(ridge: HeldOutRidge, scores: Floats, labels: Ints) -> OwnError:
+    """Read (strengths, n, classes) held-out scores, which were fitted on the labels."""
+    flexible, middle, smooth = scores
+    refitted = fitted_on_predictions(ridge, middle)
+    likely = _FACTOR * border_share(refitted) ** _BORDER_POWER * spread(refitted) ** _SPREAD_POWER
+    # Where a flexible fit and a smooth one disagree, self-training has made up the margins.
+    instability = np.mean(flexible.argmax(axis=1) != smooth.argmax(axis=1)) / spread(middle)
+    allowed = likely * (1 + (instability / _UNSTABLE) ** _UNSTABLE_POWER)
+    # Disputes far from any border are either weak features, or noise that needs no help to show.
+    allowed += (clear_disputes(smooth, labels) / _ALL_DISPUTED) ** _DISPUTED_POWER
+    return OwnError(likely, min(float(allowed), 1))
+
+
+def clear_disputes(scores: Floats, labels: Ints) -> float:
+    """Return the share of disputed labels among the half of the samples with the widest margins."""
+    margin = margins(scores)
+    return float((scores.argmax(axis=1) != labels)[margin >= np.median(margin)].mean())
+
+
+def fitted_on_predictions(ridge: HeldOutRidge, scores: Floats) -> Floats:
+    """Return held-out scores of a fit to the predicted classes, which wrong labels hardly reach."""
+    return np.asarray(ridge.held_out(one_hot(scores.argmax(axis=1), scores.shape[1]))[1])
+
+
+def margins(scores: Floats) -> Floats:
+    """Return how far the best of each row's scores lies above the second."""
+    return np.diff(np.partition(scores, -2, axis=1)[:, -2:], axis=1)[:, 0]
+
+
+def border_share(scores: Floats) -> float:
+    """Return the share of samples near a border, as a soft count."""
+    margin = margins(scores)
+    return float(np.exp(-margin / (_BORDER_WIDTH * margin.mean() + 1e-12)).mean())
+
+
+def spread(scores: Floats) -> float:
+    """Return the share of the positive scores that goes to other classes than the best.
+
+    Where it is high, margins are narrow because of many weak rivals, which cause few errors.
+    """
+    positive = scores.clip(min=0)
+    return max(float(1 - np.mean(positive.max(axis=1) / (positive.sum(axis=1) + 1e-12))), 1e-3)
