@@ -28,7 +28,7 @@ from labelclean.detector.model import Detector
 from labelclean.detector.scenes import SceneStore, View
 from labelclean.detector.training.batches import Batch, Plan, load
 from labelclean.detector.training.data import divide
-from labelclean.detector.training.loop import Trainer
+from labelclean.detector.training.loop import DetectorTrainer
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device, choose_dtype
 from labelclean.runtime.processes import ProcessGroup
@@ -44,7 +44,9 @@ def ours(recipe: recipes.Recipe, class_count: int, dtype: torch.dtype) -> Step:
         resolve_backbone(EmbedOptions(), recipe.architecture.backbone), Observer()
     )
     detector = Detector(maps, recipe.architecture, class_count).placed(DEVICE).train()
-    trainer = Trainer(detector, recipe.schedule, LossOptions(dld=True), dtype, ProcessGroup())
+    trainer = DetectorTrainer(
+        detector, recipe.schedule, LossOptions(dld=True), dtype, ProcessGroup()
+    )
     return lambda batch: trainer.step([batch], seed=0, periods_past=1, rate=0.1)
 
 

@@ -13,7 +13,7 @@ from detectors import Interrupter, assert_same_weights, weights
 from PIL import Image
 from safetensors.torch import load_file
 from samples import Listener
-from scenes import contents, read
+from scenes import contents
 from test_cli import run
 
 import labelclean
@@ -220,19 +220,6 @@ def test_the_whole_recipe_resumes_as_the_same_run(train):
     assert labelclean.eval_det("d", checkpoint="run").summary["classes"] == whole.summary["classes"]
     with pytest.raises(InputError, match=r"--scales 0\.6,1, --rotation 0\.5, --ema, --swa 2\)"):
         train(resume=True, **start | {"detector": DetectorOptions(model="redet", scale=0.4)})
-
-
-def test_a_run_without_the_later_settings_still_loads_and_resumes(train):
-    train(epochs=1)
-    later = {"scales", "rotation", "round_classes", "ema", "swa", "pretrained", "hull_turn_std"}
-    for file in (Path("run", name) for name in (checkpoints.WEIGHTS, checkpoints.STATE)):
-        described, tensors = checkpoints.description_of(file), load_file(file)
-        described["settings"] = {k: v for k, v in described["settings"].items() if k not in later}
-        checkpoints.write(file, {name: each.clone() for name, each in tensors.items()}, described)
-    parts = {name.split(".")[0] for name in weights("run")}
-    assert parts == {"backbone", "pyramid", "proposals", "head"}
-    assert len(read(labelclean.predict_det("d", checkpoint="run").out / "predictions.csv"))
-    assert train(epochs=2, resume=True).summary["epochs_finished"] == 2
 
 
 def test_bad_options_name_their_fix(trained, train):

@@ -16,7 +16,7 @@ from labelclean.dataset.tabular import write_exact
 from labelclean.detector.annotated import report_unreadable
 from labelclean.detector.inference.eigencam import eigencams
 from labelclean.detector.inference.evaluation import Detections
-from labelclean.detector.inference.predictor import Predictor, Sighting
+from labelclean.detector.inference.predictor import FusedOutput, Predictor
 from labelclean.detector.inference.tiled import agreed
 from labelclean.errors import InputError
 from labelclean.formats import read_dataset, submission
@@ -138,12 +138,12 @@ def predict_det(
     return Prediction(folder.path, table, summary)
 
 
-def _detections_picture(seen: Sighting, classes: Sequence[str], least: float) -> Image.Image:
+def _detections_picture(seen: FusedOutput, classes: Sequence[str], least: float) -> Image.Image:
     look = seen.looks[0]
     return draw_detections(look.pixels, *seen.found.scaled(look.zoom).scoring(least), classes)
 
 
-def _heat_picture(seen: Sighting, classes: Sequence[str], least: float) -> Image.Image:
+def _heat_picture(seen: FusedOutput, classes: Sequence[str], least: float) -> Image.Image:
     panels, heats = [], eigencams([(look.pixels, look.member.voter) for look in seen.looks])
     for look, heat in zip(seen.looks, heats, strict=True):
         found = agreed(look.votes).scaled(look.zoom).scoring(least)

@@ -21,7 +21,7 @@ from labelclean.detector.training import runs
 from labelclean.detector.training.batches import Plan
 from labelclean.detector.training.curve import Curve
 from labelclean.detector.training.data import divide, fingerprint
-from labelclean.detector.training.loop import Trainer
+from labelclean.detector.training.loop import DetectorTrainer
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device, choose_dtype, describe
 from labelclean.runtime.observer import Observer, Recorder
@@ -111,16 +111,16 @@ def prepared_run(
     reading: ReadOptions,
     embedding: EmbedOptions,
     observer: Observer | None,
-) -> Iterator[runs.Run]:
+) -> Iterator[runs.DetectorRun]:
     """Yield a run that is ready for its next epoch."""
     require_range("--seed", seed, 0, 2**32)
-    team, folder = ProcessGroup.from_environment(), OutputFolder(out, "train-det")
-    recorder = Recorder(observer if team.leads else None)
+    processes, folder = ProcessGroup.from_environment(), OutputFolder(out, "train-det")
+    recorder = Recorder(observer if processes.leads else None)
     weight_files = [folder.path / name for name in runs.WEIGHT_FILES]
     resumes = require_consent(folder, weight_files, resume, overwrite)
     device = choose_device(embedding.device)
     dtype = choose_dtype(embedding.precision, device)
-    recipe = recipes.choose(options, embedding.batch_size, device.type, team.size)
+    recipe = recipes.choose(options, embedding.batch_size, device.type, processes.size)
     schedule = recipe.schedule
     _check_loss(loss, schedule.epochs, recorder)
     backbone = resolve_backbone(replace(embedding, input_size=None), recipe.architecture.backbone)
@@ -139,26 +139,26 @@ def prepared_run(
     settings |= runs.as_stored(asdict(schedule) | asdict(loss))
 
     store = SceneStore(folder.path / ".labelclean-scenes", view)
-    with seeded(seed, device), team.joined(device):
+    with seeded(seed, device), processes.joined(device):
         maps = trainable_maps(backbone, recorder)
         check_pairing(architecture, maps, recorder)
         settings["pretrained"] = maps.is_pretrained
         if resumes:
             runs.require_same_settings(folder.path, settings)
-        with folder.writing(), store.filled(scenes.contents, team, recorder) as faults:
+        with folder.writing(), store.filled(scenes.contents, processes, recorder) as faults:
             scenes = scenes.without(faults, recorder)
             annotated.check_classes(scenes.validation, scenes.classes, recorder)
             tiles = scenes.tiles(store, recorder)
             settings["data_sha256"] = fingerprint(tiles, scenes.classes)
             network = Detector(maps, architecture, len(scenes.classes)).placed(device)
             trainer, plan = (
-                Trainer(network, schedule, loss, dtype, team),
+                DetectorTrainer(network, schedule, loss, dtype, processes),
                 Plan(tiles, scenes.classes, schedule),
             )
             if unknown := sorted(set(plan.unknown_round_classes) - set(ROUND_CLASSES)):
                 recorder.warn(f"--round-classes names no class of this data: {listing(unknown)}")
             curve = Curve(plan.steps, schedule.epochs, loss)
-            run = runs.Run(scenes, settings, trainer, plan, curve, store, folder, recorder)
+            run = runs.DetectorRun(scenes, settings, trainer, plan, curve, store, folder, recorder)
             recorder.info(
                 f"Training {DESIGNS[architecture.model].title} with {backbone.name} "
                 f"(--preset {recipe.name}; {describe(device, dtype)}) for "

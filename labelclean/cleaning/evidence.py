@@ -209,13 +209,13 @@ def share_embedding(
     files: list[Content],
     backbone: Backbone,
     options: EmbedOptions,
-    team: ProcessGroup,
+    processes: ProcessGroup,
     observer: Observer,
 ) -> None:
     """Fill the cache together with the other processes, for `gather` to find."""
     contents = identify_samples(dataset, observer, files)
     rendering = choose_rendering(contents, dataset.training, options, observer)
-    Embedder(backbone, rendering, options, observer).embed_share(contents, team)
+    Embedder(backbone, rendering, options, observer).embed_share(contents, processes)
 
 
 def _unreadable_files(dataset: Dataset, faults: list[str]) -> list[str]:

@@ -72,7 +72,7 @@ class TrainerFactory:
         return Trainer(probe, settings["epochs"], seed, self.observer, gpu_search)
 
     def _finetuned(self, gathered: Gathered, indexed: IndexedLabels) -> Probe:
-        from labelclean.probe.finetune import FinetunedProbe, Recipe
+        from labelclean.probe.finetune import FinetunedProbe, FinetuneSettings
 
         digests, settings = gathered.evidence.digests, self.settings
         assert gathered.pixels is not None
@@ -80,7 +80,7 @@ class TrainerFactory:
         assert digests is not None
         images = hashlib.sha256(b"".join(digests[sample] for sample in indexed.samples))
         images.update(repr((gathered.rendering, self.embedding.precision)).encode())
-        recipe = Recipe(
+        recipe = FinetuneSettings(
             gathered.backbone, settings["learning_rate"], settings["batch_size"], images.hexdigest()
         )
         places = indexed.samples if gathered.places is None else gathered.places[indexed.samples]

@@ -66,14 +66,11 @@ def read(path: Path, device: torch.device) -> Checkpoint:
     described = description_of(file)
     with _reading(file):
         settings, classes = described["settings"], described["classes"]
-        names = settings.keys() & {each.name for each in fields(Architecture)}
-        architecture = Architecture(**{name: settings[name] for name in names})
+        architecture = Architecture(**{f.name: settings[f.name] for f in fields(Architecture)})
         detector = Detector(blank_maps(architecture.backbone), architecture, len(classes))
         detector.load_state_dict(weights_in(load_file(file)))
-        view = View.of(settings)
-    return Checkpoint(
-        file, detector.placed(device), classes, view, set(described.get("trained_on", ()))
-    )
+        view, trained_on = View.of(settings), set(described["trained_on"])
+    return Checkpoint(file, detector.placed(device), classes, view, trained_on)
 
 
 def weights_in(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -62,7 +62,7 @@ class View:
 
     @staticmethod
     def of(settings: dict[str, Any]) -> "View":
-        tiling, scales = Tiling(settings["tile"], settings["overlap"]), settings.get("scales", [1])
+        tiling, scales = Tiling(settings["tile"], settings["overlap"]), settings["scales"]
         return View(Rendering.of(settings), settings["scale"], tiling, tuple(scales))
 
     def pixels(self, content: Content) -> dict[float, Pixels]:
@@ -106,21 +106,21 @@ class SceneStore:
 
     @contextmanager
     def filled(
-        self, contents: Sequence[Content], team: ProcessGroup, observer: Observer
+        self, contents: Sequence[Content], processes: ProcessGroup, observer: Observer
     ) -> Iterator[dict[bytes, str]]:
         """Decode the scenes, and yield why any could not be. They are removed afterwards."""
         distinct = list({content.digest: content for content in contents}.values())
         self._folder.mkdir(parents=True, exist_ok=True)
         try:
             faults = []
-            with observer.progress("Decoding scenes", len(team.share(distinct))) as advance:
-                for fault in stream(self._store, team.share(distinct), core_count()):
+            with observer.progress("Decoding scenes", len(processes.share(distinct))) as advance:
+                for fault in stream(self._store, processes.share(distinct), core_count()):
                     faults.append(fault)
                     advance(1)
-            pairs = zip(distinct, team.gathered(faults), strict=True)
+            pairs = zip(distinct, processes.gathered(faults), strict=True)
             yield {content.digest: fault for content, fault in pairs if fault}
         finally:
-            if team.leads:
+            if processes.leads:
                 shutil.rmtree(self._folder, ignore_errors=True)
 
     def pixels(self, content: Content, zoom: float) -> Pixels:

@@ -16,7 +16,7 @@ from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
 from labelclean.formats.manifest import locate
-from labelclean.formats.objects import Annotation, Box, Edits, Format, Parsed, Scene
+from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Format, Parsed
 from labelclean.formats.tree import Tree
 
 MAX_BYTES = 2 << 30
@@ -213,7 +213,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     return text.encode()
 
 
-def write(scenes: Iterator[Scene], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
     ids = {name: number for number, name in enumerate(classes, 1)}
     splits: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for scene in scenes:

@@ -7,7 +7,7 @@ from functools import partial
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files
-from labelclean.formats.objects import Annotation, Edit, Edits, Format, Parsed, Scene
+from labelclean.formats.objects import Annotation, Edit, Edits, ExportedImage, Format, Parsed
 from labelclean.formats.tree import Route, Tree
 
 _HEADER = re.compile(r"\s*([A-Za-z][\w ]*):(.*)")
@@ -91,7 +91,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     return text_files.patch_lines(content, edits, rewrite)
 
 
-def write(scenes: Iterator[Scene], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
     if len(set(map(as_word, classes))) < len(classes):
         raise InputError("Two classes differ only by spaces, which DOTA cannot hold. Rename one.")
     for scene in scenes:

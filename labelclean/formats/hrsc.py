@@ -11,7 +11,7 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, text_files, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
-from labelclean.formats.objects import Annotation, Box, Edits, Format, Parsed, Scene, number
+from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Format, Parsed, number
 from labelclean.formats.tree import Route, Tree
 
 ROOT_TAG = "HRSC_Image"
@@ -98,7 +98,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     return xml_tree.patch(content, edits, "HRSC_Object", "Class_ID", id_of)
 
 
-def write(scenes: Iterator[Scene], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
     ids, sets = (
         {name: class_id for class_id, name in enumerate(classes, _FIRST_ID)},
         ImageSetWriter(),

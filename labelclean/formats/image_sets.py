@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from labelclean.dataset.table import SPLITS, split_named
 from labelclean.formats import collecting, text_files
-from labelclean.formats.objects import Scene
+from labelclean.formats.objects import ExportedImage
 from labelclean.formats.tree import Route, Tree
 
 
@@ -79,7 +79,7 @@ class ImageSetWriter:
     def __init__(self) -> None:
         self._stems: dict[str, list[str]] = defaultdict(list)
 
-    def note(self, scene: Scene) -> None:
+    def note(self, scene: ExportedImage) -> None:
         self._stems[scene.split or "train"].append(scene.stem)
 
     def files(self, folder: str) -> Iterator[tuple[str, str]]:

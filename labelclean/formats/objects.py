@@ -56,7 +56,7 @@ class Box(NamedTuple):
         return min(xs), min(ys), max(xs), max(ys)
 
 
-class Scene(NamedTuple):
+class ExportedImage(NamedTuple):
     """An image to be written, which is already in its place."""
 
     image: str  # relative to the output folder
@@ -75,7 +75,9 @@ class Format:
     """How a format is written."""
 
     image_folder: Callable[[str], str]  # by split
-    write: Callable[[Iterator[Scene], Sequence[str]], Iterator[tuple[str, str]]]  # names and texts
+    write: Callable[
+        [Iterator[ExportedImage], Sequence[str]], Iterator[tuple[str, str]]
+    ]  # names and texts
     patch: Callable[[bytes, Edits, Dataset], bytes]
     keeps: frozenset[str]  # what it can express, of: oriented, difficult, ignore, gsd
     needs_size: bool = True

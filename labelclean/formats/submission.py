@@ -11,7 +11,7 @@ from labelclean.dataset.table import CORNER_COLUMNS, Dataset
 from labelclean.errors import refuse_faults
 from labelclean.formats import objects, text_files
 from labelclean.formats.dota import as_word
-from labelclean.formats.export.files import Names, safe_name
+from labelclean.formats.export.files import UniqueNames, safe_name
 
 _PREFIX = "Task1_"
 
@@ -19,7 +19,7 @@ _PREFIX = "Task1_"
 def image_names(files: Sequence[str]) -> list[str]:
     """Name images by their stems. Where two share one, they are named by their folders too."""
     stems = [as_word(Path(file).stem) for file in files]
-    uses, names = Counter(stem.casefold() for stem in stems), Names()
+    uses, names = Counter(stem.casefold() for stem in stems), UniqueNames()
     clashing = [file for file, stem in zip(files, stems, strict=True) if uses[stem.casefold()] > 1]
     root = os.path.commonpath(clashing) if clashing else ""
     return [
@@ -33,7 +33,7 @@ def image_names(files: Sequence[str]) -> list[str]:
 
 
 def file_names(classes: Sequence[str]) -> list[str]:
-    names = Names()
+    names = UniqueNames()
     return [f"{_PREFIX}{names.claim(safe_name(as_word(name)))}.txt" for name in classes]
 
 

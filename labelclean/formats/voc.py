@@ -10,7 +10,7 @@ from labelclean.dataset import geometry
 from labelclean.dataset.table import Dataset
 from labelclean.formats import collecting, objects, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
-from labelclean.formats.objects import Annotation, Box, Edits, Format, Parsed, Scene, number
+from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Format, Parsed, number
 from labelclean.formats.tree import Route, Tree
 from labelclean.formats.xml_tree import Element
 
@@ -77,7 +77,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
 
 
 def _write(
-    dialect: str, scenes: Iterator[Scene], classes: Sequence[str]
+    dialect: str, scenes: Iterator[ExportedImage], classes: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     sets = ImageSetWriter()
     folder = "Annotations/Oriented Bounding Boxes" if dialect == "dior" else "Annotations"

@@ -14,7 +14,7 @@ from labelclean.dataset.images import shape_of
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files, yolo_config
-from labelclean.formats.objects import Annotation, Box, Edit, Edits, Format, Parsed, Scene
+from labelclean.formats.objects import Annotation, Box, Edit, Edits, ExportedImage, Format, Parsed
 from labelclean.formats.tree import Tree
 from labelclean.formats.yolo_config import Config
 
@@ -133,7 +133,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
 
 
 def _write(
-    oriented: bool, scenes: Iterator[Scene], classes: Sequence[str]
+    oriented: bool, scenes: Iterator[ExportedImage], classes: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     ids, splits = {name: number for number, name in enumerate(classes)}, set()
     for scene in scenes:

@@ -72,22 +72,23 @@ class Embedder:
             faults=[content.fault or self._faults.get(content.digest, "") for content in contents],
         )
 
-    def embed_share(self, contents: list[Content], team: ProcessGroup) -> None:
+    def embed_share(self, contents: list[Content], processes: ProcessGroup) -> None:
         """Put this process's share of the samples in the cache, and wait for the other shares."""
         own = {
             self._key_of(content): content
             for content in contents
-            if not content.fault and int.from_bytes(content.file_digest) % team.size == team.rank
+            if not content.fault
+            and int.from_bytes(content.file_digest) % processes.size == processes.rank
         }
         with self._cache() as cache:
-            if team.leads:
+            if processes.leads:
                 cache.absorb_parts()
-            team.wait()
+            processes.wait()
             for key, _ in cache.fetch(sorted(own)):
                 del own[key]
-            with cache.part(team.rank) as part:
+            with cache.part(processes.rank) as part:
                 deque(self._compute([own[key] for key in sorted(own)], part), maxlen=0)
-        team.wait()
+        processes.wait()
 
     def _key_of(self, content: Content) -> bytes:
         """8-bit images do not depend on the scaling, so they keep their entries when it changes."""

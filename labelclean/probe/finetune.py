@@ -25,7 +25,7 @@ from labelclean.settings import EmbedOptions
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FinetuneSettings:
     """All that decides what a training run does, apart from its labels and seed."""
 
     backbone: Backbone
@@ -43,7 +43,7 @@ class FinetunedProbe:
         self,
         pixels: Pixels,
         samples: Ints,
-        recipe: Recipe,
+        recipe: FinetuneSettings,
         options: EmbedOptions,
         checkpoints: Path,
         observer: Observer,

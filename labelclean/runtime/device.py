@@ -20,13 +20,13 @@ def choose_device(requested: Device) -> torch.device:
     if requested != "auto" and not present[requested]:
         raise InputError(f"--device {requested}: PyTorch finds no such device. Use --device cpu.")
     name = next((name for name in present if present[name] and requested in (name, "auto")), "cpu")
-    team = ProcessGroup.from_environment()
-    if name != "cuda" or team.size == 1:
+    processes = ProcessGroup.from_environment()
+    if name != "cuda" or processes.size == 1:
         return torch.device(name)
-    if team.local_rank >= (count := torch.cuda.device_count()):
+    if processes.local_rank >= (count := torch.cuda.device_count()):
         raise InputError(f"This machine has {count} GPUs. Pass torchrun --nproc-per-node {count}.")
-    torch.cuda.set_device(team.local_rank)
-    return torch.device(name, team.local_rank)
+    torch.cuda.set_device(processes.local_rank)
+    return torch.device(name, processes.local_rank)
 
 
 def choose_dtype(requested: Precision, device: torch.device) -> torch.dtype:

@@ -31,7 +31,7 @@ from labelclean.settings import (
     each_path,
 )
 from labelclean.study import atlas, tables
-from labelclean.study.cells import Cell, Noise, Subject
+from labelclean.study.cells import Cell, Noise, SplitDataset
 from labelclean.study.page import write_study_report
 from labelclean.wording import listing
 
@@ -179,9 +179,9 @@ def _run(
             )
             if SPLITS.index("test") not in split.splits:
                 observer.warn(f"{name} has no test rows, so retrained accuracy is not measured.")
-            subject = Subject(split, gathered, embedded, seed)
+            data = SplitDataset(split, gathered, embedded, seed)
             for imbalance, noise, rate in settings:
-                cell = Cell(subject, noise, rate, imbalance, quiet)
+                cell = Cell(data, noise, rate, imbalance, quiet)
                 place = {"imbalance": imbalance, "noise": str(noise), "rate": rate}
                 try:
                     for method, figures in cell.figures(grid.methods, parameters, finished):

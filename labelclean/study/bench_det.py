@@ -23,7 +23,7 @@ from labelclean.runtime.processes import ProcessGroup
 from labelclean.runtime.versions import versions
 from labelclean.settings import AnyPath, DetectorGrid, DetectorOptions, EmbedOptions, ReadOptions
 from labelclean.study.detector_tables import Table, tables
-from labelclean.study.detector_trials import Laboratory, planned
+from labelclean.study.detector_trials import TrialRunner, planned
 from labelclean.wording import counted
 
 FORMAT_VERSION = 1
@@ -84,14 +84,14 @@ def bench_det(
         "pixel_range": embedding.pixel_range,
     }
     runs = folder.path / f"runs-{_identity(scenes, settings)}"
-    laboratory = Laboratory(runs, *_sides(whole, other, scenes), options, embedding, recorder)
+    runner = TrialRunner(runs, *_sides(whole, other, scenes), options, embedding, recorder)
 
     trials, rows = planned(grid), []
     epochs = counted(recipe.schedule.epochs, "epoch")
     recorder.info(f"{counted(len(trials), 'run')} of {epochs}, in {runs}")
     for number, trial in enumerate(trials, 1):
         recorder.info(f"Run {number}/{len(trials)}: {trial.name}")
-        rows.append({**asdict(trial), "usual_topk": trial.has_usual_topk, **laboratory.run(trial)})
+        rows.append({**asdict(trial), "usual_topk": trial.has_usual_topk, **runner.run(trial)})
         results = pd.DataFrame(rows).astype(dict.fromkeys(("topk", "el", "map50"), float))
         summary = {
             "format_version": FORMAT_VERSION,

@@ -38,7 +38,7 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class Subject:
+class SplitDataset:
     """A dataset, already split, with the evidence that all its cells share."""
 
     dataset: Dataset
@@ -65,30 +65,30 @@ class Subject:
 
 
 class Cell:
-    """One noisy version of a subject. Nothing is computed until a figure is missing."""
+    """One noisy version of a dataset. Nothing is computed until a figure is missing."""
 
     def __init__(
         self,
-        subject: Subject,
+        data: SplitDataset,
         noise: Noise,
         rate: float,
         imbalance: float,
         trainers: TrainerFactory,
     ) -> None:
-        self._subject, self._workshop = subject, trainers
+        self._data, self._trainers = data, trainers
         self._noise, self._rate, self._imbalance = noise, rate, imbalance
 
     def figures(
         self, methods: Sequence[MethodName], parameters: MethodOptions, finished: Cache
     ) -> Iterator[tuple[MethodName, Figures]]:
         """Yield each method's figures, from an earlier run of the study where there is one."""
-        subject = self._subject
+        data = self._data
         clean = [
             __version__,
-            subject.identity,
-            subject.seed,
+            data.identity,
+            data.seed,
             self._imbalance,
-            self._workshop.settings,
+            self._trainers.settings,
         ]
         noisy = [*clean, str(self._noise), self._rate]
 
@@ -98,7 +98,7 @@ class Cell:
                 return dict(json.loads(value))
             figures = answer()
             finished.store([(key, json.dumps(figures).encode())])
-            self._workshop.discard_checkpoints()
+            self._trainers.discard_checkpoints()
             return figures
 
         references = remembered(clean, self._clean) | remembered(noisy, self._unfiltered)
@@ -111,27 +111,27 @@ class Cell:
 
     @cached_property
     def _planted(self) -> tuple[Dataset, Ints, Figures]:
-        subject, noise = self._subject, self._noise
-        looks = subject.embedded.evidence.features
+        data, noise = self._data, self._noise
+        looks = data.embedded.evidence.features
         return plant(
-            subject.dataset,
+            data.dataset,
             noise.type,
             self._rate,
             noise.sparsity,
             self._imbalance,
-            subject.seed,
+            data.seed,
             looks,
         )
 
     @cached_property
     def _stage(self) -> tuple[IndexedLabels, Trainer]:
         noisy, rows, _ = self._planted
-        gathered = self._subject.gathered.select(rows, noisy)
+        gathered = self._data.gathered.select(rows, noisy)
         indexed = index_labels(gathered.evidence, with_small_classes=True)
-        return indexed, self._workshop.trainer(gathered, indexed, self._subject.seed)
+        return indexed, self._trainers.trainer(gathered, indexed, self._data.seed)
 
     def _clean(self) -> Figures:
-        clean = Cell(self._subject, Noise("uniform"), 0, self._imbalance, self._workshop)
+        clean = Cell(self._data, Noise("uniform"), 0, self._imbalance, self._trainers)
         return {"accuracy_clean": clean._retrained(None)}
 
     def _unfiltered(self) -> Figures:
@@ -143,7 +143,7 @@ class Cell:
         method, (indexed, trainer) = METHODS[name], self._stage
         if not method.sees_small_classes:  # the default method, which works on embeddings
             indexed = index_labels(
-                self._subject.embedded.select(rows, noisy).evidence, with_small_classes=False
+                self._data.embedded.select(rows, noisy).evidence, with_small_classes=False
             )
         records = method.record(indexed.task, trainer, parameters)
         judgement = judge(method, indexed, records, parameters, trainer.observer)

@@ -16,7 +16,7 @@ from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import write_exact
 from labelclean.detector import checkpoints
 from labelclean.detector.training.curve import PUBLISHED_EPOCHS
-from labelclean.detector.training.runs import Run
+from labelclean.detector.training.runs import DetectorRun
 from labelclean.errors import TooLittleDataError
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import OutputFolder
@@ -87,7 +87,7 @@ def planned(grid: DetectorGrid) -> list[Trial]:
 
 
 @dataclass(frozen=True)
-class Laboratory:
+class TrialRunner:
     """Runs trials, each in its own folder, which is an output folder of `train-det`."""
 
     folder: Path
@@ -190,7 +190,7 @@ class Laboratory:
         return cleaned, out / "val.csv"
 
 
-def _keep_fork(run: Run, state: Path, fork: Path) -> None:
+def _keep_fork(run: DetectorRun, state: Path, fork: Path) -> None:
     endpoint = run.curve.endpoint
     if endpoint is None or endpoint.step >= len(run.curve.counts):
         shutil.copyfile(state, fork.with_suffix(".part")).replace(fork)

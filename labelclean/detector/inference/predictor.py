@@ -37,7 +37,7 @@ class Member:
     view: View
 
 
-class Look(NamedTuple):
+class MemberOutput(NamedTuple):
     """What one member made of a scene."""
 
     member: Member
@@ -46,9 +46,9 @@ class Look(NamedTuple):
     votes: list[Vote]
 
 
-class Sighting(NamedTuple):
+class FusedOutput(NamedTuple):
     found: Detections
-    looks: list[Look]
+    looks: list[MemberOutput]
 
 
 class Predictor:
@@ -106,7 +106,7 @@ class Predictor:
 
     def run(
         self, contents: list[Content], min_score: float, observer: Observer
-    ) -> Iterator[Sighting | str]:
+    ) -> Iterator[FusedOutput | str]:
         """Yield each scene's objects, or the reason that it cannot be read."""
         self._settle_renderings(contents, observer)
         self._announce(len(contents), observer)
@@ -157,12 +157,14 @@ class Predictor:
         except UnreadableImageError as error:
             return str(error)
 
-    def _sight(self, scene: dict[View, Zoomed], min_score: float) -> Sighting:
+    def _sight(self, scene: dict[View, Zoomed], min_score: float) -> FusedOutput:
         looks = []
         for member in self.members:
             zoomed = scene[member.view]
             # Faint votes count too, so that a higher --min-score changes no score.
             votes = list(member.voter.votes(zoomed, min(min_score, MIN_SCORE)))
             _, zoom = min((abs(zoom - member.view.scale), zoom) for zoom in zoomed)
-            looks.append(Look(member, zoom, zoomed[zoom], votes))
-        return Sighting(agreed([vote for look in looks for vote in look.votes], min_score), looks)
+            looks.append(MemberOutput(member, zoom, zoomed[zoom], votes))
+        return FusedOutput(
+            agreed([vote for look in looks for vote in look.votes], min_score), looks
+        )

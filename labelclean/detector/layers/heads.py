@@ -27,7 +27,7 @@ class Classified(NamedTuple):
     labels: Tensor
 
 
-class Lesson(NamedTuple):
+class StageOutput(NamedTuple):
     """What a stage makes of a training batch."""
 
     classified: Classified  # its loss is the caller's choice
@@ -86,7 +86,7 @@ class RegionHead(nn.Module):
 
     def learn(
         self, pyramid: Pyramid, proposals: Sequence[Tensor], targets: Sequence[Targets]
-    ) -> Lesson:
+    ) -> StageOutput:
         """Run a sample of the proposals and of the objects themselves."""
         sampled, classes, wanted, are_guesses = [], [], [], []
         for regions, (boxes, labels) in zip(proposals, targets, strict=True):
@@ -107,7 +107,7 @@ class RegionHead(nn.Module):
         )
         # The next stage adds the objects again, as they are.
         refined = zip(self.refined(sampled, logits, deltas), are_guesses, strict=True)
-        return Lesson(
+        return StageOutput(
             Classified(logits, labels),
             box_loss / max(1, len(labels)),
             [boxes[kept] for boxes, kept in refined],

@@ -33,7 +33,7 @@ _MEASURED_SHARE = 0.5
 _LARGEST_NORM, _WEIGHT_DECAY = 35, 0.05
 
 
-class Trainer:
+class DetectorTrainer:
     """Trains a detector that is already on its device."""
 
     def __init__(
@@ -42,15 +42,15 @@ class Trainer:
         schedule: Schedule,
         loss: LossOptions,
         dtype: torch.dtype,
-        team: ProcessGroup,
+        processes: ProcessGroup,
     ) -> None:
-        self.detector, self.dtype, self.team = detector, dtype, team
+        self.detector, self.dtype, self.processes = detector, dtype, processes
         self._schedule, self._loss = schedule, loss
         self._device = next(detector.parameters()).device
         self.optimiser = Optimiser(_groups(detector, schedule), dtype, _LARGEST_NORM)
         self.averages = Averages(detector, schedule)
         self._network: nn.Module = detector
-        if team.size > 1:
+        if processes.size > 1:
             self._network = DistributedDataParallel(detector)
         reuse_memory()
 
@@ -89,21 +89,23 @@ class Trainer:
             waits = isinstance(self._network, DistributedDataParallel) and part is not parts[-1]
             with (
                 self._network.no_sync() if waits else nullcontext(),  # type: ignore[operator]
-                seeded(seed + self.team.rank * len(parts) + number, self._device),
+                seeded(seed + self.processes.rank * len(parts) + number, self._device),
                 fitting_memory("Pass a smaller --tile."),
             ):
                 loss, plain, right, regions = self._losses(part.to(self._device), periods_past)
-                self.optimiser.backward(loss * share * self.team.size)  # gradients are averaged
+                self.optimiser.backward(
+                    loss * share * self.processes.size
+                )  # gradients are averaged
             measures += torch.stack([plain * share, right, regions])
         self.optimiser.step(rate)
         self.averages.after_step()
-        return self.team.summed(measures).tolist()
+        return self.processes.summed(measures).tolist()
 
     def _share_statistics(self) -> None:
         """Each process has seen other tiles. All must validate the detector that is saved."""
         if not self.detector.backbone.is_pretrained:
             for tensor in (*self.detector.buffers(), *self.averages.buffers()):
-                self.team.follow(tensor)
+                self.processes.follow(tensor)
 
     def _losses(self, batch: Batch, periods_past: int | None) -> tuple[Tensor, ...]:
         options = self._loss
@@ -127,8 +129,8 @@ class Trainer:
         return loss, plain, right.sum(), plain.new_tensor(len(right))
 
     def _load(self, draws: list[Draw], store: SceneStore) -> list[Batch]:
-        count = len(draws) // self.team.size
-        own = draws[self.team.rank * count :][:count]
+        count = len(draws) // self.processes.size
+        own = draws[self.processes.rank * count :][:count]
         return [load(own[n : n + _TILES_AT_ONCE], store) for n in range(0, count, _TILES_AT_ONCE)]
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,13 @@ from labelclean.detector.scenes import Scene, SceneStore
 from labelclean.detector.training.batches import Plan
 from labelclean.detector.training.curve import Curve, Endpoint
 from labelclean.detector.training.data import SPLIT_FILE, DetectorData
-from labelclean.detector.training.loop import Trainer
+from labelclean.detector.training.loop import DetectorTrainer
 from labelclean.errors import InputError
 from labelclean.report.plots import training_curves
 from labelclean.runtime.observer import Recorder
 from labelclean.runtime.output import OutputFolder, write_json
 from labelclean.runtime.versions import versions
-from labelclean.settings import DetectorOptions, LossOptions
+from labelclean.settings import LossOptions
 
 WEIGHT_FILES = (checkpoints.WEIGHTS, checkpoints.STATE)
 OUTPUT_FILES = (*WEIGHT_FILES, SPLIT_FILE, "history.csv", "summary.json", "curves.png")
@@ -36,20 +36,18 @@ _FIXED_OPTIONS = (
     *("bands", "pixel_range", "label_smoothing", "seed", "model", "pretrained"),
     *("scales", "rotation", "round_classes", "ema", "swa"),
 )
-# What a stored run means by leaving a setting out.
-_UNSTATED = {**asdict(DetectorOptions()), "pretrained": True}
 _DECAY_OPTIONS = [each.name for each in fields(LossOptions) if each.name != "label_smoothing"]
 # mAPC and mAPI are measured on as many training scenes as there are for validation, or this many.
 _FEWEST_TRACKED = 100
 
 
 @dataclass
-class Run:
+class DetectorRun:
     """Everything that a training run has set up."""
 
     data: DetectorData
     settings: dict[str, Any]
-    trainer: Trainer
+    trainer: DetectorTrainer
     plan: Plan
     curve: Curve
     store: SceneStore
@@ -109,13 +107,13 @@ class Run:
     def _detect(self, scenes: Sequence[Scene], description: str) -> list[Detections]:
         trainer, view, count, found = self.trainer, self.store.view, len(self.data.classes), []
         voter = Voter(trainer.averages.result, view.tiling, trainer.dtype, range(count), count)
-        own = trainer.team.share(scenes)
+        own = trainer.processes.share(scenes)
         with self.observer.progress(description, len(own)) as advance:
             for scene in own:
                 zoomed = {zoom: self.store.pixels(scene.content, zoom) for zoom in view.zooms}
                 found.append(agreed(list(voter.votes(zoomed))))
                 advance(1)
-        return trainer.team.gathered(found)
+        return trainer.processes.gathered(found)
 
     def _validate(self) -> dict[str, Any]:
         scenes = self.data.validation
@@ -149,7 +147,7 @@ class Run:
             "settings": self.settings,
             "versions": versions(),
         }
-        if not self.trainer.team.leads:
+        if not self.trainer.processes.leads:
             return summary
         trainer = self.trainer
         described = {
@@ -193,8 +191,10 @@ def require_same_settings(folder: Path, settings: dict[str, Any]) -> None:
         stored = checkpoints.description_of(folder / checkpoints.STATE)
     except InputError as error:
         raise _refusal(folder, f"has no {checkpoints.STATE} that this version can read") from error
-    earlier = as_stored(_UNSTATED) | stored["settings"]
+    earlier = stored["settings"]
     fixed = [*_FIXED_OPTIONS, *_DECAY_OPTIONS * stored["decayed"]]
+    if not earlier.keys() >= set(fixed):
+        raise _refusal(folder, "was begun before labelclean 0.3.0")
     changed = [name for name in fixed if earlier[name] != settings[name]]
     changed += ["epochs"] * (settings["epochs"] < earlier["epochs"])
     if changed:

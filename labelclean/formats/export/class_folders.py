@@ -13,7 +13,7 @@ from labelclean.dataset.pictures import pictures
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_for_spreadsheet
 from labelclean.errors import InputError
-from labelclean.formats.export.files import Names, Target, safe_name
+from labelclean.formats.export.files import Target, UniqueNames, safe_name
 from labelclean.formats.folders import read_folders
 from labelclean.formats.tree import Tree
 
@@ -26,7 +26,7 @@ def write_folders(dataset: Dataset, target: Target, rendering: Rendering) -> Non
     wanted = (dataset.labels >= 0) & ~dataset.ignored
     target.lose("samples are left out, having no usable label", dataset.rows["path"][~wanted])
     dataset = dataset.select(wanted)
-    folder_names, file_names = Names(), Names()
+    folder_names, file_names = UniqueNames(), UniqueNames()
     folders = [folder_names.claim(safe_name(name)) for name in dataset.classes]
     renamed = zip(dataset.classes, folders, strict=True)
     target.lose(
@@ -66,7 +66,7 @@ def write_moves(dataset: Dataset, target: Target) -> int:
             f"{dataset.source}: its images are not kept in class folders, so there is nothing "
             "to move. Use the manifest itself, or --format folders."
         )
-    names, moves = Names(), []
+    names, moves = UniqueNames(), []
     for path in original.rows["path"]:
         names.claim(os.path.splitext(path)[0])
     for path, (file, folder) in zip(original.rows["path"], folders.items(), strict=True):

@@ -25,7 +25,7 @@ def safe_name(text: str) -> str:
     return name.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
 
 
-class Names:
+class UniqueNames:
     """Hands out names that differ even on a system that ignores case."""
 
     def __init__(self) -> None:

@@ -12,8 +12,8 @@ from labelclean.dataset.images import UnreadableImageError
 from labelclean.dataset.table import SPLITS, Dataset, is_set
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS
-from labelclean.formats.export.files import MARKED_DIFFICULT, Names, Target, safe_name
-from labelclean.formats.objects import Box, Scene
+from labelclean.formats.export.files import MARKED_DIFFICULT, Target, UniqueNames, safe_name
+from labelclean.formats.objects import Box, ExportedImage
 
 
 def rebuild(
@@ -50,7 +50,7 @@ class _Scenes:
             )
         self._difficult = is_set(dataset.column("difficult"))
         self._gsd = dataset.column("gsd").tolist()
-        self._names = Names()
+        self._names = UniqueNames()
         invalid = np.array([bool(fault) for fault in box_faults(dataset, self._sizes)])
         self._lose("objects are left out, being invalid", dataset.is_sample & invalid)
         self._lose(
@@ -95,7 +95,7 @@ class _Scenes:
             spaced = [label for label in dataset.classes if len(label.split()) > 1]
             self._target.lose("classes have their spaces made hyphens", spaced)
 
-    def __iter__(self) -> Iterator[Scene]:
+    def __iter__(self) -> Iterator[ExportedImage]:
         dataset, target = self._dataset, self._target
         with target.observer.progress("Writing images", len(dataset.images)) as advance:
             for rows in rows_by(dataset.image_of, len(dataset.images)):
@@ -108,7 +108,7 @@ class _Scenes:
                     )
                 advance(1)
 
-    def _of_image(self, file: str, rows: Ints) -> Iterator[Scene]:
+    def _of_image(self, file: str, rows: Ints) -> Iterator[ExportedImage]:
         dataset, first = self._dataset, rows[0]
         if np.isnan(self._sizes[first]).any() and (self._format.needs_size or self._tiling):
             raise UnreadableImageError
@@ -120,7 +120,7 @@ class _Scenes:
         corners = dataset.corners[rows]
         if self._tiling is None:
             self._target.place(file, place + suffix)
-            yield Scene(
+            yield ExportedImage(
                 place + suffix, split, (width, height), self._gsd[first], self._boxes(rows, corners)
             )
             return
@@ -136,7 +136,7 @@ class _Scenes:
             self._target.write(name, content)
             seen[inside] = True
             boxes = self._boxes(rows[inside], corners[inside] - (left, top))
-            yield Scene(name, split, (right - left, bottom - top), self._gsd[first], boxes)
+            yield ExportedImage(name, split, (right - left, bottom - top), self._gsd[first], boxes)
         self._lose(
             "objects fit in no tile; a larger --overlap or --tile would keep them", rows[~seen]
         )

@@ -15,30 +15,33 @@ _FEWEST_MEMBERS, _MOST_MEMBERS = 10, 100
 _NEAREST_SHARE, _FEWEST_NEAREST = 0.1, 3
 # A stray is this much farther from a class than nine in ten of its members are.
 _FARTHER, _USUAL_SHARE = 1.25, 0.9
+# A wrong label is about to be replaced, so less is enough to doubt that any class would be right.
+_FARTHER_IF_WRONG = 1.1
 _BLACK, _WHITE = 4, 250
 
 
 def no_class(context: Context) -> Iterator[Problem]:
-    usable = ~context.review.dropped & (context.faults == "")
+    dataset, usable = context.dataset, ~context.review.dropped & (context.faults == "")
     blank = np.zeros(len(usable), dtype=bool)
     if (thumbnails := context.thumbnails) is not None:
         blank = (thumbnails.max(axis=1) <= _BLACK) | (thumbnails.min(axis=1) >= _WHITE)
         # Where most images are that faint, they are drawings or night skies.
         blank &= usable & (2 * (blank & usable).sum() < usable.sum())
-    found = dict.fromkeys(np.flatnonzero(blank).tolist(), "The image is blank.")
+    for row in np.flatnonzero(blank).tolist():
+        yield Problem("no-class", "The image is blank.", dataset.image_at(row), fix=Remove())
     if context.features is not None:
         far = _far_from_classes(context, context.features, np.flatnonzero(usable & ~blank))
-        found |= dict.fromkeys(far, "The image is unlike every class.")
-    for row, message in found.items():
-        yield Problem("no-class", message, context.dataset.image_at(row), fix=Remove())
+        for row, sure in far.items():
+            message = f"The image {'is' if sure else 'may be'} unlike every class."
+            yield Problem("no-class", message, dataset.image_at(row), fix=Remove(), sure=sure)
 
 
-def _far_from_classes(context: Context, features: Floats, rows: Ints) -> list[int]:
-    """Compare each row with its own class, and with the one that it seems to be."""
+def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[int, bool]:
+    """Return the rows far from their own class and the one they seem to be, and if that is sure."""
     dataset = context.dataset
     rows = rows[np.argsort(np.array(context.keys)[rows], kind="stable")]
     if len(rows) < _FEWEST_MEMBERS or not dataset.classes:
-        return []
+        return {}
     sample = features[rows[:5000]]
     centre, spread = sample.mean(axis=0), sample.std(axis=0)
     spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-30)
@@ -52,22 +55,24 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> list[in
         names = context.assessment.table["suggested_label"].iloc[rows].fillna("")
         suggested = pd.Index(dataset.classes, dtype=str).get_indexer(pd.Index(names))
     visitors = rows_by(np.where(suggested == labels, -1, suggested), count)
-    farness = np.full(len(rows), np.inf)
+    farness, flagged = np.full(len(rows), np.inf), context.having("wrong")
     for members, others in zip(rows_by(labels, count), visitors, strict=True):
         if len(members) < _FEWEST_MEMBERS:
             farness[members] = 0
             continue
-        # Against a baseline, a batch of strays must not vouch for itself.
-        earlier = ~context.touched[rows[members]]
-        known = (
-            np.flatnonzero(earlier) if earlier.sum() >= _FEWEST_MEMBERS else np.arange(len(members))
-        )
+        # Wrong labels would make a class look wide, and a batch of strays would vouch for itself.
+        known = np.arange(len(members))
+        for suspect in (flagged, context.touched):
+            if len(rest := known[~suspect[rows[members[known]]]]) >= _FEWEST_MEMBERS:
+                known = rest
         both = np.concatenate([members, others])
         distances = _distances((features[rows[both]] - centre) / spread, known[:_MOST_MEMBERS])
         usual = np.quantile(distances[known], _USUAL_SHARE) + 1e-30
         farness[both] = np.minimum(farness[both], distances / usual)
-    far = np.flatnonzero(np.isfinite(farness) & (farness > _FARTHER))
-    return list(rows[far[np.argsort(-farness[far], kind="stable")]].tolist())
+    limits = np.where(flagged[rows], _FARTHER_IF_WRONG, _FARTHER)
+    far = np.flatnonzero(np.isfinite(farness) & (farness > limits))
+    far = far[np.argsort(-farness[far], kind="stable")]
+    return dict(zip(rows[far].tolist(), (farness[far] > _FARTHER).tolist(), strict=True))
 
 
 def _distances(points: Floats, references: Ints) -> Floats:
