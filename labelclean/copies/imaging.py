@@ -70,21 +70,26 @@ def warp(images: Floats, transforms: Floats) -> Floats:
 
 def content(images: Pixels) -> Floats:
     """Return ones, with zeros at the black or white that pads an image or fills turned corners."""
-    blank = np.zeros(images.shape, dtype=bool)
+    mask = np.ones(images.shape, dtype=np.float32)
     for plain in (images <= _BLACK, images >= _WHITE):
-        some = plain.any(axis=(1, 2))
-        for axis in (1, 2):
-            for way in ((), axis):
-                runs = np.logical_and.accumulate(np.flip(plain[some], way), axis)
-                blank[some] |= np.flip(runs, way)
-    return (blur(blank.astype(np.float32), 1.0) < 0.01).astype(np.float32)
+        some = plain[:, [0, -1]].any(axis=(1, 2)) | plain[:, :, [0, -1]].any(axis=(1, 2))
+        if some.any():
+            # Blank pixels reach an edge of the image in a straight line.
+            blank = np.zeros_like(plain := plain[some])
+            for axis, way in ((1, ()), (1, 1), (2, ()), (2, 2)):
+                blank |= np.flip(np.logical_and.accumulate(np.flip(plain, way), axis), way)
+            mask[some] *= blur(blank.astype(np.float32), 1.0) < 0.01
+    return mask
 
 
-def filled(images: Floats, mask: Floats) -> Floats:
+def filled(images: Pixels, mask: Floats) -> Floats:
     """Continue the content smoothly over what is masked out, which leaves no edge there."""
-    far = blur_within(images, mask, 12)
-    near = (blur(images * mask, 2.5) + 0.01 * far) / (blur(mask, 2.5) + 0.01)
-    return np.asarray(near + mask * (images - near))
+    result, some = images.astype(np.float32), ~mask.all(axis=(1, 2))
+    grey, mask = result[some], mask[some]
+    far = blur_within(grey, mask, 12)
+    near = (blur(grey * mask, 2.5) + 0.01 * far) / (blur(mask, 2.5) + 0.01)
+    result[some] = near + mask * (grey - near)
+    return result
 
 
 def dot(ours: Floats, theirs: Floats) -> Floats:

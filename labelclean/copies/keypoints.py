@@ -29,7 +29,7 @@ KEYPOINT = np.dtype(
 def describe(images: Pixels) -> Keypoints:
     """Return (n, COUNT) keypoints of (n, SIDE, SIDE) images."""
     mask = imaging.content(images)
-    filled = imaging.filled(images.astype(np.float32), mask)
+    filled = imaging.filled(images, mask)
     levels = []
     for scale, count in _COUNT_BY_SCALE.items():
         inside = np.abs(imaging.centres(2)) < imaging.SIDE / 2 - _MARGIN * scale
