@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import ExifTags, Image, ImageDraw, ImageEnhance, ImageOps
-from samples import blobs, read_rows
+from samples import blobs, mislabel, read_rows, write_supplied
 from scipy.ndimage import gaussian_filter
 
 import labelclean
@@ -157,19 +157,23 @@ def test_copies_are_found_in_features(monkeypatch, exact_up_to):
     assert groups.tolist() == [*range(2000), *range(50)]
 
 
-@pytest.mark.weights
 def test_augmented_copies_do_not_vouch_for_each_other():
-    colours, images = {"blue": (70, 90, 170), "red": (170, 80, 70)}, {}
-    for number in range(40):
-        kind, is_wrong = number % 2, number in (4, 15)
-        image = photo(number, colour=list(colours.values())[kind])
-        ImageDraw.Draw(image).regular_polygon((64, 64, 30), 3 + 5 * kind, number, "yellow")
-        folder, stem = list(colours)[kind ^ is_wrong], "wrong" if is_wrong else "photo"
-        for copy in range(3 * number, 3 * number + 3):
-            images[f"d/{folder}/{stem}{copy}.jpg"] = augmented(image, copy)
-    save(images)
-    findings = labelclean.detect("d", report_limit=0).findings
-    assert (findings["status"] == "wrong").equals(findings["path"].str.contains("wrong"))
+    features, truth = blobs([20] * 3, separation=7, width=128)
+    labels = mislabel(truth, 0.1)
+    # The copies' features lie too far apart to give them away, and near enough to vouch.
+    jitter = np.random.default_rng(1).normal(0, 0.4, (180, 128))
+    write_supplied(features.repeat(3, axis=0) + jitter, labels.repeat(3))
+
+    def flagged():
+        findings = labelclean.detect("rows.csv", features="features.npy", report_limit=0).findings
+        return set(
+            findings["path"][findings["status"] == "wrong"].map(lambda path: Path(path).stem)
+        )
+
+    wrong = set(map(str, np.flatnonzero((labels != truth).repeat(3))))
+    assert flagged() != wrong
+    save({f"img/{n}.jpg": augmented(photo(n // 3), n) for n in range(180)})
+    assert flagged() == wrong
 
 
 def test_flat_images_and_overlapping_tiles_leave_a_small_class_its_size(embedding):

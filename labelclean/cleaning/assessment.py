@@ -47,7 +47,7 @@ def assess(
     evidence = replace(
         gathered.evidence, labels=labels, trusted=trusted, original_labels=samples.labels
     )
-    if copies is not None and request.uses_images:
+    if copies is not None and request.from_train is None:  # a saved run has its own
         evidence = with_copies(evidence, samples, copies.select(np.flatnonzero(own)))
     if changes is not None:
         added, edited = changes.added[own] & ~trusted, changes.edited[own] & ~trusted

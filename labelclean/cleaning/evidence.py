@@ -142,17 +142,18 @@ def gather_with_copies(
     features: AnyPath | None = None,
     pixels_in: Path | None = None,
 ) -> Gathered:
-    """Gather the evidence, and search for copies if it comes from the images."""
-    files = None if features else identify(dataset.files, observer)
+    """Gather the evidence, and search the images for copies."""
+    files = identify(dataset.files, observer)
     gathered = gather(dataset, embedding, observer, features, pixels_in=pixels_in, files=files)
-    if files is None or gathered.rendering is None:
-        return gathered
-    copies = find_copies(files, gathered.rendering, embedding.cache_dir, observer)
+    rendering = gathered.rendering or Rendering(embedding.bands, embedding.pixel_range)
+    copies = find_copies(files, rendering, embedding.cache_dir, observer)
     return replace(gathered, evidence=with_copies(gathered.evidence, dataset, copies))
 
 
 def with_copies(evidence: Evidence, dataset: Dataset, copies: Copies) -> Evidence:
     """Keep the copies of an image, or of a scene and its boxes, from vouching for each other."""
+    if not copies.image_count:
+        return evidence
     if not dataset.has_objects:
         # Images that only may be copies must not make a class too small to judge.
         groups, labels = copies.hold_out_groups(), evidence.labels
