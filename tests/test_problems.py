@@ -130,6 +130,15 @@ def test_the_terminal_says_what_is_left_for_a_person(delivery, tiny_weights):
     assert "`check` will fail on it until a person settles: unreadable-image\n" in text
 
 
+def test_the_terminal_says_when_the_noise_that_is_left_will_fail():
+    features, truth = blobs([100] * 3, separation=9)
+    for share_in_val, says in ((0, False), (0.5, True)):
+        split = np.where(np.arange(300) % 10 < 10 * share_in_val, "val", "train")
+        write_supplied(features, mislabel(truth, 0.2), split=split)
+        text = run("detect", "rows.csv", "--features", "features.npy").stdout
+        assert ("which `check` fails" in text) == says
+
+
 def test_fix_adds_rules_or_leaves_only_decisions(delivery, detect):
     assert "train/blue/twin.png" in names(detect(delivery, fix=["duplicate"]).changes)
     file = decide(delivery, {"train/green/00.png": "drop"})
@@ -145,6 +154,13 @@ def test_rules_that_need_no_features_embed_nothing(delivery, detect, check, monk
     assert (set(result.problems["rule"]), result.summary["method"]) == (set(select), None)
     assert len(result.changes) == 3
     assert not check(delivery, gate=GateOptions(select=select)).passed
+
+
+def test_detect_says_which_selected_rules_it_could_not_check(photos, detect):
+    result = detect(photos, select=("duplicate", "duplicate-leak"))
+    assert result.summary["warnings"] == ["Not checked: duplicate-leak: there are no splits"]
+    with pytest.raises(InputError, match="No selected rule can be checked"):
+        detect(photos, select=("duplicate-leak",))
 
 
 def test_many_leaks_are_one_error_and_nothing_is_dropped(delivery, check):

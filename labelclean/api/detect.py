@@ -6,6 +6,7 @@ from labelclean.cleaning.outputs import OUTPUT_FILES, Detection, write_outputs
 from labelclean.cleaning.request import Request
 from labelclean.cleaning.steps import audit
 from labelclean.cleaning.summary import summarise
+from labelclean.rules.registry import TURNED_OFF, skipped_rules
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder
 from labelclean.settings import (
@@ -88,6 +89,9 @@ def detect(
     )
     folder, recorder = OutputFolder(out, "detect"), Recorder(observer)
     found = audit(request, folder, OUTPUT_FILES, recorder)
+    for rule, reason in skipped_rules(found.context).items() if select else ():
+        if reason != TURNED_OFF:
+            recorder.warn(f"Not checked: {rule}: {reason}")
     with folder.publishing() as scratch:
         detection = write_outputs(found, summarise(found, recorder.warnings), folder.path, scratch)
     found.trainers.discard_checkpoints()

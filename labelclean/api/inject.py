@@ -180,7 +180,7 @@ def plant(
     thinning, corrupting = (np.random.default_rng([seed, stream]) for stream in (1, 2))
     eligible = np.flatnonzero(dataset.training & (dataset.labels >= 0) & ~dataset.ignored)
     # Rows that list one file are one image, and get one label.
-    files = pd.factorize(np.array(dataset.sample_keys, dtype=object)[eligible])[0]
+    files = pd.factorize(np.array(dataset.file_keys, dtype=object)[eligible])[0]
     images = eligible[np.unique(files, return_index=True)[1]]
     present, truth = np.unique(dataset.labels[images], return_inverse=True)
     if len(present) < 2:

@@ -126,7 +126,7 @@ class SavedRun:
         trained = read_manifest(self.manifest, ReadOptions())
         if any(len(values) != len(trained) for values in arrays.values()):
             raise InputError(f"{self.manifest} has been changed since training. Train again.")
-        then, now = trained.sample_keys, dataset.sample_keys
+        then, now = trained.file_keys, dataset.file_keys
         if "digests" in arrays:
             found = [content.digest.hex() for content in identify_samples(dataset, observer)]
             if any(found):  # with no image at hand, paths must do

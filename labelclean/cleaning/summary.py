@@ -39,6 +39,7 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         "confused_pairs": _confused_pairs(dataset.classes, assessment.confusion),
         "indistinguishable": assessment.alike,
         "problems": _problems(audit.cleaning.outcomes, context),
+        "noise_in_cleaned": _noise_in_cleaned(audit),
         "dropped": int((actions == "drop").sum()),
         "relabelled": int((actions == "relabel").sum()),
         "ignored": int((actions == "ignore").sum()),
@@ -100,6 +101,15 @@ def _problems(outcomes: list[Outcome], context: Context) -> dict[str, dict[str, 
         }
         for rule, own in by_rule.items()
     }
+
+
+def _noise_in_cleaned(audit: Audit) -> float | None:
+    context, changes = audit.context, audit.cleaning.changes
+    errors = context.assessment.errors.copy()
+    kept = context.judged | (context.review.decided & (context.assessment.method is not None))
+    errors[changes.index] = 0
+    kept[changes.index[changes["action"] != "relabel"]] = False
+    return share(errors[kept].sum(), kept.sum())
 
 
 def _decisions(context: Context) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from labelclean.cli import options
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.settings import (
     EmbedOptions,
+    GateOptions,
     MethodName,
     MethodOptions,
     ReadOptions,
@@ -115,6 +116,12 @@ def show(result: "Detection", terminal: Terminal) -> None:
         + f", {summary['ignored']:,} marked to be ignored"
         * bool(summary["ignored"])
     )
+    if (noise := summary["noise_in_cleaned"] or 0) > GateOptions.max_noise:
+        terminal.say(
+            f"Its estimated noise is still {percent(noise)}, which `check` fails. A person must "
+            "mend the labels that are left.",
+            "bold",
+        )
     rules = summary["problems"].items()
     if errors := [name for name, counts in rules if counts["errors_left"]]:
         terminal.say(f"`check` will fail on it until a person settles: {', '.join(errors)}", "bold")

@@ -160,7 +160,7 @@ class Dataset:
         return [rows.tolist() for rows in rows_by(self.image_of, len(self.images))]
 
     @property
-    def sample_keys(self) -> list[str]:
+    def file_keys(self) -> list[str]:
         """Equal for rows that name one file and, if they are objects, the same corners."""
         if not self.has_objects:
             return self.files

@@ -103,5 +103,5 @@ def _if_undecided(outcome: Outcome) -> str:
         case Remove():
             return "cleaned.csv drops it."
     if outcome.left:
-        return f"It stays as it is: {outcome.left}."
+        return f"It stays as it is ({outcome.left})."
     return "The fix of another problem drops it, or its twin."
