@@ -31,10 +31,10 @@ def stems_of(files: Iterable[str]) -> Ints:
 
 def candidates(summaries: Prints, stems: Ints) -> Links:
     """Return each pair once, with a rough transform, and with the wider view first."""
-    pairs, orientations, isolated = close_pairs(summaries["colours"])
+    pairs, orientations = close_pairs(summaries["colours"])
     coloured = np.zeros(len(pairs), dtype=LINK)
     coloured["images"], coloured["transform"] = pairs, orientations
-    coloured["same_colours"], coloured["isolated"] = True, isolated
+    coloured["same_colours"] = True
     coloured = coloured[_first_of_each(pairs)]
 
     pairs = np.vstack([voted_pairs(summaries["keypoints"]), _namesakes(stems)])

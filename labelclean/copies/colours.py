@@ -15,34 +15,30 @@ _WEIGHTS = np.array([1, 0.3, 0.3], dtype=np.float32) / COLOUR_SIDE
 # Shares are of the distance to an image's eighth neighbour. Either a copy is far nearer than
 # that, or it is nearer and within rounding.
 _COPY_SHARE = 0.06
-_ROUNDING, _ROUNDED_SHARE = 1.2, 0.4
+_ROUNDING, _ROUNDED_SHARE = 1.2, 0.6
 _CROWD_ROUNDING = 0.5  # among many copies, the eighth neighbour is one too
 _SATURATED, _MOST_HUE_SHIFT, _MOST_CELL_CHANGE = 8, np.pi / 4, 15
 
 
-def close_pairs(colours: Floats) -> tuple[Ints, Floats, Mask]:
-    """Return the (m, 2) images whose colours agree in some orientation, and that orientation.
-
-    The mask says which are also much closer than their other neighbours.
-    """
+def close_pairs(colours: Floats) -> tuple[Ints, Floats]:
+    """Return the (m, 2) images whose colours agree in some orientation, and that orientation."""
     points = _without_orientation(colours * _WEIGHTS)
     squares, nearest = nearest_others(points, min(_NEIGHBOURS, len(points) - 1))
     distances = np.sqrt(np.where(nearest >= 0, squares, 0))
     reference = distances[:, -1] if len(points) > _NEIGHBOURS else np.full(len(points), np.inf)
     bounds = (_ROUNDED_SHARE * reference).clip(max=_ROUNDING)
     bounds = np.maximum(bounds, _COPY_SHARE * np.nan_to_num(reference, posinf=0))
-    bounds = np.minimum(bounds[:, None], bounds[nearest])
+    bounds = np.minimum(bounds[:, None], bounds[nearest]).clip(min=_CROWD_ROUNDING)
     # Forgetting orientation only brings images closer, so no copy is lost by this test.
-    near = (distances < np.maximum(bounds, _CROWD_ROUNDING)) & (nearest >= 0)
+    near = (distances < bounds) & (nearest >= 0)
     first, second, bounds = np.nonzero(near)[0], nearest[near], bounds[near]
     ours, theirs = colours[first] * _WEIGHTS, colours[second] * _WEIGHTS
     gaps = np.stack(
         [((ours - turned(theirs, way)) ** 2).sum(axis=(1, 2, 3)) for way in ORIENTATIONS]
     )
-    distance = np.sqrt(gaps.min(axis=0))
-    close = distance < np.maximum(bounds, _CROWD_ROUNDING)
+    close = np.sqrt(gaps.min(axis=0)) < bounds
     pairs = np.column_stack([first, second])
-    return pairs[close], ORIENTATIONS[gaps.argmin(axis=0)][close], (distance < bounds)[close]
+    return pairs[close], ORIENTATIONS[gaps.argmin(axis=0)][close]
 
 
 def _without_orientation(grids: Floats) -> Floats:

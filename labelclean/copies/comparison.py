@@ -31,7 +31,6 @@ LINK = np.dtype(
         ("transform", "<f4", (2, 3)),  # from the first image's print to the second's
         ("named", "?"),  # their names say that they are copies
         ("same_colours", "?"),  # their colour grids agree within rounding
-        ("isolated", "?"),  # and much better than with those of other images
         ("kind", "u1"),
         ("evidence", "<f4"),
         ("unexplained", "<f4"),  # the share of the detail that differs by more than noise
@@ -49,11 +48,12 @@ _MOST_UNEXPLAINED, _NOISE_ENERGY = 0.015, 0.3
 _SLIDING_WITHIN = 0.03
 _LEAST_OF_WIDER, _LEAST_OF_NARROWER = 0.4, 0.7
 # Two stretches of sea share a colour. Only copies also share their faint pattern, though with
-# many neighbours, or eight orientations, to choose from, chance matches come closer.
-_SAME_PATTERN, _SAME_PATTERN_BY_CHANCE = 0.9, 0.98
+# eight orientations to choose from, chance matches come closer.
+_SAME_PATTERN, _SAME_PATTERN_IF_TURNED = 0.65, 0.98
 # In grey levels. One spot may differ more in a noisy copy, and where brightening has clipped it.
 _MOST_SPOT, _SPOT_PER_NOISE, _SPOT_PER_CHANGE = 4, 8, 0.6
 _MOST_TINT, _MOST_SHADING, _SHADING_PER_CHANGE = 3, 0.25, 0.15
+_LEAST_CHANGE, _LEAST_TINT = 10, 1  # that would explain other shading
 # Among look-alikes, a copy's evidence lies this many deviations above theirs, or is near perfect.
 _FEWEST_LOOK_ALIKES, _ALIKE_SHARE, _STANDING_OUT, _NEAR_PERFECT = 3, 0.6, 3, 2.9
 
@@ -109,7 +109,7 @@ def compare(candidates: Links, prints: Prints) -> Links:
         sides = (ours.select(in_place), theirs.select(in_place))
         closest = _compare_in_place(links[in_place], *sides, same_detail[in_place])
         kinds[in_place] = np.minimum(kinds[in_place], closest)
-    by_name = links["named"] & (evidence > _EVIDENCE_OF_LIKENESS)
+    by_name = links["named"] & (evidence > _EVIDENCE_OF_LIKENESS) & (shared > _LEAST_OF_WIDER)
     links["kind"] = np.where(by_name, np.minimum(kinds, Kind.AUGMENTED), kinds)
     return np.asarray(links[links["kind"] != Kind.NONE])
 
@@ -145,9 +145,9 @@ def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mas
     differs = (spots.max(axis=(1, 2)) > allowed) | recoloured
 
     patterns = [blur(grey, 2.2, 2) for grey in (ours.grey, aligned)]
-    pattern = correlation(*(each - each.mean(axis=(1, 2), keepdims=True) for each in patterns))
+    pattern = correlation(*(each - blur(each, 8, 2) for each in patterns))
     upright = (ways == alignment.ORIENTATIONS[0]).all(axis=(1, 2))
-    least = np.where(links["isolated"] & upright, _SAME_PATTERN, _SAME_PATTERN_BY_CHANCE)
+    least = np.where(upright, _SAME_PATTERN, _SAME_PATTERN_IF_TURNED)
     resaved = links["same_colours"] & (same_detail | (pattern > least))
 
     # Brightening clips the highlights, so only the darker half must keep its shading.
@@ -158,6 +158,7 @@ def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mas
     brightened = same_detail & (shading < _MOST_SHADING) & (tint < _MOST_TINT)
     tinted = same_detail & (links["evidence"] > _EVIDENCE_DESPITE_SHADING)
     tinted &= shading < _MOST_SHADING + _SHADING_PER_CHANGE * change
+    tinted &= (change > _LEAST_CHANGE) | (tint > _LEAST_TINT)
     return np.select(
         [differs, resaved, brightened, tinted],
         [Kind.NONE, Kind.RESAVED, Kind.WHOLE, Kind.AUGMENTED],
