@@ -22,17 +22,18 @@ _SATURATED, _MOST_HUE_SHIFT, _MOST_CELL_CHANGE = 8, np.pi / 4, 15
 
 def close_pairs(colours: Floats) -> tuple[Ints, Floats]:
     """Return the (m, 2) images whose colours agree in some orientation, and that orientation."""
-    points = _without_orientation(colours * _WEIGHTS)
-    squares, nearest = nearest_others(points, min(_NEIGHBOURS, len(points) - 1))
-    distances = np.sqrt(np.where(nearest >= 0, squares, 0))
-    reference = distances[:, -1] if len(points) > _NEIGHBOURS else np.full(len(points), np.inf)
-    bounds = (_ROUNDED_SHARE * reference).clip(max=_ROUNDING)
-    bounds = np.maximum(bounds, _COPY_SHARE * np.nan_to_num(reference, posinf=0))
+    grids, count = colours * _WEIGHTS, min(_NEIGHBOURS, len(colours) - 1)
+    bounds = np.full(len(grids), _ROUNDING)
+    if count == _NEIGHBOURS:
+        squares, nearest = nearest_others(grids.reshape(len(grids), -1), count)
+        reference = np.sqrt(np.where(nearest[:, -1] >= 0, squares[:, -1], 0))
+        bounds = np.maximum(_COPY_SHARE * reference, np.minimum(_ROUNDED_SHARE * reference, bounds))
+    squares, nearest = nearest_others(_without_orientation(grids), count)
     bounds = np.minimum(bounds[:, None], bounds[nearest]).clip(min=_CROWD_ROUNDING)
     # Forgetting orientation only brings images closer, so no copy is lost by this test.
-    near = (distances < bounds) & (nearest >= 0)
+    near = (squares < bounds**2) & (nearest >= 0)
     first, second, bounds = np.nonzero(near)[0], nearest[near], bounds[near]
-    ours, theirs = colours[first] * _WEIGHTS, colours[second] * _WEIGHTS
+    ours, theirs = grids[first], grids[second]
     gaps = np.stack(
         [((ours - turned(theirs, way)) ** 2).sum(axis=(1, 2, 3)) for way in ORIENTATIONS]
     )

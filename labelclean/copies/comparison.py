@@ -47,6 +47,7 @@ _MOST_UNEXPLAINED, _NOISE_ENERGY = 0.015, 0.3
 # Tiles and panning frames only slide. A copy is turned or scaled by more than this.
 _SLIDING_WITHIN = 0.03
 _LEAST_OF_WIDER, _LEAST_OF_NARROWER = 0.4, 0.7
+_LEAST_TEXTURED = 0.4  # any plain triangle is a turned and sheared copy of any other
 # Two stretches of sea share a colour. Only copies also share their faint pattern, though with
 # eight orientations to choose from, chance matches come closer.
 _SAME_PATTERN, _SAME_PATTERN_IF_TURNED = 0.65, 0.98
@@ -90,7 +91,9 @@ def compare(candidates: Links, prints: Prints) -> Links:
     transforms, in_place = alignment.align(ours.texture, theirs.texture, links["transform"])
     warped = imaging.warp(np.where(theirs.mask > 0, theirs.grey, np.nan), transforms)
     mask = ours.mask * ~np.isnan(warped)
-    evidence, unexplained = _compare_detail(ours.grey, np.where(mask > 0, warped, 0), mask)
+    evidence, textured, unexplained = _compare_detail(
+        ours.grey, np.where(mask > 0, warped, 0), mask
+    )
 
     area, scale = mask.sum(axis=(1, 2)), np.abs(np.linalg.det(transforms[..., :2]))
     shared = area / (ours.mask.sum(axis=(1, 2)) + 1)
@@ -99,10 +102,11 @@ def compare(candidates: Links, prints: Prints) -> Links:
     slides = np.abs(bend).max(axis=(1, 2)) < _SLIDING_WITHIN
     same_detail = (evidence > _EVIDENCE_OF_COPY) & (unexplained < _MOST_UNEXPLAINED)
     nested = (shared > _LEAST_OF_WIDER) & (of_narrower > _LEAST_OF_NARROWER)
+    intricate = textured > _LEAST_TEXTURED * area
 
     kinds = np.where((evidence > _EVIDENCE_OF_LIKENESS) & nested, Kind.POSSIBLE, Kind.NONE)
     kinds[evidence > _EVIDENCE_OF_OVERLAP] = Kind.OVERLAP
-    kinds[same_detail & nested & ~slides & ~in_place] = Kind.AUGMENTED
+    kinds[same_detail & nested & intricate & ~slides & ~in_place] = Kind.AUGMENTED
     links["transform"], links["evidence"], links["shared"] = transforms, evidence, shared
     links["unexplained"] = unexplained
     if in_place.any():
@@ -114,8 +118,8 @@ def compare(candidates: Links, prints: Prints) -> Links:
     return np.asarray(links[links["kind"] != Kind.NONE])
 
 
-def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats, Floats]:
-    """Return the evidence of a shared scene, and the share of the detail that differs beyond noise.
+def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats, ...]:
+    """Return the evidence of a shared scene, the textured area, and the unexplained detail.
 
     Contrast is evened out, so that a few strong edges do not outweigh the texture between them.
     """
@@ -124,13 +128,14 @@ def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats,
         for grey in (ours, theirs)
     )
     even = [d / np.sqrt(blur_within(d**2, mask, 4) + 0.1) for d in (here, there)]
-    textured = np.minimum(dot(even[0], even[0]), dot(even[1], even[1])) / SIDE**2
-    evidence = np.arctanh(correlation(*even).clip(0, 0.999)) * np.sqrt(textured)
+    textured = np.minimum(dot(even[0], even[0]), dot(even[1], even[1]))
+    evidence = np.arctanh(correlation(*even).clip(0, 0.999)) * np.sqrt(textured) / SIDE
 
     own, other, joint, cover = (blur(v, 3, 4) for v in (here**2, there**2, here * there, mask))
     energy = (own + other) / 2
     differing = (energy * (1 - joint / np.sqrt(own * other + 1e-9)) - _NOISE_ENERGY).clip(min=0)
-    return evidence, dot(differing / (energy + 4), cover) / (cover.sum(axis=(1, 2)) + 1e-6)
+    unexplained = dot(differing / (energy + 4), cover) / (cover.sum(axis=(1, 2)) + 1e-6)
+    return evidence, textured, unexplained
 
 
 def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mask) -> Ints:
