@@ -56,7 +56,7 @@ def augmented(rows: pd.DataFrame, augment: Augmentation, folder: Path, named: bo
 
 def some_photos(rows: pd.DataFrame) -> pd.DataFrame:
     """Take about PHOTOS rows, from as many classes as can then still be judged."""
-    rows = rows.sample(frac=1, random_state=0)
+    rows = rows.assign(label=rows.get("true_label", rows["label"])).sample(frac=1, random_state=0)
     classes = rows["label"].value_counts().index[: PHOTOS // FEWEST_IN_CLASS]
     rows = rows[rows["label"].isin(classes)].groupby("label").head(PHOTOS // len(classes))
     return rows[["path", "label"]].reset_index(drop=True)

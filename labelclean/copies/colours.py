@@ -11,7 +11,7 @@ from labelclean.search import nearest_others
 
 _NEIGHBOURS = 8
 # Compression keeps brightness much better than colour. Weighted, distances are in grey levels.
-_WEIGHTS = np.array([1, 0.3, 0.3], dtype=np.float32) / COLOUR_SIDE
+_WEIGHTS = np.array([1, 0.2, 0.2], dtype=np.float32) / COLOUR_SIDE
 # Shares are of the distance to an image's eighth neighbour. Either a copy is far nearer than
 # that, or it is nearer and within rounding.
 _COPY_SHARE = 0.06

@@ -147,7 +147,7 @@ def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mas
     )
     spots = np.abs(_residual(ours.grey, aligned, 1))
     allowed = _MOST_SPOT + _SPOT_PER_NOISE * np.median(spots, (1, 2)) + _SPOT_PER_CHANGE * change
-    differs = (spots.max(axis=(1, 2)) > allowed) | recoloured
+    differs = (spots.max(axis=(1, 2)) > allowed) | (recoloured & ~links["same_colours"])
 
     patterns = [blur(grey, 2.2, 2) for grey in (ours.grey, aligned)]
     pattern = correlation(*(each - blur(each, 8, 2) for each in patterns))
