@@ -31,7 +31,6 @@ LINK = np.dtype(
         ("transform", "<f4", (2, 3)),  # from the first image's print to the second's
         ("named", "?"),  # their names say that they are copies
         ("same_colours", "?"),  # their colour grids agree within rounding
-        ("isolated", "?"),  # and much better than with those of other images
         ("kind", "u1"),
         ("evidence", "<f4"),
         ("unexplained", "<f4"),  # the share of the detail that differs by more than noise
@@ -48,12 +47,14 @@ _MOST_UNEXPLAINED, _NOISE_ENERGY = 0.015, 0.3
 # Tiles and panning frames only slide. A copy is turned or scaled by more than this.
 _SLIDING_WITHIN = 0.03
 _LEAST_OF_WIDER, _LEAST_OF_NARROWER = 0.4, 0.7
+_LEAST_TEXTURED = 0.4  # any plain triangle is a turned and sheared copy of any other
 # Two stretches of sea share a colour. Only copies also share their faint pattern, though with
-# many neighbours, or eight orientations, to choose from, chance matches come closer.
-_SAME_PATTERN, _SAME_PATTERN_BY_CHANCE = 0.9, 0.98
+# eight orientations to choose from, chance matches come closer.
+_SAME_PATTERN, _SAME_PATTERN_IF_TURNED = 0.65, 0.98
 # In grey levels. One spot may differ more in a noisy copy, and where brightening has clipped it.
 _MOST_SPOT, _SPOT_PER_NOISE, _SPOT_PER_CHANGE = 4, 8, 0.6
 _MOST_TINT, _MOST_SHADING, _SHADING_PER_CHANGE = 3, 0.25, 0.15
+_LEAST_CHANGE, _LEAST_TINT = 10, 1  # that would explain other shading
 # Among look-alikes, a copy's evidence lies this many deviations above theirs, or is near perfect.
 _FEWEST_LOOK_ALIKES, _ALIKE_SHARE, _STANDING_OUT, _NEAR_PERFECT = 3, 0.6, 3, 2.9
 
@@ -90,7 +91,9 @@ def compare(candidates: Links, prints: Prints) -> Links:
     transforms, in_place = alignment.align(ours.texture, theirs.texture, links["transform"])
     warped = imaging.warp(np.where(theirs.mask > 0, theirs.grey, np.nan), transforms)
     mask = ours.mask * ~np.isnan(warped)
-    evidence, unexplained = _compare_detail(ours.grey, np.where(mask > 0, warped, 0), mask)
+    evidence, textured, unexplained = _compare_detail(
+        ours.grey, np.where(mask > 0, warped, 0), mask
+    )
 
     area, scale = mask.sum(axis=(1, 2)), np.abs(np.linalg.det(transforms[..., :2]))
     shared = area / (ours.mask.sum(axis=(1, 2)) + 1)
@@ -99,23 +102,24 @@ def compare(candidates: Links, prints: Prints) -> Links:
     slides = np.abs(bend).max(axis=(1, 2)) < _SLIDING_WITHIN
     same_detail = (evidence > _EVIDENCE_OF_COPY) & (unexplained < _MOST_UNEXPLAINED)
     nested = (shared > _LEAST_OF_WIDER) & (of_narrower > _LEAST_OF_NARROWER)
+    intricate = textured > _LEAST_TEXTURED * area
 
     kinds = np.where((evidence > _EVIDENCE_OF_LIKENESS) & nested, Kind.POSSIBLE, Kind.NONE)
     kinds[evidence > _EVIDENCE_OF_OVERLAP] = Kind.OVERLAP
-    kinds[same_detail & nested & ~slides & ~in_place] = Kind.AUGMENTED
+    kinds[same_detail & nested & intricate & ~slides & ~in_place] = Kind.AUGMENTED
     links["transform"], links["evidence"], links["shared"] = transforms, evidence, shared
     links["unexplained"] = unexplained
     if in_place.any():
         sides = (ours.select(in_place), theirs.select(in_place))
         closest = _compare_in_place(links[in_place], *sides, same_detail[in_place])
         kinds[in_place] = np.minimum(kinds[in_place], closest)
-    by_name = links["named"] & (evidence > _EVIDENCE_OF_LIKENESS)
+    by_name = links["named"] & (evidence > _EVIDENCE_OF_LIKENESS) & (shared > _LEAST_OF_WIDER)
     links["kind"] = np.where(by_name, np.minimum(kinds, Kind.AUGMENTED), kinds)
     return np.asarray(links[links["kind"] != Kind.NONE])
 
 
-def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats, Floats]:
-    """Return the evidence of a shared scene, and the share of the detail that differs beyond noise.
+def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats, ...]:
+    """Return the evidence of a shared scene, the textured area, and the unexplained detail.
 
     Contrast is evened out, so that a few strong edges do not outweigh the texture between them.
     """
@@ -124,13 +128,14 @@ def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats,
         for grey in (ours, theirs)
     )
     even = [d / np.sqrt(blur_within(d**2, mask, 4) + 0.1) for d in (here, there)]
-    textured = np.minimum(dot(even[0], even[0]), dot(even[1], even[1])) / SIDE**2
-    evidence = np.arctanh(correlation(*even).clip(0, 0.999)) * np.sqrt(textured)
+    textured = np.minimum(dot(even[0], even[0]), dot(even[1], even[1]))
+    evidence = np.arctanh(correlation(*even).clip(0, 0.999)) * np.sqrt(textured) / SIDE
 
     own, other, joint, cover = (blur(v, 3, 4) for v in (here**2, there**2, here * there, mask))
     energy = (own + other) / 2
     differing = (energy * (1 - joint / np.sqrt(own * other + 1e-9)) - _NOISE_ENERGY).clip(min=0)
-    return evidence, dot(differing / (energy + 4), cover) / (cover.sum(axis=(1, 2)) + 1e-6)
+    unexplained = dot(differing / (energy + 4), cover) / (cover.sum(axis=(1, 2)) + 1e-6)
+    return evidence, textured, unexplained
 
 
 def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mask) -> Ints:
@@ -142,12 +147,12 @@ def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mas
     )
     spots = np.abs(_residual(ours.grey, aligned, 1))
     allowed = _MOST_SPOT + _SPOT_PER_NOISE * np.median(spots, (1, 2)) + _SPOT_PER_CHANGE * change
-    differs = (spots.max(axis=(1, 2)) > allowed) | recoloured
+    differs = (spots.max(axis=(1, 2)) > allowed) | (recoloured & ~links["same_colours"])
 
     patterns = [blur(grey, 2.2, 2) for grey in (ours.grey, aligned)]
-    pattern = correlation(*(each - each.mean(axis=(1, 2), keepdims=True) for each in patterns))
+    pattern = correlation(*(each - blur(each, 8, 2) for each in patterns))
     upright = (ways == alignment.ORIENTATIONS[0]).all(axis=(1, 2))
-    least = np.where(links["isolated"] & upright, _SAME_PATTERN, _SAME_PATTERN_BY_CHANCE)
+    least = np.where(upright, _SAME_PATTERN, _SAME_PATTERN_IF_TURNED)
     resaved = links["same_colours"] & (same_detail | (pattern > least))
 
     # Brightening clips the highlights, so only the darker half must keep its shading.
@@ -158,6 +163,7 @@ def _compare_in_place(links: Links, ours: _Side, theirs: _Side, same_detail: Mas
     brightened = same_detail & (shading < _MOST_SHADING) & (tint < _MOST_TINT)
     tinted = same_detail & (links["evidence"] > _EVIDENCE_DESPITE_SHADING)
     tinted &= shading < _MOST_SHADING + _SHADING_PER_CHANGE * change
+    tinted &= (change > _LEAST_CHANGE) | (tint > _LEAST_TINT)
     return np.select(
         [differs, resaved, brightened, tinted],
         [Kind.NONE, Kind.RESAVED, Kind.WHOLE, Kind.AUGMENTED],
