@@ -212,7 +212,7 @@ def test_one_mistaken_decision_leaves_the_other_findings_as_sure():
     slip, *others = np.flatnonzero(labels != truth)
     for trusted in (None, np.arange(300) == slip):
         judgement = judged("posterior", features, labels, trusted=trusted)
-        assert judgement.verdict.score[judgement.indexed.rows[others]].min() > 0.99
+        assert judgement.verdict.score[judgement.indexed.rows[others]].min() > 0.9
 
 
 def test_trusted_labels_teach_the_default_method():

@@ -1,13 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from labelclean.methods.posterior.calibration import Calibration
-from labelclean.methods.posterior.transitions import NoiseShape
 from samples import blobs, judged, mislabel
 from scipy.optimize import approx_fprime
 
 from labelclean import noise
-from labelclean.arrays import one_hot, softmax
+from labelclean.arrays import one_hot
 from labelclean.methods import ridge
+from labelclean.methods.contract import OwnError
+from labelclean.methods.posterior.fitting import Objective
+from labelclean.methods.posterior.model import LabelModel, Labels
 from labelclean.metrics import evaluate
 
 
@@ -41,20 +44,28 @@ def test_held_out_scores_equal_refitting_without_the_group(monkeypatch, landmark
         assert predicted == pytest.approx(kernel @ np.linalg.solve(system, targets), abs=2e-3)
 
 
-def test_the_calibrations_gradient():
+def small_model():
     rng = np.random.default_rng(0)
-    scores, labels = rng.normal(size=(2, 40, 3)), rng.integers(0, 3, 40)
-    shape = NoiseShape.uniform(labels, np.arange(len(labels)) < 5, scores.shape[2]).learn(
-        softmax(scores[0]), softmax(scores[1])
-    )
+    scores, given = rng.normal(size=(2, 40, 3)).astype(np.float32), rng.integers(0, 3, 40)
+    labels = Labels(given, np.where(np.arange(40) < 5, 1, -1))
+    model = replace(LabelModel.initial(2, 3, -1), resemblance=0.3)
+    return *model.with_pairs_counted(model.infer(model.logits(scores), labels), labels), scores
 
-    def loss(x):
-        return Calibration(x[:2], x[2:5], x[5:8], x[8]).loss(scores, shape, 0.1)
 
-    point = rng.normal(size=9) / 2
-    assert loss(point)[1] == pytest.approx(
-        approx_fprime(point, lambda x: loss(x)[0], 1e-4), abs=0.03
-    )
+@pytest.mark.parametrize("own_error", [None, OwnError(0.05, 0.1), OwnError(3, 3)])
+def test_the_gradient_is_the_losss(own_error):
+    model, labels, scores = small_model()
+    objective = Objective(model, scores, labels, own_error)
+    point = objective.start + np.random.default_rng(1).normal(0, 0.1, 10)
+    numeric = approx_fprime(point, lambda at: objective(at)[0], 1e-3)
+    assert objective(point)[1] == pytest.approx(numeric, abs=0.05, rel=0.02)
+
+
+def test_every_image_gets_some_label():
+    model, _, scores = small_model()
+    each = (Labels(np.full(40, label), np.full(40, -1)) for label in range(3))
+    total = sum(model.infer(model.logits(scores), labels).likelihood for labels in each)
+    assert total == pytest.approx(1, abs=1e-5)
 
 
 def test_asymmetric_noise_and_its_level_are_recovered():
@@ -102,6 +113,16 @@ def test_a_mislabelled_group_does_not_vouch_for_itself():
     features += np.random.default_rng(1).normal(0, 0.6, (30, 64))[groups]
     labels[groups == 0] = 1
     assert np.array_equal(run(features, labels, groups=groups)[0], groups == 0)
+
+
+def test_a_few_strays_that_vouch_for_each_other_in_a_sound_group_are_shown():
+    features, labels = blobs([200] * 3, width=64)
+    groups = np.arange(600) // 20
+    features += np.random.default_rng(1).normal(0, 0.6, (30, 64))[groups]
+    features[:4] = features[200] + np.random.default_rng(2).normal(0, 0.5, (4, 64))
+    features[:4, 40:50] += 4
+    result = judged("posterior", features, labels, groups=groups)
+    assert np.flatnonzero(result.flagged | result.doubtful).tolist() == [0, 1, 2, 3]
 
 
 def test_a_class_seen_in_one_group_is_not_flagged_for_it():

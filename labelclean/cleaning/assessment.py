@@ -44,9 +44,8 @@ def assess(
     reviewed = samples.relabelled(review.labels[own]) if review.decided.any() else samples
     labels = np.where(samples.ignored, -1, reviewed.labels)
     trusted = review.decided[own] & (labels >= 0)
-    evidence = replace(
-        gathered.evidence, labels=labels, trusted=trusted, original_labels=samples.labels
-    )
+    original = np.where(samples.ignored, -1, samples.labels)
+    evidence = replace(gathered.evidence, labels=labels, trusted=trusted, original_labels=original)
     if copies is not None and request.from_train is None:  # a saved run has its own
         evidence = with_copies(evidence, samples, copies.select(np.flatnonzero(own)))
     if changes is not None:

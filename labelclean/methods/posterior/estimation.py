@@ -22,12 +22,9 @@ from labelclean.methods.separability import screen
 from labelclean.noise import count_transitions
 from labelclean.runtime.observer import Observer
 
-_ROUNDS, _PAIR_STEPS = 8, 2
+_ROUNDS, _PAIR_STEPS = 6, 2
 _SMALLEST_PROBABILITY = 1e-4
 _FAMILY_CONFUSION = 0.05
-# A fit cannot leave a level of no noise, where its gradient vanishes. So each one starts with at
-# least this share of the disputed labels taken for noise.
-_STARTING_SHARE = 0.3
 
 
 def estimate(task: Task, observer: Observer) -> Verdict:
@@ -90,7 +87,7 @@ class _Estimation:
             scores /= units
             if round_number == 0:
                 model, labels = _initial_fit(scores, labels)
-            model = self._refit(model, scores, labels)
+            model = fit(model, scores, labels, own_error=self.own_error)
             logits = model.logits(scores)
             found = model.infer(logits, labels)
             if round_number < _ROUNDS - 1:
@@ -125,14 +122,6 @@ class _Estimation:
 
     def _labels_of(self, rows: Ints) -> Labels:
         return Labels(self._given[rows], np.where(self._task.trusted[rows], self._labels[rows], -1))
-
-    def _refit(self, model: LabelModel, scores: Floats, labels: Labels) -> LabelModel:
-        logits = model.logits(scores)
-        belief = model.infer(logits, labels).belief
-        noise = 1 - belief[np.arange(len(belief)), labels.given].mean(dtype=np.float64)
-        least = _STARTING_SHARE * np.mean(logits.argmax(axis=1) != labels.given)
-        model = replace(model, level=model.level + float(np.log(max(1, least / max(noise, 1e-9)))))
-        return fit(model, scores, labels, own_error=self.own_error)
 
     def _targets(self, belief: Floats, logits: Floats, resemblance: float) -> Floats:
         """Return what the next scores are fitted on: the beliefs, and any decision as it is."""

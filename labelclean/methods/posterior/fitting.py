@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from labelclean.arrays import Floats
 from labelclean.methods.contract import OwnError
-from labelclean.methods.posterior.model import LabelModel, Labels
+from labelclean.methods.posterior.model import LARGEST_GAP, LabelModel, Labels
 from labelclean.methods.posterior.own_error import margins
 
 ROWS_FITTED = 20_000
@@ -27,10 +27,15 @@ CALIBRATION, NOISE = frozenset({"weights", "gains", "biases"}), frozenset({"leve
 _PRIOR_DEVIATIONS = {"weights": 8.0, "gains": 0.2, "biases": 0.4}
 # Noise above about 1% costs this many nats for each factor of e. Only small sets feel it.
 _NOISE_PENALTY, _ORDINARY_RATE = 0.75, 0.01
-_EXCESS_PENALTY = 4.0  # nats for an expected error far beyond what is allowed
+_RESEMBLANCE_PENALTY = 8.0  # nats for each unit, so that a few outliers cannot pass for look-alikes
+_EXCESS_PENALTY = 4.0  # nats for each expected error far beyond those that the model is allowed
+# Where a gap separates the classes, a few strays fit as well by overlap as by noise. These nats,
+# for each factor of e by which the expected errors fall, call them noise. Only a gap earns many.
+_GAP_REWARD = 3.0
 # Any expected error has a small price, which breaks ties in favour of noise. It falls as the model
 # gets worse, and from this error rate on it favours overlap, so weak features cannot run away.
 _ERROR_PRICE, _NEUTRAL_ERROR = 0.05, 0.16
+_LOWEST_START = -5.0
 _OPTIONS = {"maxiter": 30, "ftol": 1e-5}
 
 
@@ -45,6 +50,8 @@ def fit(
     scores = np.ascontiguousarray(scores[:, :ROWS_FITTED])
     objective = Objective(model, scores, labels.head(ROWS_FITTED), own_error)
     start = objective.start
+    if "level" in free:  # without noise its gradient vanishes, so no fit starts there
+        start[-2] = max(start[-2], _LOWEST_START)
     bounds = np.repeat(list(_BOUNDS.values()), objective.sizes, axis=0)
     is_fixed = np.repeat([name not in free for name in _BOUNDS], objective.sizes)
     bounds[is_fixed] = start[is_fixed, None]
@@ -72,7 +79,7 @@ class Objective:
         self, model: LabelModel, scores: Floats, labels: Labels, own_error: OwnError | None
     ) -> None:
         self._model, self._scores, self._labels, self._own_error = model, scores, labels, own_error
-        self._margin = float(margins(model.logits(scores)).mean())
+        self._margin = min(float(margins(model.logits(scores)).mean()), LARGEST_GAP)
         typical = replace(model, level=model.level - model.resemblance * self._margin)
         parts = [np.atleast_1d(getattr(typical, name)) for name in _BOUNDS]
         self.sizes, self.start = list(map(len, parts)), np.concatenate(parts, dtype=np.float64)
@@ -111,12 +118,13 @@ class Objective:
 
         rate = float(expit(point[-2]))
         loss += _NOISE_PENALTY * math.log1p(rate / _ORDINARY_RATE)
+        loss += _RESEMBLANCE_PENALTY * model.resemblance
         noise = np.stack([level_slopes, resemblance_slopes + self._margin * level_slopes])
         if curvature:
             parts.append((noise**2).sum(axis=1) + np.array([1, 25]))
         else:
             from_prior = _NOISE_PENALTY * rate * (1 - rate) / (rate + _ORDINARY_RATE)
-            parts.append(noise.sum(axis=1) + np.array([from_prior, 0]))
+            parts.append(noise.sum(axis=1) + np.array([from_prior, _RESEMBLANCE_PENALTY]))
         return loss, np.concatenate(parts, dtype=np.float64)
 
 
@@ -124,16 +132,17 @@ def _error_penalty(prior: Floats, own_error: OwnError | None) -> tuple[float, Fl
     """Price the errors that (n, classes) probabilities expect. Return the slope in the logits too.
 
     Overlap and look-alike mistakes explain the labels about equally well, so this decides. Beyond
-    what is allowed, the penalty is a Poisson deviance: gentle at first, and linear in the end.
+    what is allowed, the penalty is a Poisson deviance, which starts gently.
     """
     if own_error is None:
         return 0, np.zeros_like(prior)
     best = np.arange(len(prior)), prior.argmax(axis=1)
-    errors = float((1 - prior[best]).sum(dtype=np.float64)) + 0.1
-    allowed = min(errors, own_error.allowed * len(prior) + 0.1)
+    errors = float((1 - prior[best]).sum(dtype=np.float64)) + 0.2
+    allowed = min(errors, len(prior) * own_error.allowed + 0.2)
     excess = errors - allowed - allowed * math.log(errors / allowed)
     price = _ERROR_PRICE * (1 - own_error.likely / _NEUTRAL_ERROR)
+    reward = _GAP_REWARD * (1 - own_error.allowed)
     slope = prior * prior[best][:, None]
     slope[best] -= prior[best]
-    slope *= np.float32(price + _EXCESS_PENALTY * (1 - allowed / errors))
-    return price * errors + _EXCESS_PENALTY * excess, slope
+    slope *= np.float32(price + reward / errors + _EXCESS_PENALTY * (1 - allowed / errors))
+    return price * errors + reward * math.log(errors) + _EXCESS_PENALTY * excess, slope

@@ -17,7 +17,7 @@ from labelclean.runtime.observer import Observer
 _FEWEST_CELLS = 6
 # A cell that holds more of its class than this is what the class means.
 _MOST_OF_A_CLASS = 0.5
-_STRAY_RATE, _HIGHEST_STRAY_SCORE = 0.01, 0.4
+_STRAY_RATE, _HIGHEST_STRAY_SCORE = 0.1, 0.4
 
 
 def with_groups_judged(task: Task, verdict: Verdict, observer: Observer) -> Verdict:

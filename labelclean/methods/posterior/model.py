@@ -21,7 +21,7 @@ _PRIOR_SHAPES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 # In fitting, a decision is only this probably mistaken. Were it certain there too, one slip of a
 # key would blur every other sample's scores.
 _SLIP = np.float32(1e-3)
-_LARGEST_GAP = 60  # between logits; beyond it, single precision underflows
+LARGEST_GAP = 60  # between logits; beyond it, single precision underflows
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class LabelModel:
 
     def infer(self, logits: Floats, labels: Labels) -> Inference:
         """Apply Bayes' rule."""
-        logits = (logits - logits.max(axis=1, keepdims=True)).clip(min=-_LARGEST_GAP)
+        logits = (logits - logits.max(axis=1, keepdims=True)).clip(min=-LARGEST_GAP)
         prior, looks = np.exp(logits), np.exp(np.float32(self.resemblance) * logits)
         prior /= prior.sum(axis=1, keepdims=True)
         normalisers = looks @ self.odds.T

@@ -1,0 +1,96 @@
+"""Mending some labels must not hide the others, and mistakes without a stark one must show."""
+
+import numpy as np
+import pytest
+from samples import blobs, judged, mislabel, write_supplied
+from test_decisions import decide
+
+import labelclean
+from labelclean import noise
+from labelclean.arrays import one_hot
+from labelclean.methods.posterior.own_error import estimate_own_error
+from labelclean.methods.ridge import HeldOutRidge
+from labelclean.metrics import evaluate
+
+FEATURES, TRUTH = blobs([100] * 12, separation=4.3)
+LABELS = mislabel(TRUTH, 0.1)
+
+
+@pytest.fixture(scope="module")
+def findings():
+    """The flagged samples, the surest first."""
+    judgement = judged("posterior", FEATURES, LABELS)
+    scores = judgement.verdict.score[judgement.indexed.rows]
+    return np.argsort(-scores)[: judgement.flagged.sum()]
+
+
+@pytest.mark.parametrize(("share", "stay_wrong"), [(0.25, 0.95), (0.5, 0.9), (0.8, 0.6)])
+def test_mending_the_top_and_running_again_finds_the_rest(findings, share, stay_wrong):
+    mended, rest = np.split(findings, [round(share * len(findings))])
+    labels = LABELS.copy()
+    labels[mended] = TRUTH[mended]
+    again = judged("posterior", FEATURES, labels)
+    assert again.flagged[rest].mean() >= stay_wrong
+    assert (again.flagged | again.doubtful)[rest].mean() >= 0.95
+    low, high = again.noise_interval()
+    assert low <= np.mean(labels != TRUTH) <= high < 0.12
+
+
+def test_mending_everything_ends_the_loop():
+    judgement = judged("posterior", FEATURES, TRUTH)
+    assert judgement.flagged.mean() <= 0.005
+    assert (judgement.flagged | judgement.doubtful).mean() <= 0.02
+    assert judgement.noise_interval()[0] == 0
+
+
+@pytest.mark.parametrize("action", ["relabel", "drop"])
+@pytest.mark.parametrize("share", [0.5, 0.95])
+def test_decisions_leave_the_other_findings_wrong(findings, share, action):
+    decided, rest = np.split(findings, [round(share * len(findings))])
+    write_supplied(FEATURES, LABELS, id=range(len(LABELS)))
+    made = {row: action if action == "drop" else str(TRUTH[row]) for row in decided.tolist()}
+    made[int(decided[0])] = "keep"  # a slip of the finger
+    result = labelclean.detect(
+        "rows.csv", features="features.npy", decisions=decide("rows.csv", made)
+    )
+    status = result.findings.set_index("id")["status"][list(map(str, rest))]
+    assert (status != "wrong").sum() <= 1
+
+
+def test_a_corrected_label_makes_mistakes_like_it_likelier():
+    features, truth = blobs([200] * 4, separation=3.5)
+    labels = np.where((truth == 0) & (np.arange(800) % 8 == 0), 1, truth)
+    wrong = np.flatnonzero(labels != truth)
+    corrected, rest = wrong[3:], wrong[:3]
+    mended = labels.copy()
+    mended[corrected] = truth[corrected]
+    decided = {"trusted": np.isin(np.arange(800), corrected), "original_labels": labels}
+    silently, openly = (
+        judged("posterior", features, mended, **fields).error_probabilities[rest]
+        for fields in ({}, decided)
+    )
+    assert (openly > silently).all()
+    assert (openly > 0.5).all()
+
+
+def test_mistakes_on_ambiguous_images_are_found_and_counted():
+    labels = noise.corrupt_by_looks(TRUTH, FEATURES, 0.1, np.random.default_rng(0))
+    judgement = judged("posterior", FEATURES, labels)
+    assert evaluate(judgement.flagged, labels != TRUTH).f1 > 0.7
+    low, high = judgement.noise_interval()
+    assert low <= 0.1 <= high
+    assert judgement.error_probabilities.mean() > 0.05
+
+
+@pytest.mark.parametrize("separation", [2.5, 3])
+def test_the_models_own_error_is_told_whatever_the_labels(separation):
+    features, truth = blobs([200] * 6, separation)
+    ridge = HeldOutRidge(features - features.mean(axis=0), truth, np.arange(len(truth)))
+    actual = np.mean(ridge.held_out(one_hot(truth, 6))[-1].argmax(axis=1) != truth)
+    by_looks = noise.corrupt_by_looks(truth, features, 0.1, np.random.default_rng(0))
+    likely = [
+        estimate_own_error(ridge, ridge.held_out(one_hot(labels, 6)), labels).likely
+        for labels in (truth, mislabel(truth, 0.1), by_looks)
+    ]
+    assert actual / 1.6 < min(likely) <= max(likely) < 1.6 * actual
+    assert max(likely) < 1.25 * min(likely)
