@@ -21,9 +21,9 @@ SYSTEMS = (
 
 
 def few_scenes(args: argparse.Namespace) -> Path:
-    dataset = read_objects(args.data, ReadOptions(), Observer()).samples()
+    dataset = read_objects(args.data, ReadOptions(), Observer()).select()
     chosen = np.random.default_rng(args.seed).choice(sorted(set(dataset.files)), args.scenes, False)
-    rows = dataset.select(np.isin(dataset.files, chosen)).rows_from(args.work).assign(split="train")
+    rows = dataset.select(np.isin(dataset.files, chosen)).to_rows(args.work).assign(split="train")
     rows.to_csv(args.work / "scenes.csv", index=False)
     print(f"{len(rows)} objects of {rows['label'].nunique()} classes in {args.scenes} scenes\n")
     return args.work / "scenes.csv"

@@ -123,10 +123,10 @@ def test_every_loss_shares_one_clean_split(bench, monkeypatch, embedding):
     study = bench(epochs=1, val=None, losses=("smoothing", "cleaned"))
     smoothing, cleaned = (study.out / folder for folder in study.results["folder"])
     training, validation = (read(cleaned / f"labels/{name}.csv") for name in ("train", "val"))
-    assert validation.rows.equals(read(smoothing / "labels/val.csv").rows)
+    assert validation.to_rows().equals(read(smoothing / "labels/val.csv").to_rows())
     assert not set(training.files) & set(validation.files)
-    assert (validation.truth == validation.rows["label"]).all()
-    assert (training.truth != training.rows["label"]).mean() == pytest.approx(0.3, abs=0.02)
+    assert (validation.truth == validation.annotations["label"]).all()
+    assert (training.truth != training.annotations["label"]).mean() == pytest.approx(0.3, abs=0.02)
     summaries = [json.loads((each / "summary.json").read_text()) for each in (smoothing, cleaned)]
     assert [each["settings"]["label_smoothing"] for each in summaries] == [0.1, 0]
     assert [Path(each["source"]).name for each in summaries] == ["train.csv", "cleaned.csv"]
@@ -154,7 +154,7 @@ def write_miniatures():
                 write({place: file.read_text().replace("blue", name)})
         for file in labels.iterdir():
             file.unlink()
-    rows = read(write_dota(Path("ships"), scenes=3)).rows
+    rows = read(write_dota(Path("ships"), scenes=3)).to_rows()
     splits = rows["path"].str[-5].map({"0": "train", "1": "val", "2": "test", "3": "test"})
     rows[["path", "label", *rows.filter(regex=r"^[xy]\d")]].assign(split=splits).to_csv(
         "ships/rows.csv", index=False

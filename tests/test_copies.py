@@ -246,7 +246,7 @@ def test_boxes_are_followed_into_a_flipped_crop_of_their_scene(embedding):
         columns=["path", "split", "label", *corners],
     ).to_csv("rows.csv", index=False)
     dataset = read_dataset("rows.csv", ReadOptions(), Observer())
-    evidence = with_copies(bare_evidence(dataset, [""] * 6), dataset, found_in(dataset.files))
+    evidence = with_copies(bare_evidence(dataset, [""] * 6), dataset, found_in(dataset.image_files))
     assert evidence.copies.tolist() == [0, 1, 2, 1, 0, 3]
     assert evidence.groups.tolist() == [0, 0, 0, 0, 0, 1]
     assert reported(labelclean.check("rows.csv", gate=COPY_RULES, embedding=embedding)) == {

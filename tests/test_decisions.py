@@ -30,9 +30,12 @@ from labelclean.rules.identity import sample_keys
 def decide(data, choices, file="decisions.csv"):
     """Write decisions as 0.3.0's page did. A choice is keep, drop, or a new label."""
     dataset = read_dataset(data, ReadOptions(), Listener())
-    keys, paths = sample_keys(dataset, identify(dataset.files, Listener())), dataset.rows["path"]
+    keys, paths = (
+        sample_keys(dataset, identify(dataset.image_files, Listener())),
+        dataset.to_rows()["path"],
+    )
     rows = [key if isinstance(key, int) else paths.tolist().index(key) for key in choices]
-    blanks = blank_decisions(map(dataset.annotation_at, rows), dataset, keys)
+    blanks = blank_decisions(map(dataset.annotation_item, rows), dataset, keys)
     table = pd.DataFrame(blanks.values()).drop(columns=["rule", "other"])
     actions = [choice if choice in ("keep", "drop") else "relabel" for choice in choices.values()]
     labels = [choice * (choice not in ("keep", "drop")) for choice in choices.values()]
@@ -60,9 +63,10 @@ def test_the_keys_that_files_hold_never_change():
         "path,label,x1,y1,x2,y2,x3,y3,x4,y4\na.png,x,0,0,4,0,4,2,0,2\na.png,x,4,2,4,0,0,0,0,2\nb.png,,,,,,,,,\n"
     )
     dataset = read_dataset("m.csv", ReadOptions(), Listener())
-    assert sample_keys(dataset, identify(dataset.files, Listener())) == [
-        "hba7816bf8f01cfea-190ce157"
-    ] * 2 + ["h5f59d8e87a6efbf4"]
+    assert sample_keys(dataset, identify(dataset.image_files, Listener())) == (
+        ["hba7816bf8f01cfea", "h5f59d8e87a6efbf4"],
+        ["hba7816bf8f01cfea-190ce157"] * 2,
+    )
 
 
 @pytest.mark.parametrize("method", ["posterior", "cl"])

@@ -53,12 +53,13 @@ def test_every_format_reads_back_what_was_written(scenes, format):
     result = labelclean.export(noisy, format=format, rebuild=True)
     before, after = (read(path) for path in (noisy, result.out))
     order = np.argsort([Path(file).name for file in after.files], kind="stable")
-    assert (after.format, after.rows["label"][order].tolist()) == (
+    assert (after.format, after.annotations["label"][order].tolist()) == (
         format,
-        before.rows["label"].tolist(),
+        before.annotations["label"].tolist(),
     )
     assert np.array_equal(after.splits[order], before.splits)
-    expected, found = before.corners[:48], after.corners[order][:48]
+    assert sorted(after.image_splits) == sorted(before.image_splits)
+    expected, found = before.corners, after.corners[order]
     if "oriented" in OBJECT_FORMATS[format].keeps:
         assert np.abs(expected[:, :, None] - found[:, None]).max(axis=3).min(axis=2).max() < 0.05
     else:
@@ -74,7 +75,7 @@ def test_back_in_its_source_format_only_the_correction_differs(scenes, format):
     before, after = contents(source), contents(copy)
     (name,) = [name for name in before if before[name] != after[name]]
     assert sum(a != b for a, b in zip(before[name].split(), after[name].split(), strict=True)) == 1
-    assert read(copy).rows["label"].tolist() == ["blue", *read(source).rows["label"][1:]]
+    assert read(copy).to_rows()["label"].tolist() == ["blue", *read(source).to_rows()["label"][1:]]
 
 
 @pytest.mark.parametrize("format", OBJECT_FORMATS)
@@ -87,7 +88,7 @@ def test_removing_and_ignoring_objects_and_images(scenes, format):
     result = labelclean.export(edited(source, change))
     after = read(result.out)
     assert np.array_equal(
-        after.samples().corners,
+        after.corners,
         np.delete(read(source).corners[:48], [0, 5, *range(12, 18)], axis=0),
     )
     marked = after.ignored[0] or after.column("difficult")[0] == "1"
@@ -113,9 +114,9 @@ def test_real_files_survive_a_round_trip(name):
         )
         result = labelclean.export(manifest, link=True)
         copy = read(result.out)
-        assert copy.rows["label"].equals(read(manifest).rows["label"])
+        assert copy.to_rows()["label"].equals(read(manifest).to_rows()["label"])
         assert np.array_equal(canonical(copy.corners), canonical(original.corners), equal_nan=True)
-        for file in () if rate else set(original.rows["source"]) - {""}:
+        for file in () if rate else set(original.to_rows()["source"]) - {""}:
             assert (
                 result.out / Path(file).relative_to(result.summary["root"])
             ).read_bytes() == Path(file).read_bytes()
@@ -211,13 +212,13 @@ def test_a_conversion_keeps_the_sources_class_numbers():
 
 def test_tiles_show_their_objects_and_are_grouped_by_scene(scenes):
     tiled = read(labelclean.export(scenes, tile=100, overlap=50).out)
-    assert (len(set(tiled.files)), len(set(tiled.groups))) == (9 * 6, 9)
+    assert (len(set(tiled.image_files)), len(set(tiled.image_groups))) == (9 * 6, 9)
     name = "s1__100__50___20"
     assert np.array_equal(
         Image.open(f"labelclean-out/export/images/{name}.png"),
         np.asarray(Image.open(scenes / "images/s1.png"))[20:, 50:150],
     )
-    centres = tiled.corners[tiled.rows["path"].str.contains(name)].mean(axis=1)
+    centres = tiled.corners[tiled.paths.str.contains(name)].mean(axis=1)
     assert centres[-1] == pytest.approx([50, 70], abs=0.01)
 
 
@@ -230,7 +231,7 @@ def test_tiles_of_deep_scenes_keep_their_values():
 
 
 def test_objects_as_class_folders_are_crops(scenes):
-    assert read(labelclean.export(scenes, format="folders").out).rows[
+    assert read(labelclean.export(scenes, format="folders").out).to_rows()[
         "label"
     ].value_counts().to_dict() == {"red": 17, "green": 16, "blue": 15}
 

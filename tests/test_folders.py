@@ -21,7 +21,7 @@ def read(listener=None, **options):
 
 
 def rows():
-    return read().rows.to_numpy().tolist()
+    return read().to_rows().to_numpy().tolist()
 
 
 def test_nested_folders_belong_to_the_class_at_the_top():
@@ -32,7 +32,7 @@ def test_nested_folders_belong_to_the_class_at_the_top():
 def test_classes_match_across_splits_when_a_split_lacks_one():
     make("Train/cat/a.jpg", "Train/dog/b.jpg", "valid/dog/c.jpg", "test/d.jpg")
     dataset = read()
-    assert dataset.rows["split"].tolist() == ["train", "train", "test", "val"]
+    assert dataset.to_rows()["split"].tolist() == ["train", "train", "test", "val"]
     assert dataset.labels.tolist() == [0, 1, -1, 1]
 
 
@@ -50,7 +50,7 @@ def test_clutter_is_skipped_quietly():
     make("cat/a.jpg", "dog/b.jpg", "README.md", "cat/Thumbs.db", "cat/._a.jpg", "cat/a.txt")
     make("__MACOSX/cat/a.jpg", ".git/x.png", "labelclean-out/demo/1.png", "docs/notes.pdf")
     listener = Listener()
-    assert read(listener).rows["path"].tolist() == ["cat/a.jpg", "dog/b.jpg"]
+    assert read(listener).to_rows()["path"].tolist() == ["cat/a.jpg", "dog/b.jpg"]
     assert listener.warnings == []
 
 
@@ -71,7 +71,7 @@ def test_an_output_folder_of_any_name_is_no_class():
 def test_an_image_without_a_suffix_is_found_by_content():
     make("cat/LICENSE", "dog/b.jpg")
     Image.new("RGB", (4, 4)).save("data/cat/download", "PNG")
-    assert read().rows["path"].tolist() == ["cat/download", "dog/b.jpg"]
+    assert read().to_rows()["path"].tolist() == ["cat/download", "dog/b.jpg"]
 
 
 def test_links_are_followed_and_loops_end():

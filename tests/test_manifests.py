@@ -36,23 +36,25 @@ def read(content=None, name="m.csv", **options):
     ],
 )
 def test_a_table_as_people_save_it(content):
-    assert read(content).rows.to_dict("split")["data"] == CLEAN
+    assert read(content).to_rows().to_dict("split")["data"] == CLEAN
 
 
 def test_json_lines():
     lines = '{"path":"a.jpg","label":"01"}\n\n{"path":"b c.jpg","label":["NA"]}\n'
-    assert read(lines + '{"path":"d.jpg","label":1}', "m.jsonl").rows.to_numpy().tolist() == CLEAN
+    assert (
+        read(lines + '{"path":"d.jpg","label":1}', "m.jsonl").to_rows().to_numpy().tolist() == CLEAN
+    )
 
 
 def test_whole_numbers_in_parquet_stay_whole_beside_a_gap():
     labels = pd.array([1, None], dtype="Int64")
     pd.DataFrame({"path": ["a", "b"], "label": labels}).set_index("path").to_parquet("m.parquet")
-    assert read(name="m.parquet").rows["label"].tolist() == ["1", ""]
+    assert read(name="m.parquet").to_rows()["label"].tolist() == ["1", ""]
 
 
 def test_named_columns_win_and_nothing_is_lost():
     dataset = read("pic,label,grade\na.jpg,old,good\n", path_column="pic", label_column="Grade")
-    assert dataset.rows.iloc[0].to_dict() == {
+    assert dataset.to_rows().iloc[0].to_dict() == {
         "path": "a.jpg",
         "input_label": "old",
         "label": "good",
@@ -70,7 +72,7 @@ def test_paths_from_other_systems():
 def test_paths_still_hold_from_an_output_folder():
     Path("data").mkdir()
     dataset = read("path,label\nsub/a.jpg,x\n/abs/b.jpg,y\n", "data/m.csv")
-    assert dataset.rows_from(Path("out/run"))["path"].tolist() == [
+    assert dataset.to_rows(Path("out/run"))["path"].tolist() == [
         "../../data/sub/a.jpg",
         "/abs/b.jpg",
     ]
@@ -79,7 +81,7 @@ def test_paths_still_hold_from_an_output_folder():
 def test_split_names_are_understood_and_kept():
     dataset = read("path,label,Split\na,x,Training\nb,x,valid\nc,x,TEST\nd,x,\n")
     assert dataset.splits.tolist() == [0, 1, 2, 0]
-    assert dataset.rows["split"].tolist() == ["Training", "valid", "TEST", ""]
+    assert dataset.to_rows()["split"].tolist() == ["Training", "valid", "TEST", ""]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +134,7 @@ def test_lists_of_labels_are_told_from_names(labels, compound):
 def test_any_text_survives_a_manifest(notes):
     paths = [f"{row}.jpg" for row in range(len(notes))]
     write_exact(pd.DataFrame({"path": paths, "label": "x", "note": notes}), Path("m.csv"))
-    assert read().rows["note"].tolist() == notes
+    assert read().to_rows()["note"].tolist() == notes
 
 
 def test_formulas_are_escaped_for_spreadsheets_and_numbers_are_not():
@@ -147,5 +149,7 @@ def test_names_that_look_like_lists_can_be_insisted_on():
 
 
 def test_nested_json_passes_through():
-    row = read('{"path": "a", "label": 1, "box": [1, 2.5], "one": [3]}', "m.jsonl").rows.iloc[0]
+    row = (
+        read('{"path": "a", "label": 1, "box": [1, 2.5], "one": [3]}', "m.jsonl").to_rows().iloc[0]
+    )
     assert row.tolist() == ["a", "1", "[1, 2.5]", "[3]"]

@@ -138,7 +138,7 @@ def test_empty_missing_and_orphaned_label_files():
     )
     listener = Listener()
     dataset = read("d", listener)
-    assert dataset.rows[["path", "label", "split"]].to_numpy().tolist()[:2] == [
+    assert dataset.to_rows()[["path", "label", "split"]].to_numpy().tolist()[:2] == [
         ["val/images/a.png", "car", "val"],
         ["val/images/b.png", "", "val"],
     ]
@@ -190,7 +190,7 @@ def test_yolo_list_files_odd_names_and_relative_paths():
         }
     )
     write({"d/data.yaml": "train: list.txt\nval: ../valid/images\nnames:\n  0: no\n  2: 01\n"})
-    assert read("d/data.yaml").rows[["label", "split"]].to_numpy().tolist() == [
+    assert read("d/data.yaml").to_rows()[["label", "split"]].to_numpy().tolist() == [
         ["no", "train"],
         ["01", "train"],
         ["", "val"],
@@ -215,7 +215,7 @@ def test_a_coco_polygon_becomes_its_least_rectangle():
         [60, 40],
         [70, 30],
     ]
-    assert (dataset.rows["source_ref"].tolist(), dataset.ignored.tolist()) == (
+    assert (dataset.to_rows()["source_ref"].tolist(), dataset.ignored.tolist()) == (
         ["0", "1"],
         [False, True],
     )
@@ -265,7 +265,7 @@ def test_voc_splits_come_from_image_sets():
             "d/ImageSets/Main/val.txt": "b",
         }
     )
-    assert read().splits.tolist() == [0, 1]
+    assert read().image_splits.tolist() == [0, 1]
 
 
 def test_sidecar_files_do_not_make_class_folders_objects():
@@ -324,7 +324,7 @@ def test_a_roboflow_yaml_stays_inside_its_dataset_and_names_a_missing_split():
     )
     write({"d/data.yaml": "train: ../train/images\nval: ../val/images\nnames: [car]"})
     listener = Listener()
-    assert read("d", listener).rows["path"].tolist() == ["train/images/a.png"]
+    assert read("d", listener).to_rows()["path"].tolist() == ["train/images/a.png"]
     assert "found no ../val/images" in listener.warnings[0]
 
 
@@ -372,8 +372,8 @@ def test_held_out_rows_are_known_as_such():
                 f"c/{split}/annotations/instances_default.json": coco(),
             }
         )
-    assert read().splits.tolist() == read("c").splits.tolist() == [2, 0]
-    assert read("d/2007/Annotations").splits.tolist() == [2]
+    assert read().image_splits.tolist() == read("c").image_splits.tolist() == [2, 0]
+    assert read("d/2007/Annotations").image_splits.tolist() == [2]
 
 
 def test_a_cvat_rotation_is_applied():

@@ -175,7 +175,7 @@ def test_many_leaks_are_one_error_and_nothing_is_dropped(delivery, check):
 
 
 def test_one_file_in_two_splits_is_not_dropped(detect):
-    rows = read(textured(Path("d"))).rows.assign(split="train")
+    rows = read(textured(Path("d"))).to_rows().assign(split="train")
     pd.concat([rows, rows[:1].assign(split="val")]).to_csv("d/rows.csv", index=False)
     result = detect("d/rows.csv")
     assert result.summary["problems"]["duplicate-leak"]["left"] == {"both splits name one file": 1}
@@ -275,7 +275,7 @@ def test_relabelling_both_boxes_leaves_them_repeated_and_dropping_both_warns(che
 
 
 def test_a_box_that_a_person_relabels_loses_its_ignore(detect):
-    rows = read(write_dota(Path("d"))).rows
+    rows = read(write_dota(Path("d"))).to_rows()
     rows.assign(ignore=(rows.index < 2).astype(int)).to_csv("d/rows.csv", index=False)
     result = detect("d/rows.csv", decisions=decide("d/rows.csv", {0: "blue"}))
     assert result.cleaned[["label", "ignore"]][:2].values.tolist() == [

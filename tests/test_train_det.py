@@ -53,14 +53,14 @@ def test_the_checkpoint_and_both_forms_of_its_predictions_score_alike(trained):
     for source in (*sources, {"predictions": predicted.out / "dota"}):
         measured = labelclean.eval_det(root, **source).summary["map50"]
         assert measured == pytest.approx(result.summary["map50"], abs=1e-6)
-    assert len(set(read(predicted.out / "predictions.csv").files)) == 9
+    assert len(set(read(predicted.out / "predictions.csv").image_files)) == 9
     assert sorted(contents(predicted.out / "pictures")) == ["s0.jpg", "s1.jpg"]
 
 
 @pytest.mark.parametrize("zoom", [1, 2])
 def test_a_scene_of_many_tiles_has_each_object_once(trained, zoom):
     root, result = trained
-    dataset, mosaic = read(root).samples(), Image.new("RGB", (1400, 720))
+    dataset, mosaic = read(root).select(), Image.new("RGB", (1400, 720))
     own = dataset.select(np.array(dataset.files) == dataset.files[6])
     shifts = [(x, y) for x in range(0, 1400, 200) for y in range(0, 720, 120)]
     for shift in shifts:
@@ -208,7 +208,7 @@ def test_two_processes_validate_the_averaged_detector_that_is_saved():
 
 
 def test_its_own_split_keeps_groups_whole_and_ignores_labels(train):
-    rows = read(write_dota(Path("many"), scenes=29)).rows
+    rows = read(write_dota(Path("many"), scenes=29)).to_rows()
     rows = rows.assign(group=rows["path"].str[-5])
     rows.to_csv("many/clean.csv", index=False)
     labelclean.inject("many/clean.csv", rate=0.4, out="noisy")
@@ -230,7 +230,7 @@ def test_its_own_split_keeps_groups_whole_and_ignores_labels(train):
 
 
 def test_a_rare_class_is_not_held_out_whole():
-    rows = read(write_dota(Path("d"))).rows
+    rows = read(write_dota(Path("d"))).to_rows()
     for path in set(rows["path"]):
         rows.assign(
             label=rows["label"].mask((rows["path"] == path) & (rows["label"] != ""), "rare")
@@ -296,7 +296,7 @@ def test_the_preset_follows_the_device_and_the_batch_the_processes():
 
 
 def test_bad_input_names_its_fix(train, backbone, photos):
-    rows = read("d").rows
+    rows = read("d").to_rows()
     rows[:6].to_csv("d/one.csv", index=False)
     rows.assign(ignore="1").to_csv("d/ignored.csv", index=False)
     for options, message in (

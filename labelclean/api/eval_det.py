@@ -97,7 +97,7 @@ def eval_det(
             sources, scale, fusion or FusionOptions(), embedding or EmbedOptions()
         )
         classes, found, faults = predictor.classes, [], {}
-        is_unsplit = split == "auto" and bool(dataset.training.all())
+        is_unsplit = split == "auto" and not dataset.image_splits.any()
         scenes = _fair(scenes, predictor.has_learnt_from, is_unsplit, recorder)
         annotated.check_classes(scenes, classes, recorder)
         results = predictor.run([scene.content for scene in scenes], MIN_SCORE, recorder)
@@ -148,7 +148,7 @@ def _supplied(
     real, measured = cache(os.path.realpath), [scene.content.file for scene in scenes]
     if is_submission := bool(submission.files_in(source)):
         predicted = submission.read(source, sorted({*whole.truth} - {""}))
-        files = submission.locate(predicted.files, measured, list(set(whole.files)))
+        files = submission.locate(predicted.image_files, measured, list(set(whole.image_files)))
     else:
         try:
             predicted = annotated.read_objects(source, ReadOptions(literal_labels=True), observer)
@@ -157,18 +157,18 @@ def _supplied(
                 f"{error}\nOptions for reading apply to DATA only. Predictions need the columns "
                 "path, label, x1 to y4 and score."
             ) from error
-        files = predicted.files
+        files = predicted.image_files
     numbers = {real(file): number for number, file in enumerate(measured)}
     places = np.array([numbers.get(real(file), -1) for file in files], dtype=int)
-    known = set(map(real, whole.files))
+    known = set(map(real, whole.image_files))
     listed = np.array([real(file) in known for file in files], dtype=bool)
     if len(places) and (places < 0).all():
         raise InputError(
             f"{source} names none of the images that are measured. Its first is "
-            f"{predicted.files[0]}, and theirs is {scenes[0].content.file}. Check the paths, "
+            f"{predicted.image_files[0]}, and theirs is {scenes[0].content.file}. Check the paths, "
             "and --split."
         )
-    if strays := sorted({predicted.files[row] for row in np.flatnonzero(~listed)}):
+    if strays := sorted({predicted.image_files[row] for row in np.flatnonzero(~listed)}):
         observer.warn(
             f"Left out the predictions for {counted(len(strays), 'image')} that "
             f"{whole.source} does not list: {listing(strays, 3)}"
@@ -180,7 +180,7 @@ def _supplied(
             f"missed: {listing([measured[number] for number in absent], 3)}"
         )
     scores = _scores(predicted)
-    used = np.where(predicted.is_sample, places, -1)
+    used = places[predicted.image_of]
     return predicted.classes, [
         Detections(predicted.corners[rows], scores[rows], predicted.labels[rows])
         for rows in rows_by(used, len(scenes))
@@ -188,16 +188,16 @@ def _supplied(
 
 
 def _scores(predicted: Dataset) -> Floats:
-    names = find_columns(list(predicted.rows.columns), _SCORE_NAMES)
+    names = find_columns(list(predicted.columns), _SCORE_NAMES)
     if not names:
         raise InputError(
             f"{predicted.source} has no score column, and precision needs detections ranked. "
             "Name a manifest with `score`, as predict-det writes."
         )
-    texts = predicted.rows[names[0]]
+    texts = predicted.column(names[0])
     scores = numbers_in(texts)
-    faulty = np.flatnonzero(predicted.is_sample & (np.isnan(scores) | (predicted.labels < 0)))
-    paths, labels = predicted.rows["path"], predicted.rows["label"]
+    faulty = np.flatnonzero(np.isnan(scores) | (predicted.labels < 0))
+    paths, labels = predicted.paths, predicted.annotations["label"]
     refuse_faults(
         [
             f"{predicted.source}: a box in {paths[row]} has the label {labels[row]!r} and the "

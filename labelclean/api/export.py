@@ -7,7 +7,7 @@ from typing import Any
 
 from labelclean.dataset.contents import identify
 from labelclean.dataset.scaling import choose_rendering
-from labelclean.dataset.table import CORNER_COLUMNS, Dataset
+from labelclean.dataset.table import CORNER_COLUMNS, Dataset, numbers_in
 from labelclean.dataset.tabular import write_exact
 from labelclean.dataset.tiles import Tiling
 from labelclean.errors import InputError
@@ -87,9 +87,12 @@ def export(
         elif chosen == "moves":
             content["changes"] = class_folders.write_moves(dataset, target)
         elif chosen == "folders":
-            contents = identify(dataset.files, recorder) if dataset.has_objects else []
+            contents = identify(dataset.image_files, recorder) if dataset.has_objects else []
             rendering = choose_rendering(
-                contents, dataset.training[: len(contents)], EmbedOptions(bands=bands), recorder
+                contents,
+                dataset.image_splits[: len(contents)] == 0,
+                EmbedOptions(bands=bands),
+                recorder,
             )
             class_folders.write_folders(dataset, target, rendering)
         elif chosen == "patch" or (chosen == origin and not (rebuild or tiling or classes)):
@@ -104,7 +107,7 @@ def export(
         target.report()
     files = sum(owner == "export" for owner in owners_in(folder.path).values())
     content |= {
-        "samples": int(dataset.is_sample.sum()),
+        "samples": len(dataset),
         "files": files,
         "warnings": recorder.warnings,
     }
@@ -134,14 +137,9 @@ def _require_new(folder: OutputFolder, dataset: Dataset) -> None:
     """An export replaces an earlier one whole, so it must not stand on it."""
     out = folder.path.resolve()
     earlier = {str(out / name) for name, owner in owners_in(out).items() if owner == "export"}
-    inputs = {
-        str(dataset.source.resolve()),
-        *dataset.files,
-        *dataset.column("source").unique().tolist(),
-    }
-    holds_images = any(
-        Path(file).is_relative_to(out) for file in dataset.files[:: len(dataset) // 100 + 1]
-    )
+    files = dataset.image_files
+    inputs = {str(dataset.source.resolve()), *files, *dataset.annotation_files()}
+    holds_images = any(Path(file).is_relative_to(out) for file in files[:: len(files) // 100 + 1])
     if earlier & inputs or holds_images:
         raise InputError(f"{folder.path} holds this run's input. Pass --out with a new folder.")
     folder.reserve(())
@@ -167,12 +165,10 @@ def _class_order(dataset: Dataset, given: Sequence[str] | None, observer: Observ
 
 
 def _write_table(dataset: Dataset, format: str, out: Path, target: Target) -> None:
-    rows = dataset.rows_from(out)
+    rows = dataset.to_rows(out)
     if format == "csv":
         write_exact(rows, target.path(MANIFEST_NAME))
         return
     if dataset.has_objects:
-        rows = rows.assign(
-            **dict(zip(CORNER_COLUMNS, dataset.corners.reshape(-1, 8).T, strict=True))
-        )
+        rows = rows.assign(**{name: numbers_in(rows[name]) for name in CORNER_COLUMNS})
     rows.to_parquet(target.path("manifest.parquet"), index=False)

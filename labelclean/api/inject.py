@@ -1,6 +1,6 @@
 """Building a noisy dataset whose true labels are known."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from labelclean.arrays import Floats, Ints, join_groupings
 from labelclean.cleaning.evidence import gather
 from labelclean.cleaning.guards import require_apart
 from labelclean.dataset.contents import identify
-from labelclean.dataset.table import SPLITS, Dataset
+from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import write_exact
 from labelclean.errors import InputError
 from labelclean.formats import read_dataset
@@ -94,11 +94,7 @@ def inject(
         dataset = with_split(dataset, split, seed, recorder)
     looks = None
     if type == "instance":
-        found = gather(
-            dataset.samples(), embedding or EmbedOptions(), recorder, features
-        ).evidence.features
-        assert found is not None
-        looks = found if dataset.is_sample.all() else found[np.cumsum(dataset.is_sample) - 1]
+        looks = gather(dataset, embedding or EmbedOptions(), recorder, features).evidence.features
     noisy, _, figures = plant(dataset, type, rate, sparsity, imbalance, seed, looks)
     if hidden := figures["unidentifiable_classes"]:
         recorder.warn(
@@ -117,7 +113,7 @@ def inject(
         **figures,
         "warnings": recorder.warnings,
     }
-    manifest = noisy.rows_from(folder.path)
+    manifest = noisy.to_rows(folder.path)
     with folder.publishing() as scratch:
         write_exact(manifest, scratch / MANIFEST_NAME)
         write_json(scratch / "noise.json", content)
@@ -126,12 +122,11 @@ def inject(
 
 def with_truth(dataset: Dataset, observer: Observer) -> Dataset:
     """Add `true_label`. Where it exists, training rows start from it, so noise never stacks."""
-    labels, truth = dataset.rows["label"], dataset.truth
+    labels, truth = dataset.annotations["label"], dataset.truth
     restored = (truth != labels) & dataset.training & (dataset.labels >= 0)
     if restored.any():
         observer.warn(f"{restored.sum():,} labels that were already wrong start from true_label.")
-    rows = dataset.rows.assign(label=labels.mask(restored, truth), true_label=truth)
-    return replace(dataset, rows=rows)
+    return dataset.annotated(label=labels.mask(restored, truth), true_label=truth)
 
 
 def with_split(
@@ -147,24 +142,31 @@ def with_split(
             "--split takes the proportions of training, validation and test rows. "
             "For example: --split 80/10/10"
         )
-    if not dataset.training.all():
+    if dataset.image_splits.any():
         raise InputError(
             f"{dataset.source} already has validation or test rows. Leave out --split to keep them."
         )
-    contents = identify(dataset.files, observer)
+    contents = identify(dataset.image_files, observer)
     if unread := list(dict.fromkeys(content.file for content in contents if content.fault)):
         observer.warn(
             f"{len(unread):,} files cannot be read, so copies among them may fall in different "
             f"splits: {listing(unread, 2)}"
         )
     keys = [content.digest or content.file for content in contents]
-    groups = join_groupings(dataset.groups, pd.factorize(np.array(keys, dtype=object))[0])
-    parts = stratified_parts(dataset.labels, groups, shares, np.random.default_rng([seed, 0]))
+    groups = join_groupings(dataset.image_groups, pd.factorize(np.array(keys, dtype=object))[0])
+    # Images without objects are shared out like one more class.
+    empty = np.flatnonzero(dataset.image_is_empty)
+    order = np.argsort(np.r_[dataset.positions, dataset.image_positions[empty]])
+    images, labels = (
+        np.r_[dataset.image_of, empty][order],
+        np.r_[dataset.labels, np.full(len(empty), -1)][order],
+    )
+    parts = stratified_parts(labels, groups[images], shares, np.random.default_rng([seed, 0]))
     realised = np.bincount(parts, minlength=len(shares)) / len(parts)
     if np.abs(realised - np.array(shares) / sum(shares)).max() > _SPLIT_TOLERANCE:
         made = "/".join(f"{100 * share:.0f}" for share in realised)
         observer.warn(f"Groups are kept whole, so the nearest split is {made}.")
-    return replace(dataset, rows=dataset.rows.assign(split=np.array(SPLITS)[parts]))
+    return dataset.with_splits(parts[np.unique(images, return_index=True)[1]])
 
 
 def plant(
@@ -176,7 +178,7 @@ def plant(
     seed: int,
     looks: Floats | None,
 ) -> tuple[Dataset, Ints, dict[str, Any]]:
-    """Return the noisy dataset, the rows of the clean one that it keeps, and what was done."""
+    """Return the noisy dataset, the annotations that it keeps, and what was done."""
     thinning, corrupting = (np.random.default_rng([seed, stream]) for stream in (1, 2))
     eligible = np.flatnonzero(dataset.training & (dataset.labels >= 0) & ~dataset.ignored)
     # Rows that list one file are one image, and get one label.
@@ -202,18 +204,18 @@ def plant(
         labels[kept] = noise.corrupt(truth[kept], transition, rate, corrupting)
 
     classes = np.array(dataset.classes, dtype=object)[present]
-    names = dataset.rows["label"].to_numpy(dtype=object, copy=True)
+    names = dataset.annotations["label"].to_numpy(dtype=object, copy=True)
     names[eligible] = classes[labels[files]]
     rows = np.ones(len(dataset), dtype=bool)
     rows[eligible] = kept[files]
-    noisy = replace(dataset, rows=dataset.rows.assign(label=pd.Series(names, dtype=str)))
+    noisy = dataset.annotated(label=pd.Series(names, dtype=str))
     counts = noise.count_transitions(truth[kept], labels[kept], len(present))
     changed = int(counts.sum() - counts.trace())
     return (
-        noisy.select(rows),
+        noisy.select(rows, dataset.images_with(rows) | dataset.image_is_empty),
         np.flatnonzero(rows),
         {
-            "samples": int(rows.sum()),
+            "samples": int(rows.sum() + dataset.image_is_empty.sum()),
             "training_samples": int(counts.sum()),
             "changed": changed,
             "realised_rate": changed / int(counts.sum()),

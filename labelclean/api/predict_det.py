@@ -112,14 +112,16 @@ def predict_det(
         report_unreadable(list(faults.items()), data, recorder)
         table = _table(found, predictor.classes)
         # A path that differs from its file is written relative to the output folder.
-        dataset = Dataset(table.assign(path=""), table["path"].tolist(), Path(data), "manifest")
+        dataset = Dataset.from_rows(
+            table.assign(path=""), table["path"].tolist(), Path(data), "manifest"
+        )
         submission.write(
-            dataset.samples(),
+            dataset,
             dict(zip(files, names, strict=True)),
             predictor.classes,
             scratch / "dota",
         )
-        table = dataset.rows_from(folder.path)
+        table = dataset.to_rows(folder.path)
         counts = table["label"].value_counts()
         summary = {
             "format_version": FORMAT_VERSION,
@@ -127,7 +129,7 @@ def predict_det(
             "checkpoint": str(predictor.members[0].file),
             "images": len(found),
             "unreadable": len(files) - len(found),
-            "detections": int(dataset.is_sample.sum()),
+            "detections": len(dataset),
             "classes": {name: int(counts.get(name, 0)) for name in predictor.classes},
             "warnings": recorder.warnings,
             "settings": {"min_score": min_score, **predictor.settings},
@@ -162,7 +164,7 @@ def _images_in(source: Path, reading: ReadOptions, observer: Observer) -> list[s
         if not tree.images:
             raise InputError(f"{source} holds no images. Name an image, or a folder of them.")
         return sorted(tree.path(route) for route in tree.images)
-    return sorted(set(read_dataset(source, reading, observer, changes_labels=False).files))
+    return sorted(set(read_dataset(source, reading, observer, changes_labels=False).image_files))
 
 
 def _table(found: dict[str, Detections], classes: Sequence[str]) -> pd.DataFrame:

@@ -102,7 +102,7 @@ def train(
         require_choice("--record", name, FilterName)
     require_range("--seed", seed, 0)
     recorder = Recorder(observer)
-    dataset = read_dataset(data, reading, recorder).samples()
+    dataset = read_dataset(data, reading, recorder).select()
     require_judgeable(dataset)
     require_room(dataset)
     if not dataset.training.any():
@@ -166,7 +166,7 @@ def train(
             save(weights | indexed.scaling, {k: json.dumps(v) for k, v in described.items()})
         )
         saved_runs.save_evidence(scratch, dataset, gathered, indexed, records, learnt)
-        write_exact(dataset.rows_from(folder.path), scratch / MANIFEST_NAME)
+        write_exact(dataset.to_rows(folder.path), scratch / MANIFEST_NAME)
         write_exact(history, scratch / "history.csv")
         write_json(scratch / "summary.json", content)
     return Training(folder.path, history, content)

@@ -1,4 +1,4 @@
-"""Running the method, and laying what it makes of each label over the dataset's rows."""
+"""Running the method, and tabulating its result for each annotation."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,18 +39,17 @@ def assess(
     trainers: TrainerFactory,
 ) -> Assessment:
     """Judge the labels as the decisions leave them."""
-    method, own = METHODS[request.method], dataset.is_sample
-    samples, observer = dataset.samples(), trainers.observer
-    reviewed = samples.relabelled(review.labels[own]) if review.decided.any() else samples
-    labels = np.where(samples.ignored, -1, reviewed.labels)
-    trusted = review.decided[own] & (labels >= 0)
+    method, observer = METHODS[request.method], trainers.observer
+    reviewed = dataset.relabelled(review.labels) if review.decided.any() else dataset
+    labels = np.where(dataset.ignored, -1, reviewed.labels)
+    trusted = review.decided & (labels >= 0)
     evidence = replace(
-        gathered.evidence, labels=labels, trusted=trusted, original_labels=samples.labels
+        gathered.evidence, labels=labels, trusted=trusted, original_labels=dataset.labels
     )
     if copies is not None and request.from_train is None:  # a saved run has its own
-        evidence = with_copies(evidence, samples, copies.select(np.flatnonzero(own)))
+        evidence = with_copies(evidence, dataset, copies)
     if changes is not None:
-        added, edited = changes.added[own] & ~trusted, changes.edited[own] & ~trusted
+        added, edited = changes.added & ~trusted, changes.edited & ~trusted
         evidence = _holding_out(evidence, added, edited, observer)
     indexed = index_labels(evidence, method.sees_small_classes)
     if gathered.records is None:
@@ -64,15 +63,13 @@ def assess(
     for caution in _cautions(dataset, judgement):
         observer.warn(caution)
 
-    table = _table(reviewed, judgement).set_axis(dataset.annotations.index)
+    table = _table(reviewed, judgement)
     table = _overruled(table, review, np.array(gathered.faults, dtype=object))
-    errors = np.zeros(len(dataset))
-    errors[own] = judgement.error_probabilities
     return Assessment(
         method=request.method,
-        table=table.reindex(dataset.rows.index),
-        errors=errors,
-        interval=lambda rows: judgement.noise_interval(rows[own]),
+        table=table,
+        errors=judgement.error_probabilities,
+        interval=judgement.noise_interval,
         confusion=_confusion(reviewed, judgement),
         typical=partial(_typical, reviewed, judgement, table),
         held_out_accuracy=judgement.verdict.held_out_accuracy,
@@ -94,7 +91,7 @@ def unassessed(dataset: Dataset, review: Review, faults: Names) -> Assessment:
         },
         dataset.annotations.index,
     )
-    table = _overruled(table, review, faults[dataset.is_sample]).reindex(dataset.rows.index)
+    table = _overruled(table, review, faults)
     confusion = csr_array((len(dataset.classes),) * 2)
     return Assessment(table=table, errors=np.zeros(len(dataset)), confusion=confusion)
 
@@ -121,15 +118,15 @@ def _holding_out(evidence: Evidence, added: Mask, edited: Mask, observer: Observ
     )
 
 
-def _table(samples: Dataset, judgement: Judgement) -> pd.DataFrame:
+def _table(dataset: Dataset, judgement: Judgement) -> pd.DataFrame:
     verdict, rows, assessed = judgement.verdict, judgement.indexed.rows, judgement.assessed
-    unlabelled, wrong, doubtful = samples.labels < 0, judgement.flagged, judgement.doubtful
-    small = judgement.indexed.class_sizes[samples.labels] < MIN_CLASS_SIZE
+    unlabelled, wrong, doubtful = dataset.labels < 0, judgement.flagged, judgement.doubtful
+    small = judgement.indexed.class_sizes[dataset.labels] < MIN_CLASS_SIZE
     suggested, sureness = _suggestions(judgement)
-    suggests = assessed | ((unlabelled | samples.ignored) & (rows >= 0) & (not verdict.blind))
-    names = np.where(suggests, np.array(samples.classes, dtype=object)[suggested], "")
+    suggests = assessed | ((unlabelled | dataset.ignored) & (rows >= 0) & (not verdict.blind))
+    names = np.where(suggests, np.array(dataset.classes, dtype=object)[suggested], "")
     reasons = np.select(
-        [wrong, doubtful, assessed, unlabelled, samples.ignored, small],
+        [wrong, doubtful, assessed, unlabelled, dataset.ignored, small],
         [
             "looks like " + names,
             "may be " + names,
@@ -166,9 +163,7 @@ def _suggestions(judgement: Judgement) -> tuple[Ints, Floats]:
 
 def _overruled(table: pd.DataFrame, review: Review, faults: Names) -> pd.DataFrame:
     """Lay the samples' faults and the decisions over what the method says."""
-    actions, labels = (
-        pd.Series(each, dtype=str)[table.index] for each in (review.actions, review.labels)
-    )
+    actions, labels = (pd.Series(each, dtype=str) for each in (review.actions, review.labels))
     reasons, faulty = pd.Series(faults, table.index, dtype=str), faults != ""
     is_classed = actions.isin(("keep", "relabel"))
     status = table["status"].mask(is_classed, "ok")
@@ -234,19 +229,19 @@ def _alike_names(dataset: Dataset, judgement: Judgement) -> list[list[str]]:
 
 
 def _typical(
-    samples: Dataset, judgement: Judgement, table: pd.DataFrame, classes: Sequence[str]
+    dataset: Dataset, judgement: Judgement, table: pd.DataFrame, classes: Sequence[str]
 ) -> dict[str, list[int]]:
     """Choose rows that show each class: among the surely right, those most like the rest."""
     indexed, scores = judgement.indexed, table["score"].to_numpy()
-    sound_labels = np.where(table["status"] == "ok", samples.labels, -1)
+    sound_labels = np.where(table["status"] == "ok", dataset.labels, -1)
     typical = {}
-    for name, own in zip(samples.classes, rows_by(sound_labels, len(samples.classes)), strict=True):
+    for name, own in zip(dataset.classes, rows_by(sound_labels, len(dataset.classes)), strict=True):
         if name in classes and len(own):
             count = min(_TYPICAL_CANDIDATES, max(_TYPICAL_SHOWN, len(own) // 2))
             own = own[np.argsort(scores[own], kind="stable")[:count]]
             if indexed.task.features is not None:
                 own = own[_representatives(indexed.task.features[indexed.rows[own]])]
-            typical[name] = table.index[own[:_TYPICAL_SHOWN]].tolist()
+            typical[name] = own[:_TYPICAL_SHOWN].tolist()
     return typical
 
 

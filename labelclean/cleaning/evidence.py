@@ -98,7 +98,7 @@ def gather(
     """Read the numbers that the user supplied or, without any, embed the images.
 
     With `pixels_in`, a folder to work in, the images are decoded for fine-tuning instead.
-    `files`, the rows' images, and `backbone` save hashing them again if they are known already.
+    `files`, one for each image, and `backbone` save hashing them again if they are known already.
     """
     if features is None and pred_probs is None:
         backbone = backbone or backbone_for(embedding, pixels_in)
@@ -143,7 +143,7 @@ def gather_with_copies(
     pixels_in: Path | None = None,
 ) -> Gathered:
     """Gather the evidence, and search the images for copies."""
-    files = identify(dataset.files, observer)
+    files = identify(dataset.image_files, observer)
     gathered = gather(dataset, embedding, observer, features, pixels_in=pixels_in, files=files)
     rendering = gathered.rendering or Rendering(embedding.bands, embedding.pixel_range)
     copies = find_copies(files, rendering, embedding.cache_dir, observer)
@@ -165,7 +165,7 @@ def with_copies(evidence: Evidence, dataset: Dataset, copies: Copies) -> Evidenc
     return replace(
         evidence,
         copies=same_objects(copies, dataset),
-        groups=join_groupings(evidence.groups, copies.groups(Kind.AUGMENTED)),
+        groups=join_groupings(evidence.groups, copies.groups(Kind.AUGMENTED)[dataset.image_of]),
     )
 
 

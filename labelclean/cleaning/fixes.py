@@ -7,20 +7,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Mask
-from labelclean.dataset.table import CORNER_COLUMNS, Dataset, without
+from labelclean.arrays import Mask, Names
+from labelclean.dataset.table import CORNER_COLUMNS, Dataset
 from labelclean.rules.problem import Outcome, Problem, Relabel
 from labelclean.rules.rule import Context
 
-# Where several fixes meet in one row, the later of these wins.
+# Where several fixes meet in one annotation, the later of these wins.
 _ACTIONS = ("", "ignore", "relabel", "drop")
 
 
 @dataclass(frozen=True)
 class Cleaning:
-    """Paths in the tables hold for the output folder, and the index gives the dataset's rows."""
+    """Paths in the dataset and the tables hold for the output folder."""
 
-    manifest: pd.DataFrame  # as it was read
+    original: Dataset
+    actions: Names  # on each annotation: ignore, relabel, drop or ""
     cleaned: pd.DataFrame
     changes: pd.DataFrame
     outcomes: list[Outcome]
@@ -31,47 +32,38 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     dataset, review = context.dataset, context.review
     actions = np.where(review.actions == "keep", "", review.actions)
     labels, reasons = review.labels.copy(), "decided: " + actions
-    in_dropped_scene = review.in_dropped_scene.copy()
+    dropped_images = dict.fromkeys(np.flatnonzero(review.dropped_images).tolist(), "decided: drop")
     obstacles = [_obstacle(problem, dataset, fixed_rules) for problem in problems]
     for problem, obstacle in zip(problems, obstacles, strict=True):
         if obstacle or problem.item is None or problem.fix is None:
             continue
-        for row in dataset.rows_of(problem.item):
-            in_dropped_scene[row] |= problem.item.annotation is None
+        if problem.item.annotation is None:
+            dropped_images.setdefault(problem.item.image, _reason(problem))
+        for row in dataset.annotations_of(problem.item):
             if _ACTIONS.index(problem.fix.action) > _ACTIONS.index(actions[row]):
                 actions[row], reasons[row] = problem.fix.action, _reason(problem)
                 labels[row] = problem.fix.label if isinstance(problem.fix, Relabel) else labels[row]
 
-    manifest = dataset.rows_from(out)
-    ignored, relabelled, dropped = (actions == action for action in _ACTIONS[1:])
-    cleaned = manifest.assign(
-        label=manifest["label"].mask(relabelled, pd.Series(labels, dtype=str))
-    )
-    if (ignored | (relabelled & dataset.ignored)).any():
-        marks = dataset.column("ignore").mask(ignored, "1")
-        cleaned["ignore"] = marks.mask(relabelled & dataset.ignored, "0")
-    named = [
-        "id",
-        "path",
-        "label",
-        *("source", "source_ref", *CORNER_COLUMNS) * dataset.has_objects,
-    ]
-    changes = manifest[[name for name in named if name in manifest]].assign(
-        action=pd.Series(actions, dtype=str),
-        new_label=cleaned["label"].where(relabelled, ""),
-        score=context.assessment.table["score"],
-        reason=pd.Series(reasons, dtype=str),
+    original = dataset.seen_from(out)
+    dropped = actions == "drop"
+    kept_images = ~dataset.images.index.isin(list(dropped_images))
+    changes = pd.DataFrame(
+        {
+            "action": pd.Series(actions, dtype=str),
+            "new_label": pd.Series(labels, dtype=str).where(actions == "relabel", ""),
+            "score": context.assessment.table["score"],
+            "reason": pd.Series(reasons, dtype=str),
+        }
     )
     outcomes = [
-        Outcome(
-            problem, not obstacle, obstacle * _remains(problem, dataset, dropped, in_dropped_scene)
-        )
+        Outcome(problem, not obstacle, obstacle * _remains(problem, dropped, kept_images))
         for problem, obstacle in zip(problems, obstacles, strict=True)
     ]
     return Cleaning(
-        manifest,
-        without(cleaned[~in_dropped_scene], dropped[~in_dropped_scene], dataset.has_objects),
-        changes[actions != ""],
+        original,
+        actions,
+        _edited(original, changes).select(~dropped, kept_images).to_rows(),
+        _described(original, changes[actions != ""], dropped_images),
         # A rule that was not selected may have run, for the sake of its fixes alone.
         [
             each
@@ -81,21 +73,45 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     )
 
 
+def _edited(dataset: Dataset, changes: pd.DataFrame) -> Dataset:
+    """Give the annotations their new labels and marks. A relabelled box is no longer ignored."""
+    ignored, relabelled = changes["action"] == "ignore", changes["action"] == "relabel"
+    columns = {"label": dataset.column("label").mask(relabelled, changes["new_label"])}
+    restored = relabelled & dataset.ignored
+    if (ignored | restored).any():
+        columns["ignore"] = dataset.column("ignore").mask(ignored, "1").mask(restored, "0")
+    return dataset.annotated(**columns)
+
+
+def _described(
+    dataset: Dataset, changes: pd.DataFrame, dropped_images: dict[int, str]
+) -> pd.DataFrame:
+    """Say what each change is made to. A dropped image is listed itself if it has no objects."""
+    of_objects = ("source", "source_ref", *CORNER_COLUMNS) * dataset.has_objects
+    names = [name for name in ("id", "path", "label", *of_objects) if name in dataset.columns]
+    empty = {image: why for image, why in dropped_images.items() if dataset.image_is_empty[image]}
+    images = dataset.images.reindex(index=list(empty), columns=names, fill_value="")
+    return dataset.in_order(
+        dataset.annotation_rows()[names].join(changes, how="inner"),
+        images.assign(action="drop", new_label="", score=np.nan, reason=list(empty.values())),
+    )
+
+
 def _obstacle(problem: Problem, dataset: Dataset, fixed_rules: Set[str]) -> str:
     """Say why a problem is not fixed unasked, or give ""."""
     if not problem.sure:
         return "doubtful"
     if problem.item is None or problem.fix is None:
         return "no fix is certain"
-    if dataset.splits[dataset.rows_of(problem.item)[0]]:
+    if dataset.split_of(problem.item) != "train":
         return "not in the training split"
     return problem.withheld or "not named in --fix" * (problem.rule not in fixed_rules)
 
 
-def _remains(problem: Problem, dataset: Dataset, dropped: Mask, in_dropped_scene: Mask) -> bool:
+def _remains(problem: Problem, dropped: Mask, kept_images: Mask) -> bool:
     """A problem also goes when another's fix drops what it is about."""
-    return not any(
-        (in_dropped_scene if item.annotation is None else dropped)[dataset.rows_of(item)[0]]
+    return all(
+        kept_images[item.image] if item.annotation is None else not dropped[item.annotation]
         for item in problem.items
     )
 

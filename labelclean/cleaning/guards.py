@@ -43,7 +43,7 @@ def require_apart(folder: OutputFolder, dataset: Dataset, writes_manifest: bool 
     if (
         (has_folders or writes_manifest)
         and out.is_relative_to(root.resolve())
-        and any(file.startswith(inside) for file in dataset.files)
+        and any(file.startswith(inside) for file in dataset.image_files)
     ):
         raise InputError(
             f"--out {folder.path} holds the dataset's own images. Name a folder of its own."

@@ -47,7 +47,8 @@ def write_outputs(
     known: Set[Problem] = frozenset(),
 ) -> Detection:
     """Write the files for `out` into `scratch`. The report leaves out the `known` problems."""
-    findings, problems = _findings(audit), _problems(audit, out)
+    annotations = audit.cleaning.original.annotation_rows()
+    findings, problems = _findings(audit, annotations), _problems(audit, annotations, out)
     cleaned, changes = audit.cleaning.cleaned, audit.cleaning.changes.round(_DECIMALS)
     write_for_spreadsheet(findings, scratch / "findings.csv")
     write_for_spreadsheet(problems, scratch / "problems.csv")
@@ -57,37 +58,36 @@ def write_outputs(
     outcomes = [outcome for outcome in audit.cleaning.outcomes if outcome.problem not in known]
     limit = audit.request.report_limit
     write_report(scratch / "report.html", audit.context, summary, outcomes, audit.rendering, limit)
-    findings, cleaned, changes = (t.reset_index(drop=True) for t in (findings, cleaned, changes))
     return Detection(out, findings, cleaned, changes, summary, problems)
 
 
-def _findings(audit: Audit) -> pd.DataFrame:
+def _findings(audit: Audit, annotations: pd.DataFrame) -> pd.DataFrame:
     """Return every sample with its assessment, most suspect first."""
     context = audit.context
-    manifest, table = audit.cleaning.manifest, context.assessment.table
+    table = context.assessment.table
     if audit.request.decisions:
         table = table.assign(decision=pd.Series(context.review.actions, dtype=str))
-    taken = [*manifest.columns, *table.columns]
-    clashes = {name: spare_name(name, taken) for name in table.columns if name in manifest}
-    findings = pd.concat([manifest.rename(columns=clashes), table], axis=1)
+    taken = [*annotations.columns, *table.columns]
+    clashes = {name: spare_name(name, taken) for name in table.columns if name in annotations}
+    findings = pd.concat([annotations.rename(columns=clashes), table], axis=1)
     falling = table[["score", "status"]].assign(
         wrong=table["status"] == "wrong", doubtful=table["status"] == "doubtful"
     )
-    places = [name for name in ("path", *CORNER_COLUMNS) if name in manifest]
-    order = falling.join(manifest[places])[context.dataset.is_sample].sort_values(
+    places = [name for name in ("path", *CORNER_COLUMNS) if name in annotations]
+    order = falling.join(annotations[places]).sort_values(
         ["wrong", "doubtful", "score", "status", *places],
         ascending=[False] * 4 + [True] * len(places),
     )
-    return findings.loc[order.index].round(_DECIMALS)
+    return findings.loc[order.index].round(_DECIMALS).reset_index(drop=True)
 
 
-def _problems(audit: Audit, out: Path) -> pd.DataFrame:
-    dataset, manifest = audit.context.dataset, audit.cleaning.manifest
-    problems, paths = [each.problem for each in audit.cleaning.outcomes], manifest["path"].tolist()
+def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFrame:
+    problems = [each.problem for each in audit.cleaning.outcomes]
+    paths = audit.cleaning.original.images["path"].tolist()
 
     def path(problem: Problem, position: int) -> str:
         items = problem.items[position:]
-        return paths[dataset.rows_of(items[0])[0]] if items else ""
+        return paths[items[0].image] if items else ""
 
     def texts(values: Any) -> "pd.Series[str]":
         return pd.Series(list(values), dtype=str)
@@ -96,7 +96,7 @@ def _problems(audit: Audit, out: Path) -> pd.DataFrame:
         -1 if p.item is None or p.item.annotation is None else p.item.annotation for p in problems
     ]
     columns = ["label", *CORNER_COLUMNS, "source", "source_ref"]
-    annotations = manifest.reindex(index=rows, columns=columns).astype(str).fillna("")
+    annotations = annotations.reindex(index=rows, columns=columns).astype(str).fillna("")
     return pd.DataFrame(
         {
             "rule": texts(p.rule for p in problems),

@@ -49,7 +49,7 @@ def save_evidence(
             np.save(folder / f"{name}.npy", arrays.pop(name))
     if evidence.digests is not None:
         arrays["digests"] = np.array([digest.hex() for digest in evidence.digests], dtype="S64")
-    labels, faults = np.array(dataset.rows["label"].tolist()), np.array(gathered.faults)
+    labels, faults = np.array(dataset.annotations["label"].tolist()), np.array(gathered.faults)
     np.savez_compressed(
         folder / OTHER_ARRAYS,
         labels=labels,
@@ -133,11 +133,9 @@ class SavedRun:
                 then, now = [digest.decode() for digest in arrays["digests"]], found
         keys = zip(then, arrays["labels"].tolist(), arrays["splits"].tolist(), strict=True)
         row_of = {key: row for row, key in enumerate(keys)}
-        wanted = list(zip(now, dataset.rows["label"], dataset.splits.tolist(), strict=True))
+        wanted = list(zip(now, dataset.annotations["label"], dataset.splits.tolist(), strict=True))
         strange = [
-            path
-            for path, key in zip(dataset.rows["path"], wanted, strict=True)
-            if key not in row_of
+            path for path, key in zip(dataset.paths, wanted, strict=True) if key not in row_of
         ]
         if strange or len(set(wanted)) != len(row_of):
             fault = (

@@ -17,6 +17,7 @@ from labelclean.cleaning.saved_runs import SavedRun, open_run
 from labelclean.cleaning.trainers import TrainerFactory
 from labelclean.copies import Copies, find_copies
 from labelclean.dataset.contents import Content, identify
+from labelclean.dataset.geometry import is_box_fault
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError, TooLittleDataError
@@ -25,7 +26,7 @@ from labelclean.probe.backbones import Backbone
 from labelclean.rules import registry
 from labelclean.rules.baseline import Baseline
 from labelclean.rules.decisions import read_decisions
-from labelclean.rules.identity import sample_keys
+from labelclean.rules.identity import Keys, sample_keys
 from labelclean.rules.problem import Problem
 from labelclean.rules.review import Review, match_decisions
 from labelclean.rules.rule import Context, Need
@@ -73,7 +74,7 @@ def audit(
         baseline.require_same(baseline.settings | network | {"method": request.method})
 
     dataset = read_dataset(request.data or ".", request.reading, observer)
-    _require_usable(dataset.samples(), request, needs, folder)
+    _require_usable(dataset, request, needs, folder)
     inputs = (dataset.source, request.features, request.pred_probs, baseline_file)
     folder.reserve(outputs, (*inputs, *request.decisions))
     embeds = "judgement" in needs or ("features" in needs and not dataset.has_objects)
@@ -86,7 +87,7 @@ def audit(
     if saved_run is None:
         gathered = _gather(dataset, contents, request, backbone, embeds, trainers)
     else:
-        gathered = saved_run.gather(dataset.samples(), observer)
+        gathered = saved_run.gather(dataset, observer)
     if baseline is not None:
         baseline.require_same({"method": request.method, **gathered.settings})
     options = request.embedding
@@ -94,7 +95,7 @@ def audit(
     copies = None
     if "copies" in needs or (request.uses_images and needs & {"pixels", "judgement"}):
         copies = find_copies(contents, rendering, options.cache_dir, observer)
-    faults = _faults(dataset, gathered, copies)
+    faults, image_faults = _faults(dataset, gathered, copies)
     if "judgement" in needs:
         assessment = assess(dataset, review, changes, gathered, copies, request, trainers)
     else:
@@ -110,6 +111,7 @@ def audit(
         severities=severities,
         action=request.action or ("relabel" if dataset.has_objects else "drop"),
         faults=faults,
+        image_faults=image_faults,
         were_decoded=gathered.rendering is not None,
         features=None if dataset.has_objects else gathered.evidence.features,
         thumbnails=None if dataset.has_objects else gathered.evidence.thumbnails,
@@ -142,19 +144,19 @@ def _following(run: SavedRun, request: Request, observer: Observer) -> Request:
 
 
 def _require_usable(
-    samples: Dataset, request: Request, needs: Set[Need], folder: OutputFolder
+    dataset: Dataset, request: Request, needs: Set[Need], folder: OutputFolder
 ) -> None:
-    require_apart(folder, samples)
+    require_apart(folder, dataset)
     if "judgement" not in needs:
         return
     try:
-        require_judgeable(samples)
+        require_judgeable(dataset)
     except InputError as error:
         raise TooLittleDataError(
             f"{error} To check only files, boxes and copies, name those rules with --select."
         ) from error
     if request.method != "posterior":
-        require_room(samples)
+        require_room(dataset)
 
 
 def _identify(
@@ -163,18 +165,19 @@ def _identify(
     """Hash the images. Under torchrun, all processes do that and fill the cache; one goes on."""
     group = ProcessGroup.from_environment()
     if group.size == 1:
-        return identify(dataset.files, observer)
+        return identify(dataset.image_files, observer)
     with group.joined():
-        paths = list(dict.fromkeys(dataset.files))
+        paths = list(dict.fromkeys(dataset.image_files))
         found = group.gathered(identify(list(group.share(paths)), observer))
         by_path = dict(zip(paths, found, strict=True))
+        contents = [by_path[path] for path in dataset.image_files]
         if backbone is not None:
-            samples = dataset.samples()
-            files = [by_path[path] for path in samples.files]
-            evidence.share_embedding(samples, files, backbone, request.embedding, group, observer)
+            evidence.share_embedding(
+                dataset, contents, backbone, request.embedding, group, observer
+            )
     if not group.leads:
         raise SystemExit(0)
-    return [by_path[path] for path in dataset.files]
+    return contents
 
 
 def _gather(
@@ -185,29 +188,30 @@ def _gather(
     embeds: bool,
     trainers: TrainerFactory,
 ) -> Gathered:
-    samples, files = dataset.samples(), [contents[row] for row in dataset.annotations.index]
     options, observer = request.embedding, trainers.observer
     if backbone is not None and not embeds:
-        return evidence.gather_files(samples, files, backbone, options, observer)
+        return evidence.gather_files(dataset, contents, backbone, options, observer)
     supplied = (request.features, request.pred_probs)
     return evidence.gather(
-        samples, options, observer, *supplied, trainers.pixels_in, files, backbone
+        dataset, options, observer, *supplied, trainers.pixels_in, contents, backbone
     )
 
 
-def _faults(dataset: Dataset, gathered: Gathered, copies: Copies | None) -> Names:
-    faults = np.full(len(dataset), "", dtype=object)
-    faults[dataset.is_sample] = gathered.faults
-    if copies is None or gathered.rendering is None:
-        return faults
-    # The search has decoded every image, also those from which nothing was embedded.
-    of_images = np.array(copies.faults, dtype=object)
-    return np.where(of_images != "", of_images, faults)
+def _faults(dataset: Dataset, gathered: Gathered, copies: Copies | None) -> tuple[Names, Names]:
+    """Say why each annotation, and each image, cannot be used."""
+    faults = np.array(gathered.faults, dtype=object)
+    of_images = np.full(len(dataset.images), "", dtype=object)
+    unreadable = [n for n in np.flatnonzero(faults != "") if not is_box_fault(faults[n])]
+    of_images[dataset.image_of[unreadable]] = faults[unreadable]
+    if copies is not None and gathered.rendering is not None:
+        # The search has decoded every image, also those from which nothing was embedded.
+        searched = np.array(copies.faults, dtype=object)
+        of_images = np.where(searched != "", searched, of_images)
+        faults = np.where(searched[dataset.image_of] != "", searched[dataset.image_of], faults)
+    return faults, of_images
 
 
-def _review(
-    dataset: Dataset, keys: list[str], files: Sequence[AnyPath], observer: Observer
-) -> Review:
+def _review(dataset: Dataset, keys: Keys, files: Sequence[AnyPath], observer: Observer) -> Review:
     decisions = read_decisions(files, dataset, keys)
     review = match_decisions(dataset, keys, decisions, registry.LABEL_RULES)
     if files:

@@ -53,11 +53,11 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
 def _tallies(context: Context) -> dict[str, Any]:
     """Count overall, by split and by class. The noise is the dataset's, before any decided fix."""
     dataset, status = context.dataset, context.assessment.table["status"]
-    mislabelled = context.review.mislabelled
+    mislabelled, every = context.review.mislabelled, np.ones(len(dataset), dtype=bool)
     assessed = status.isin(("ok", "doubtful", "wrong")).to_numpy()
     counted, errors = assessed | mislabelled, np.where(mislabelled, 1, context.assessment.errors)
     measures = np.column_stack(
-        [dataset.is_sample, assessed, status == "wrong", status == "doubtful", errors, counted]
+        [every, assessed, status == "wrong", status == "doubtful", errors, counted]
     )
 
     def tally(sums: Any) -> dict[str, Any]:
@@ -71,11 +71,11 @@ def _tallies(context: Context) -> dict[str, Any]:
         ]
     labelled = dataset.labels >= 0
     by_class = sum_by(dataset.labels[labelled], measures[labelled], len(dataset.classes))
-    splits = {name: dataset.is_sample & (dataset.splits == n) for n, name in enumerate(SPLITS)}
+    splits = {name: dataset.splits == n for n, name in enumerate(SPLITS)}
     return {
         **tally(measures.sum(axis=0)),
         "noise_interval": interval and [min(end, 1.0) for end in interval],
-        **_evaluation(context, dataset.is_sample),
+        **_evaluation(context, every),
         "splits": {
             name: tally(measures[rows].sum(axis=0)) | _evaluation(context, rows)
             for name, rows in splits.items()
@@ -104,11 +104,10 @@ def _problems(outcomes: list[Outcome], context: Context) -> dict[str, dict[str, 
 
 
 def _noise_in_cleaned(audit: Audit) -> float | None:
-    context, changes = audit.context, audit.cleaning.changes
-    errors = context.assessment.errors.copy()
+    context, actions = audit.context, audit.cleaning.actions
+    errors = np.where(actions == "", context.assessment.errors, 0)
     kept = context.judged | (context.review.decided & (context.assessment.method is not None))
-    errors[changes.index] = 0
-    kept[changes.index[changes["action"] != "relabel"]] = False
+    kept &= (actions == "") | (actions == "relabel")
     return share(errors[kept].sum(), kept.sum())
 
 
@@ -116,6 +115,7 @@ def _decisions(context: Context) -> dict[str, Any]:
     """Count the samples that decisions settle, and the decisions that could not be applied."""
     review, rows = context.review, context.judged
     settled = {name: int((review.actions == name).sum()) for name in ("keep", "relabel", "drop")}
+    settled["drop"] += int((review.dropped_images & context.dataset.image_is_empty).sum())
     left = (rows | (review.decided & ~review.dropped)).sum() if context.assessment.method else 0
     return {
         "decisions": settled | {"stale": len(review.stale), "unmatched": review.unmatched},
@@ -125,9 +125,9 @@ def _decisions(context: Context) -> dict[str, Any]:
 
 
 def _evaluation(context: Context, rows: Mask) -> dict[str, Any]:
-    if "true_label" not in context.dataset.rows or context.assessment.method is None:
+    if "true_label" not in context.dataset.columns or context.assessment.method is None:
         return {}
-    truth, labels = context.dataset.rows["true_label"], context.review.labels
+    truth, labels = context.dataset.annotations["true_label"], context.review.labels
     known = rows & (truth.str.strip() != "").to_numpy() & ~context.review.dropped
     known &= (context.dataset.labels >= 0) | (context.review.actions == "relabel")
     flagged, wrong = context.having("wrong"), truth.to_numpy() != labels

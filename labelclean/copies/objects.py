@@ -18,12 +18,12 @@ _NEAR_IN_SCENE, _NEAR_IN_BOX = 0.005, 0.2
 
 
 def same_objects(copies: Copies, dataset: Dataset) -> Ints:
-    """Give one number to the dataset's rows that box one object in copies of a scene."""
+    """Give one number to the boxes of one object in copies of a scene. `copies` is by image."""
     from scipy.spatial import KDTree
 
-    scenes = pd.Series(dataset.image_of)
+    scenes, copies = pd.Series(dataset.image_of), copies.select(dataset.image_of)
     copied = scenes.groupby(copies.groups(Kind.AUGMENTED)).transform("nunique").to_numpy() > 1
-    boxed = np.flatnonzero(copied & dataset.is_sample & ~dataset.ignored)
+    boxed = np.flatnonzero(copied & ~dataset.ignored)
     sizes = image_sizes([dataset.files[row] for row in boxed], Observer())
     corners = dataset.corners[boxed] / sizes[:, None]
     usable = np.isfinite(corners).all(axis=(1, 2))

@@ -69,12 +69,12 @@ def identify(files: list[str], observer: Observer) -> list[Content]:
 def identify_samples(
     dataset: Dataset, observer: Observer, files: list[Content] | None = None
 ) -> list[Content]:
-    """Identify every row, whose file may be known already. An invalid box's reason is its fault."""
-    contents = identify(dataset.files, observer) if files is None else files
+    """Identify every annotation, given any known `files` of the images. A box may have a fault."""
+    contents = identify(dataset.image_files, observer) if files is None else files
     if not dataset.has_objects:
         return contents
     boxes = zip(
-        contents,
+        [contents[image] for image in dataset.image_of.tolist()],
         geometry.canonical(dataset.corners),
         box_faults(dataset, image_sizes(dataset.files, observer)),
         strict=True,

@@ -4,19 +4,31 @@ import os
 import re
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import compress
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Floats, Ints, Mask, Names, join_groupings, rows_by
+from labelclean.arrays import Floats, Ints, Mask, Names, components, join_groupings, rows_by
 from labelclean.dataset.geometry import canonical
 from labelclean.errors import InputError
 
 CORNER_COLUMNS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
 # With `source_ref`, these hold paths, which are kept right wherever a manifest is written.
 SOURCE_PATH_COLUMNS = ("source", "source_dataset")
+# A manifest repeats these in every row of an image.
+IMAGE_COLUMNS = (
+    "path",
+    "split",
+    "group",
+    "gsd",
+    "source",
+    "source_hash",
+    "source_dataset",
+    "source_format",
+)
 SPLITS = ("train", "val", "test")
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
@@ -52,6 +64,13 @@ def is_set(column: "pd.Series[str]") -> Mask:
     return ~column.str.strip().str.lower().isin(("", "0", "0.0", "false", "no")).to_numpy()
 
 
+def _splits_in(table: pd.DataFrame) -> Ints:
+    if "split" not in table:
+        return np.zeros(len(table), dtype=np.int64)
+    codes, names = pd.factorize(table["split"])
+    return np.array([SPLITS.index(split_named(name) or "train") for name in names], int)[codes]
+
+
 class Item(NamedTuple):
     """An annotation in its image or, without one, a whole scene with all of its objects."""
 
@@ -76,102 +95,173 @@ class SplitOverlap(NamedTuple):
     images: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """Images and their annotations.
+    """Images, and the annotations in them. An image with one label has one annotation.
 
-    Both are stored in `rows`, as the text of a manifest, so that every value can be given back
-    exactly. A row is an annotation, or keeps an image that has none. `rows` always has `path`
-    and `label`, and is never changed in place. The arrays below have an entry for each row.
+    Both tables hold the text that was read, so that every value can be given back exactly, and
+    are never changed in place. The dataset's length is its number of annotations. Arrays have an
+    entry for each annotation, unless their names start with `image_`.
     """
 
-    rows: pd.DataFrame
-    files: list[str]  # where each row's image is, as an absolute path
+    images: pd.DataFrame  # `path` and any other IMAGE_COLUMNS; one file in two splits is two images
+    annotations: pd.DataFrame  # `label`, any corners, and the other columns
+    image_files: list[str]  # absolute paths
+    image_of: Ints  # each annotation's position in `images`
+    columns: tuple[str, ...]  # of both tables, in a manifest's order
+    positions: Ints  # among the rows that were read, which gives a manifest its order
+    image_positions: Ints  # of each image's first row
     source: Path
     format: str
     role_columns: tuple[str, ...] = ()  # the source's own names for path, label and the like
     group_regex: str | None = None
     companions: tuple[str, ...] = ()  # files that belong to the dataset, and hold no annotation
     class_order: tuple[str, ...] = ()  # where the source declares one
-    lines: Ints | None = None  # of a manifest's rows, in its file
-    unannotated: tuple[str, ...] = ()  # images without a label file
-    imageless: tuple[str, ...] = ()  # label files without an image, which have no rows either
+    lines: Ints | None = None  # the line in a manifest's file, for each position
+    unannotated: tuple[str, ...] = ()  # images without a label file, which are not in `images`
+    imageless: tuple[str, ...] = ()  # label files that have no image, and gave no annotation
     overlaps: tuple[SplitOverlap, ...] = ()
     fixed_classes: tuple[str, ...] | None = None  # see `relabelled`
 
+    @classmethod
+    def from_rows(
+        cls, rows: pd.DataFrame, files: list[str], source: Path, format: str, **details: Any
+    ) -> Self:
+        """Divide a manifest's rows into the two tables. `files` has each row's absolute path.
+
+        Among objects, a row without corners only names an image.
+        """
+        rows = rows.reset_index(drop=True)
+        image_of = first = positions = np.arange(len(rows))
+        own = [name for name in IMAGE_COLUMNS if name in rows]
+        images, annotations = rows[own], rows.drop(columns=own)
+        if all(name in rows for name in CORNER_COLUMNS):
+            codes = pd.factorize(np.array(files, dtype=object))[0]
+            image_of = pd.factorize(codes * len(SPLITS) + _splits_in(rows))[0]
+            first = np.unique(image_of, return_index=True)[1]
+            positions = np.flatnonzero(~np.isnan(numbers_in(rows["x1"])))
+            # An empty image keeps its row's other cells, and a box any value unlike its image's.
+            images = rows.iloc[first].copy()
+            images.loc[np.isin(first, first[image_of[positions]]), annotations.columns] = ""
+            repeated = [
+                name for name in own if rows[name].array[first[image_of]].equals(rows[name].array)
+            ]
+            annotations = rows.drop(columns=repeated).iloc[positions]
+            files = [files[row] for row in first]
+        return cls(
+            images=images.reset_index(drop=True),
+            annotations=annotations.reset_index(drop=True),
+            image_files=files,
+            image_of=image_of[positions],
+            columns=tuple(rows.columns),
+            positions=positions,
+            image_positions=first,
+            source=source,
+            format=format,
+            **details,
+        )
+
+    def to_rows(self, folder: Path | None = None) -> pd.DataFrame:
+        """Return a manifest: a row for each annotation, and one for each image without any.
+
+        With `folder`, its paths hold for a manifest that is kept there.
+        """
+        dataset = self if folder is None else self.seen_from(folder)
+        empty = dataset.images[dataset.image_is_empty]
+        return dataset.in_order(
+            dataset.annotation_rows(), empty.reindex(columns=self.columns, fill_value="")
+        )
+
+    def annotation_rows(self) -> pd.DataFrame:
+        """Return the annotations, with their images' columns."""
+        return pd.DataFrame({name: self.column(name) for name in self.columns})
+
+    def in_order(self, annotations: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
+        """Merge tables of some annotations and some images, in the order that they were read."""
+        if not len(images):
+            return annotations.reset_index(drop=True)
+        order = np.r_[self.positions[annotations.index], self.image_positions[images.index]]
+        rows = pd.concat([annotations, images.astype(annotations.dtypes)])
+        return rows.iloc[np.argsort(order)].reset_index(drop=True)
+
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.annotations)
 
     def column(self, name: str) -> "pd.Series[str]":
-        """Return an optional column, or blanks."""
-        return self.rows[name] if name in self.rows else pd.Series("", self.rows.index, dtype=str)
+        """Return each annotation's value in a column of either table, or blanks."""
+        if name in self.annotations:
+            return self.annotations[name]
+        if name not in self.images:
+            return pd.Series("", self.annotations.index, dtype=str)
+        values = self.images[name]
+        return values.take(self.image_of).reset_index(drop=True) if self.has_objects else values
 
     @property
     def has_objects(self) -> bool:
-        return all(name in self.rows for name in CORNER_COLUMNS)
+        return all(name in self.columns for name in CORNER_COLUMNS)
+
+    @cached_property
+    def paths(self) -> "pd.Series[str]":
+        """Each annotation's image, as the source names it."""
+        return self.column("path")
+
+    @cached_property
+    def files(self) -> list[str]:
+        """Each annotation's image, as an absolute path."""
+        return [self.image_files[image] for image in self.image_of.tolist()]
 
     @cached_property
     def corners(self) -> Floats:
-        """(n, 4, 2) pixels; NaN in the row that keeps an image without objects."""
-        return np.stack([numbers_in(self.rows[name]) for name in CORNER_COLUMNS], axis=1).reshape(
-            -1, 4, 2
-        )
+        """(n, 4, 2) pixels."""
+        columns = [numbers_in(self.annotations[name]) for name in CORNER_COLUMNS]
+        return np.stack(columns, axis=1).reshape(-1, 4, 2)
 
     @cached_property
-    def is_sample(self) -> Mask:
-        """False in the rows that only keep an image without objects."""
-        return (
-            ~np.isnan(self.corners[:, 0, 0]) if self.has_objects else np.ones(len(self), dtype=bool)
-        )
+    def image_is_empty(self) -> Mask:
+        return ~self.images_with(np.ones(len(self), dtype=bool))
+
+    def images_with(self, annotations: Mask) -> Mask:
+        """Return the images that hold any of these annotations."""
+        return np.bincount(self.image_of[annotations], minlength=len(self.images)) > 0
+
+    def images_by_file(self) -> dict[str, int]:
+        """Return the first image of each file."""
+        return {file: image for image, file in reversed(list(enumerate(self.image_files)))}
+
+    def annotation_item(self, annotation: int) -> Item:
+        return Item(int(self.image_of[annotation]), int(annotation))
+
+    def image_item(self, image: int) -> Item:
+        """An image with one label is the same item as that label."""
+        return Item(int(image), None if self.has_objects else int(image))
+
+    def annotations_of(self, item: Item) -> list[int]:
+        """Return the item's one annotation, or all those of a scene."""
+        return self._by_image[item.image] if item.annotation is None else [item.annotation]
 
     @cached_property
-    def annotations(self) -> pd.DataFrame:
-        """Each annotation's `image` and `label`, indexed by its row."""
-        return self.rows[["label"]].assign(image=self.image_of)[self.is_sample]
+    def _by_image(self) -> list[list[int]]:
+        return [own.tolist() for own in rows_by(self.image_of, len(self.images))]
 
-    @cached_property
-    def images(self) -> pd.DataFrame:
-        """Each image's `file`, `split` and first `row`. A file in two splits is two images."""
-        first = np.unique(self.image_of, return_index=True)[1]
-        files = np.array(self.files, dtype=object)[first]
-        return pd.DataFrame({"file": files, "split": self.splits[first], "row": first})
+    def path_of(self, item: Item) -> str:
+        return str(self.images["path"].iloc[item.image])
 
-    @cached_property
-    def image_of(self) -> Ints:
-        """Each row's position in `images`."""
-        if not self.has_objects:
-            return np.arange(len(self))
-        files = pd.factorize(np.array(self.files, dtype=object))[0]
-        return pd.factorize(files * len(SPLITS) + self.splits)[0]
+    def label_of(self, item: Item) -> str:
+        """A whole scene has no label."""
+        return "" if item.annotation is None else self.annotations["label"].iloc[item.annotation]
 
-    def annotation_at(self, row: int) -> Item:
-        return Item(int(self.image_of[row]), int(row))
-
-    def image_at(self, row: int) -> Item:
-        """Return a row's whole image. An image with one label is the same item as that label."""
-        return Item(int(self.image_of[row])) if self.has_objects else self.annotation_at(row)
-
-    def rows_of(self, item: Item) -> list[int]:
-        """Return an annotation's row, or all the rows of a scene."""
-        return self._scenes[item.image] if item.annotation is None else [item.annotation]
-
-    @cached_property
-    def _scenes(self) -> list[list[int]]:
-        return [rows.tolist() for rows in rows_by(self.image_of, len(self.images))]
+    def split_of(self, item: Item) -> str:
+        return SPLITS[int(self.image_splits[item.image])]
 
     @property
     def file_keys(self) -> list[str]:
-        """Equal for rows that name one file and, if they are objects, the same corners."""
+        """Equal for annotations of one file that, if they are objects, have the same corners."""
         if not self.has_objects:
             return self.files
         boxes = canonical(self.corners)
         return [
             f"{file} {box.tobytes().hex()}" for file, box in zip(self.files, boxes, strict=True)
         ]
-
-    def samples(self) -> Self:
-        """Return the dataset without the rows that only keep an empty image."""
-        return self if self.is_sample.all() else self.select(self.is_sample)
 
     @cached_property
     def ignored(self) -> Mask:
@@ -183,70 +273,102 @@ class Dataset:
         """Class names, sorted. A blank label is no class."""
         if self.fixed_classes is not None:
             return list(self.fixed_classes)
-        return sorted(name for name in self.rows["label"].unique() if name.strip())
+        return sorted(name for name in self.annotations["label"].unique() if name.strip())
 
     @cached_property
     def labels(self) -> Ints:
-        """Each row's position in `classes`, or -1 where it has no label."""
-        return pd.Index(self.classes, dtype=str).get_indexer(pd.Index(self.rows["label"]))
+        """Each annotation's position in `classes`, or -1 where it has no label."""
+        return pd.Index(self.classes, dtype=str).get_indexer(pd.Index(self.annotations["label"]))
 
     @cached_property
     def truth(self) -> "pd.Series[str]":
-        """Each row's `true_label`, or its label where it has none. For measuring, never judging."""
-        truth = self.rows.get("true_label", self.rows["label"])
-        return truth.where(truth.str.strip() != "", self.rows["label"])
+        """Each `true_label`, or the label where there is none. For measuring, never judging."""
+        truth = self.annotations.get("true_label", self.annotations["label"])
+        return truth.where(truth.str.strip() != "", self.annotations["label"])
+
+    @cached_property
+    def image_splits(self) -> Ints:
+        """Each image's position in `SPLITS`. Images without a split are for training."""
+        return _splits_in(self.images)
 
     @cached_property
     def splits(self) -> Ints:
-        """Each row's position in `SPLITS`. Rows without a split are training rows."""
-        if "split" not in self.rows:
-            return np.zeros(len(self), dtype=np.int64)
-        codes, names = pd.factorize(self.rows["split"])
-        return np.array([SPLITS.index(split_named(name) or "train") for name in names])[codes]
+        return self.image_splits[self.image_of]
 
     @property
     def training(self) -> Mask:
-        """The rows that may be changed."""
+        """The annotations that may be changed."""
         return np.asarray(self.splits == 0)
 
     @cached_property
-    def groups(self) -> Ints:
-        """A number for each set of rows that must be held out together."""
-        names = [
-            self._captured(self.group_regex) if self.group_regex else self._captured(_TILE_NAME)
-        ]
-        if "group" in self.rows:
-            names.append(self.rows["group"])
+    def image_groups(self) -> Ints:
+        """A number for each set of images that must be held out together."""
+        names = [self._captured(self.group_regex or _TILE_NAME)]
+        if "group" in self.images:
+            names.append(self.images["group"])
         if self.has_objects:
-            names.append(pd.Series(self.files, dtype=str))
-        alone = -1 - np.arange(len(self))
-        return join_groupings(
-            *(np.where(name.str.strip() == "", alone, pd.factorize(name)[0]) for name in names)
-        )
+            names.append(pd.Series(self.image_files, dtype=str))
+        groupings = list(map(_grouped_by, names))
+        if "group" in self.annotations:  # the objects of an image name several groups
+            named = _grouped_by(self.annotations["group"])
+            _, first, members = np.unique(named, return_index=True, return_inverse=True)
+            linked = self.image_of[first[members]]
+            groupings.append(components(len(self.images), self.image_of, linked))
+        return join_groupings(*groupings)
+
+    @cached_property
+    def groups(self) -> Ints:
+        return pd.factorize(self.image_groups[self.image_of])[0]
 
     def _captured(self, pattern: str) -> "pd.Series[str]":
         try:
             expression = re.compile(pattern)
         except re.error as error:
             raise InputError(f"--group-regex {pattern}: {error}. Mend the pattern.") from error
-        codes, paths = pd.factorize(self.rows["path"])
+        codes, paths = pd.factorize(self.images["path"])
         matches = [expression.search(path) for path in paths.tolist()]
         if pattern == self.group_regex and not any(matches):
             raise InputError(
-                f"--group-regex {pattern} matches no path. "
-                f"The first path is {self.rows['path'].iloc[0]}"
+                f"--group-regex {pattern} matches no path. The first path is {paths[0]}"
             )
         part = min(expression.groups, 1)
         return pd.Series([(match and match[part]) or "" for match in matches], dtype=str).take(
             codes
         )
 
-    def select(self, chosen: Mask) -> Self:
-        """Return the dataset of the chosen rows."""
-        files = [self.files[row] for row in np.flatnonzero(chosen)]
-        lines = None if self.lines is None else self.lines[chosen]
+    def select(self, annotations: Mask | None = None, images: Mask | None = None) -> Self:
+        """Keep some annotations and some images. Either follows from the other if left out.
+
+        So `select()` leaves out just the empty images.
+        """
+        kept = np.ones(len(self), dtype=bool) if annotations is None else annotations
+        if images is None or not self.has_objects:
+            images = self.images_with(kept) & (True if images is None else images)
+        kept = kept & images[self.image_of]
+        if kept.all() and images.all():
+            return self
         return replace(
-            self, rows=self.rows[chosen].reset_index(drop=True), files=files, lines=lines
+            self,
+            images=self.images[images].reset_index(drop=True),
+            annotations=self.annotations[kept].reset_index(drop=True),
+            image_files=list(compress(self.image_files, images)),
+            image_of=(np.cumsum(images) - 1)[self.image_of[kept]],
+            positions=self.positions[kept],
+            image_positions=self.image_positions[images],
+        )
+
+    def annotated(self, **columns: "pd.Series[str]") -> Self:
+        """Return the dataset with these columns of its annotations set."""
+        names = tuple(dict.fromkeys([*self.columns, *columns]))
+        return replace(self, annotations=self.annotations.assign(**columns), columns=names)
+
+    def with_splits(self, image_splits: Ints) -> Self:
+        """Return the dataset with each image in the given split."""
+        return replace(
+            self,
+            images=self.images.assign(split=np.array(SPLITS)[image_splits]),
+            annotations=self.annotations.drop(columns="split", errors="ignore"),
+            columns=tuple(dict.fromkeys([*self.columns, "split"])),
         )
 
     def relabelled(self, labels: Names) -> Self:
@@ -254,32 +376,41 @@ class Dataset:
 
         Probabilities and recorded evidence have a column for each, even if it is now empty.
         """
-        rows = self.rows.assign(label=pd.Series(labels, dtype=str))
-        return replace(self, rows=rows, fixed_classes=tuple(self.classes))
+        dataset = self.annotated(label=pd.Series(labels, dtype=str))
+        return replace(dataset, fixed_classes=tuple(self.classes))
 
     @property
     def root(self) -> Path:
         """The folder that the source's own paths start from."""
         return self.source.resolve() if self.source.is_dir() else self.source.parent.resolve()
 
+    def annotation_files(self) -> list[str]:
+        """Return the files that the objects, and the images without any, were read from."""
+        names = [*self.images.get("source", ()), *self.annotations.get("source", ())]
+        return [name for name in dict.fromkeys(names) if name]
+
     def place_of(self, item: Item) -> Place:
         """Say where a person would go to mend an item."""
-        row = self.rows_of(item)[0]
+        file, annotation = self.image_files[item.image], item.annotation
         if self.lines is not None:
-            return Place(self.files[row], str(self.root / self.source.name), int(self.lines[row]))
-        if (
-            item.annotation is None
-            or "source_ref" not in self.rows
-            or not self.rows["source_ref"].iloc[row]
-        ):
-            return Place(self.files[row])
-        source, ref = self.rows["source"].iloc[row], self.rows["source_ref"].iloc[row]
+            row = (
+                self.image_positions[item.image]
+                if annotation is None
+                else self.positions[annotation]
+            )
+            return Place(file, str(self.root / self.source.name), int(self.lines[row]))
+        if annotation is None or "source_ref" not in self.columns:
+            return Place(file)
+        ref = self.annotations["source_ref"].iloc[annotation]
+        source = self.images["source"].iloc[item.image]
+        if "source" in self.annotations:
+            source = self.annotations["source"].iloc[annotation]
         if self.format == "coco":
-            return Place(self.files[row], source, id=ref)
-        return Place(self.files[row], source, int(re.split("[^0-9]", ref)[0]))
+            return Place(file, source, id=ref)
+        return Place(file, source, int(re.split("[^0-9]", ref)[0])) if ref else Place(file)
 
-    def rows_from(self, folder: Path) -> pd.DataFrame:
-        """Return the rows with paths that hold for a manifest kept in `folder`."""
+    def seen_from(self, folder: Path) -> Self:
+        """Return the dataset with paths that hold for a manifest kept in `folder`."""
         start = folder.resolve()
 
         @cache
@@ -290,43 +421,35 @@ class Dataset:
             return prefix(parent) + name if file else ""
 
         prefix = cache(lambda parent: _prefix(Path(parent), start))
-        pairs = zip(self.rows["path"].tolist(), self.files, strict=True)
-        moved = {"path": [path if path == file else seen_from_there(file) for path, file in pairs]}
-        for name in SOURCE_PATH_COLUMNS:
-            if name in self.rows and "source_ref" in self.rows:
-                moved[name] = [seen_from_there(file) for file in self.rows[name].tolist()]
-        return self.rows.assign(**moved)
+
+        def moved(table: pd.DataFrame, files: list[str]) -> pd.DataFrame:
+            columns = {}
+            if "path" in table:
+                pairs = zip(table["path"].tolist(), files, strict=True)
+                columns["path"] = [p if p == file else seen_from_there(file) for p, file in pairs]
+            for name in SOURCE_PATH_COLUMNS:
+                if name in table and "source_ref" in self.columns:
+                    columns[name] = list(map(seen_from_there, table[name].tolist()))
+            return table.assign(**{name: pd.array(v, dtype=str) for name, v in columns.items()})
+
+        images = moved(self.images, self.image_files)
+        return replace(self, images=images, annotations=moved(self.annotations, self.files))
 
     def describe(self) -> str:
         """Say what was read."""
-        kind = f"objects in {len(set(self.files)):,} images" if self.has_objects else "samples"
-        text = f"{self.source} ({self.format}): {self.is_sample.sum():,} {kind}, "
-        text += f"{len(self.classes):,} classes"
-        if self.splits.any():
-            counts = zip(SPLITS, np.bincount(self.splits[self.is_sample]), strict=False)
+        kind = (
+            f"objects in {len(set(self.image_files)):,} images" if self.has_objects else "samples"
+        )
+        text = f"{self.source} ({self.format}): {len(self):,} {kind}, {len(self.classes):,} classes"
+        if self.image_splits.any():
+            counts = zip(SPLITS, np.bincount(self.splits), strict=False)
             text += "; " + ", ".join(f"{count:,} {name}" for name, count in counts if count)
         return text
 
 
-def without(rows: pd.DataFrame, dropped: Mask, has_objects: bool) -> pd.DataFrame:
-    """Drop rows of a manifest. An image that loses its last object keeps a row."""
-    if not has_objects:
-        return rows[~dropped]
-    emptied = ~rows["path"].isin(rows["path"][~dropped]) & ~rows["path"].duplicated()
-    of_the_image = {
-        "path",
-        "split",
-        "group",
-        "gsd",
-        "source",
-        "source_hash",
-        "source_dataset",
-        "source_format",
-    }
-    blanked = {
-        name: rows[name].mask(emptied, "") for name in rows.columns if name not in of_the_image
-    }
-    return rows.assign(**blanked)[~dropped | emptied]
+def _grouped_by(names: "pd.Series[str]") -> Ints:
+    """Give equal names one number, and every blank its own."""
+    return np.where(names.str.strip() == "", -1 - np.arange(len(names)), pd.factorize(names)[0])
 
 
 def path_from(folder: Path, file: str) -> str:

@@ -40,13 +40,13 @@ def in_split(dataset: Dataset, split: SplitChoice, observer: Observer) -> Datase
     """Select a split. `auto` is the first that has rows, of val, test and train."""
     if split == "all":
         return dataset
-    present = [name for number, name in enumerate(SPLITS) if (dataset.splits == number).any()]
+    present = [name for number, name in enumerate(SPLITS) if (dataset.image_splits == number).any()]
     name = next(s for s in ("val", "test", "train") if s in present) if split == "auto" else split
     if name not in present:
         raise InputError(f"{dataset.source} has no {name} rows, only {listing(present)}.")
     if len(present) > 1:
         observer.info(f"Using the {name} rows of {dataset.source}")
-    return dataset.select(dataset.splits == SPLITS.index(name))
+    return dataset.select(images=dataset.image_splits == SPLITS.index(name))
 
 
 def scenes_of(dataset: Dataset, observer: Observer, by_content: bool = True) -> list[Scene]:
@@ -54,21 +54,23 @@ def scenes_of(dataset: Dataset, observer: Observer, by_content: bool = True) -> 
 
     Without `by_content`, the images need not exist.
     """
-    codes, files = pd.factorize(np.array(dataset.files, dtype=object))
+    codes, files = pd.factorize(np.array(dataset.image_files, dtype=object))
     contents = identify(list(files), observer) if by_content else [Content(file) for file in files]
     faults = np.array(box_faults(dataset, image_sizes(dataset.files, observer)), dtype=object)
-    if len(invalid := np.flatnonzero(dataset.is_sample & (faults != ""))):
+    if len(invalid := np.flatnonzero(faults != "")):
         places = [f"{dataset.files[row]} ({faults[row]})" for row in invalid]
         observer.warn(f"Left out {len(places):,} invalid boxes: {listing(places, 3, '; ')}")
-    usable = np.flatnonzero(dataset.is_sample & (faults == ""))
+    usable = np.flatnonzero(faults == "")
     usable = usable[np.lexsort(geometry.canonical(dataset.corners[usable]).reshape(-1, 8).T)]
     unsure = dataset.ignored | (dataset.labels < 0)
-    labels = np.where(unsure, "", dataset.rows["label"].to_numpy(dtype=object))
+    labels = np.where(unsure, "", dataset.annotations["label"].to_numpy(dtype=object))
     truth = np.where(unsure, "", dataset.truth.to_numpy(dtype=object))
     columns: tuple[Any, ...] = (dataset.corners, labels, truth, is_set(dataset.column("difficult")))
     scenes = [
         Scene(content, *(column[usable[rows]] for column in columns))
-        for content, rows in zip(contents, rows_by(codes[usable], len(files)), strict=True)
+        for content, rows in zip(
+            contents, rows_by(codes[dataset.image_of[usable]], len(files)), strict=True
+        )
     ]
     return sorted(scenes, key=lambda scene: scene.content.digest)
 

@@ -66,13 +66,13 @@ def _foreign_truth(dataset: Dataset) -> list[str]:
         return []
     return [
         f"No true_label is one of the labels: {dataset.truth.iloc[0]!r} is not "
-        f"{dataset.rows['label'].iloc[0]!r}. Write both columns the same way."
+        f"{dataset.annotations['label'].iloc[0]!r}. Write both columns the same way."
     ]
 
 
 def _held_out_name(dataset: Dataset) -> list[str]:
     split = split_in([dataset.source.resolve().stem])
-    if "split" in dataset.rows or split not in ("val", "test"):
+    if "split" in dataset.columns or split not in ("val", "test"):
         return []
     return [
         f"{dataset.source} is named by itself, so its rows count as training rows and may be "

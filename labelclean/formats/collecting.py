@@ -150,7 +150,7 @@ class ObjectTable:
         notes = [
             f"{len(names):,} {remark}: {listing(names, 3)}" for names, remark in remarks if names
         ]
-        dataset = Dataset(
+        dataset = Dataset.from_rows(
             rows,
             self._files,
             self._source,

@@ -24,7 +24,7 @@ def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:
     files = [tree.path(route) for route, where in placed.items() if where]
     strays = sorted({route[0] for route, where in placed.items() if not where})
     notes = [f"Left out, being in no class folder: {listing(strays)}"] if strays else []
-    return Dataset(rows, files, tree.source, "class folders"), notes
+    return Dataset.from_rows(rows, files, tree.source, "class folders"), notes
 
 
 def place(routes: list[Route]) -> list[tuple[str, str] | None]:

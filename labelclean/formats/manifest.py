@@ -91,14 +91,8 @@ def read_manifest(file: Path, options: ReadOptions) -> Dataset:
             rows[name] = rows[name].mask(
                 rows[name] != "", pd.Series(locate(rows[name].tolist(), file.parent), rows.index)
             )
-    return Dataset(
-        rows.reset_index(drop=True),
-        files,
-        file,
-        "manifest",
-        tuple(roles),
-        lines=rows.index.to_numpy(),
-    )
+    lines = rows.index.to_numpy()
+    return Dataset.from_rows(rows, files, file, "manifest", role_columns=tuple(roles), lines=lines)
 
 
 def _check_corners(rows: pd.DataFrame, file: Path) -> None:

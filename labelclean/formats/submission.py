@@ -42,7 +42,7 @@ def write(
 ) -> None:
     """Write every class's file, even if it is empty. `names` maps image files to their names."""
     folder.mkdir()
-    rows = predicted.rows.assign(name=[names[file] for file in predicted.files])
+    rows = predicted.annotations.assign(name=[names[file] for file in predicted.files])
     for label, name in zip(classes, file_names(classes), strict=True):
         fields = rows.loc[rows["label"] == label, ["name", "score", *CORNER_COLUMNS]]
         lines = (" ".join(line) + "\n" for line in fields.to_numpy().tolist())
@@ -72,7 +72,7 @@ def read(source: Path, classes: Sequence[str]) -> Dataset:
             rows += [(label, *fields)] * bool(fields)
     refuse_faults(faults, "Write an image's name, a score and eight coordinates on each line.")
     table = pd.DataFrame(rows, columns=["label", "path", "score", *CORNER_COLUMNS], dtype=str)
-    return Dataset(table, table["path"].tolist(), source, "DOTA submission")
+    return Dataset.from_rows(table, table["path"].tolist(), source, "DOTA submission")
 
 
 def locate(names: Sequence[str], *listings: Sequence[str]) -> list[str]:

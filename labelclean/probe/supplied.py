@@ -32,7 +32,7 @@ def read_features(file: Path, dataset: Dataset, observer: Observer) -> Floats:
     table = _read_keyed(file, dataset)
     described = list(dataset.role_columns)
     if not file.samefile(dataset.source):
-        described += list(dataset.rows.columns)
+        described += list(dataset.columns)
     excluded = _NOT_FEATURES | set(map(column_key, described))
     names = [
         name
@@ -116,8 +116,8 @@ def _read_keyed(file: Path, dataset: Dataset) -> pd.DataFrame:
     attempts = []
     for column in columns:
         keys = table[column].astype(str).fillna("").tolist()
-        if column_key(column) == "id" and "id" in dataset.rows:
-            attempts.append(_match(keys, dataset.rows["id"].tolist()))
+        if column_key(column) == "id" and "id" in dataset.columns:
+            attempts.append(_match(keys, dataset.column("id").tolist()))
         root = dataset.source if dataset.source.is_dir() else dataset.source.parent
         if not dataset.has_objects:  # a path names a whole scene
             attempts += [_match(locate(keys, base), dataset.files) for base in (root, file.parent)]
@@ -131,9 +131,9 @@ def _read_keyed(file: Path, dataset: Dataset) -> pd.DataFrame:
         if (other >= 0).all() and (other != found).any():
             raise InputError(
                 f"{file}: its `id` and `path` columns disagree about "
-                f"{dataset.rows['path'][other != found].iloc[0]}. Keep only the right one."
+                f"{dataset.paths[other != found].iloc[0]}. Keep only the right one."
             )
-    if absent := dataset.rows["path"][found < 0].tolist():
+    if absent := dataset.paths[found < 0].tolist():
         raise InputError(
             f"{file}: no row for {listing(absent)}. Give one for each sample, keyed by the "
             f"manifest's id or path. The first key is {table[columns[0]].iloc[0]!r}."

@@ -27,7 +27,7 @@ def make_cards(
     chosen = sorted(outcomes, key=urgency)[:limit]
     items = {item for outcome in chosen for item in outcome.problem.items}
     scores = table["score"][context.having("ok") & ~context.review.dropped]
-    others = map(dataset.annotation_at, scores.nlargest(fewest + len(items)).index)
+    others = map(dataset.annotation_item, scores.nlargest(fewest + len(items)).index)
     fillers = [item for item in others if item not in items][
         : max(0, min(limit, fewest) - len(chosen))
     ]
@@ -65,7 +65,10 @@ def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decisi
 def _of_sample(context: Context, item: Item, blank: Decision) -> Card:
     """Return the card of a sample that no rule objects to."""
     card = _of_item(context, item, blank)
-    score, suggested = context.assessment.table.loc[card["row"], ["score", "suggested_label"]]
+    table = context.assessment.table
+    score, suggested = (
+        (None, "") if card["is_scene"] else table.loc[card["row"], ["score", "suggested_label"]]
+    )
     return card | {
         "status": "ok",
         "message": "",
@@ -81,12 +84,12 @@ def _of_sample(context: Context, item: Item, blank: Decision) -> Card:
 def _of_item(context: Context, item: Item, blank: Decision) -> Card:
     """`place` names an item briefly: the end of its path, and any annotation's file and line."""
     dataset, is_scene = context.dataset, item.annotation is None
-    row, place = dataset.rows_of(item)[0], dataset.place_of(item)
+    row, place = item.image if item.annotation is None else item.annotation, dataset.place_of(item)
     short = "/".join(blank.path.replace("\\", "/").split("/")[-2:])
     if place.annotation is not None and dataset.has_objects:
         short += f" · {os.path.basename(place.annotation)}:{place.line or place.id}"
     return blank._asdict() | {
-        "row": row,
+        "row": row,  # in the table of images or of annotations
         "is_scene": is_scene,
         "picture": f"w{row}" if is_scene else f"p{row}",
         "place": short,

@@ -43,10 +43,10 @@ class Outline(NamedTuple):
 class Pictures:
     """Data URLs of what can be shown: with --features, nothing need be."""
 
-    samples: dict[int, str] = field(default_factory=dict)  # by row
+    samples: dict[int, str] = field(default_factory=dict)  # by annotation
     scenes: dict[int, str] = field(default_factory=dict)
-    outlines: dict[int, Outline] = field(default_factory=dict)  # by row
-    whole: dict[int, str] = field(default_factory=dict)  # scenes that have cards, by a row of each
+    outlines: dict[int, Outline] = field(default_factory=dict)  # by annotation
+    whole: dict[int, str] = field(default_factory=dict)  # scenes that have cards, by image
 
 
 def draw_pictures(
@@ -72,7 +72,9 @@ def draw_pictures(
         by_file.setdefault(dataset.files[row], {})[row] = side
     pictures = Pictures()
     for part in stream(
-        lambda row: _of_one_file(dataset, {row: max(largest, _CARD_PX)}, rendering, is_whole=True),
+        lambda image: _of_one_file(
+            dataset, {image: max(largest, _CARD_PX)}, rendering, is_whole=True
+        ),
         set(whole),
         core_count(),
     ):
@@ -89,7 +91,7 @@ def draw_pictures(
 def _of_one_file(
     dataset: Dataset, sides: Mapping[int, int], rendering: Rendering, is_whole: bool = False
 ) -> Pictures:
-    file = dataset.files[next(iter(sides))]
+    file = (dataset.image_files if is_whole else dataset.files)[next(iter(sides))]
     try:
         content = read_bytes(file)
         if rendering.pixel_range is None and may_be_deep(content):

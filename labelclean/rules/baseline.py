@@ -6,7 +6,7 @@ It is one sorted line of tab-separated fields for each, so that git shows and me
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -18,7 +18,7 @@ import numpy as np
 from labelclean.arrays import Mask
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.errors import InputError, refuse_faults
-from labelclean.rules.identity import KEY, image_key
+from labelclean.rules.identity import KEY, Keys, image_key
 from labelclean.settings import EmbedOptions
 
 FORMAT_VERSION = 2  # version 1 has the same lines, written under fewer rules
@@ -32,14 +32,19 @@ _UPDATE = "Pass --update-baseline to write it anew."
 
 Sample = tuple[str, str, str]  # key, split, label
 
+_SAME, _MOVED, _EDITED, _ADDED = range(4)
+_FIELDS_SHARED = {_SAME: slice(3), _MOVED: slice(0, 3, 2), _EDITED: slice(1)}
+
 
 @dataclass(frozen=True)
 class Changes:
-    """How each row of a dataset differs from the baseline. The three masks do not overlap."""
+    """How a dataset differs from the baseline. An annotation is added, edited or moved, or none."""
 
     added: Mask
     edited: Mask  # given another label
     moved: Mask  # to another split
+    new_images: Mask  # in which nothing is as it was
+    counts: dict[str, int]  # of the samples added, edited, moved and removed
     removed: list[str]  # keys
     earlier_count: int  # of the baseline's samples
     emptied: list[tuple[str, str, int]]  # classes that are mostly another old one now, and how many
@@ -49,12 +54,6 @@ class Changes:
     @property
     def touched(self) -> Mask:
         return self.added | self.edited | self.moved
-
-    def counts(self) -> dict[str, int]:
-        masks = {"added": self.added, "edited": self.edited, "moved": self.moved}
-        return {name: int(mask.sum()) for name, mask in masks.items()} | {
-            "removed": len(self.removed)
-        }
 
 
 @dataclass(frozen=True)
@@ -90,39 +89,45 @@ class Baseline:
                     f"--{option}, or pass --update-baseline to change it."
                 )
 
-    def compare(self, dataset: Dataset, keys: Sequence[str]) -> Changes:
-        """Pair rows with the baseline's samples, the closest matches first."""
+    def compare(self, dataset: Dataset, keys: Keys) -> Changes:
+        """Pair the dataset's samples with the baseline's, the closest matches first."""
         now = _samples(dataset, keys)
         renamed = _renamed_classes(self.samples, now)
         left = [(key, split, renamed.get(label, label)) for key, split, label in self.samples]
-        rows, matches = list(range(len(now))), np.full(len(now), 3)
+        rows, matches = list(range(len(now))), np.full(len(now), _ADDED)
         sizes, edits = Counter(label for _, _, label in left), Counter[tuple[str, str]]()
-        for closeness, fields in enumerate((slice(3), slice(0, 3, 2), slice(1))):
+        for closeness, fields in _FIELDS_SHARED.items():
             waiting = defaultdict(list)
             for sample in left:
                 waiting[sample[fields]].append(sample)
             for row in rows:
                 if partners := waiting.get(now[row][fields]):
-                    edits[partners.pop()[2], now[row][2]] += closeness == 2
+                    edits[partners.pop()[2], now[row][2]] += closeness == _EDITED
                     matches[row] = closeness
             left = [sample for samples in waiting.values() for sample in samples]
-            rows = np.flatnonzero(matches == 3).tolist()
+            rows = np.flatnonzero(matches == _ADDED).tolist()
         emptied = [
             (old, new, count)
             for (old, new), count in edits.items()
             if old and new and new in sizes and count >= max(_FEWEST_EMPTIED, sizes[old] / 2)
         ]
-        added, removed = matches == 3, [key for key, _, _ in left]
+        removed = [key for key, _, _ in left]
         if dataset.has_objects:
             # An image without objects has a line of its own, which comes and goes as boxes do.
             before, after = ({image_key(s[0]) for s in each} for each in (self.samples, now))
-            for row in np.flatnonzero(added & ~dataset.is_sample).tolist():
-                added[row] = keys[row] not in before
+            matches[[row for row in rows if row >= len(dataset) and now[row][0] in before]] = _SAME
             removed = [key for key in removed if key not in after]
+        of_annotations, of_empty_images = np.split(matches, [len(dataset)])
+        new_images = ~dataset.images_with(of_annotations == _SAME)
+        new_images[dataset.image_is_empty] = of_empty_images != _SAME
+        kinds = {"added": _ADDED, "edited": _EDITED, "moved": _MOVED}
+        counts = {name: int((matches == kind).sum()) for name, kind in kinds.items()}
         return Changes(
-            added=added,
-            edited=matches == 2,
-            moved=matches == 1,
+            added=of_annotations == _ADDED,
+            edited=of_annotations == _EDITED,
+            moved=of_annotations == _MOVED,
+            new_images=new_images,
+            counts=counts | {"removed": len(removed)},
             removed=removed,
             earlier_count=len(self.samples),
             emptied=emptied,
@@ -174,7 +179,7 @@ def read_baseline(file: Path) -> Baseline:
 def write_baseline(
     file: Path,
     dataset: Dataset,
-    keys: Sequence[str],
+    keys: Keys,
     findings: Iterable[tuple[str, str, str]],
     settings: dict[str, Any],
 ) -> None:
@@ -201,11 +206,15 @@ def write_baseline(
             scratch.unlink()
 
 
-def _samples(dataset: Dataset, keys: Sequence[str]) -> list[Sample]:
-    """An ignored object is not judged, so it counts as edited once it no longer is ignored."""
-    splits = np.array(SPLITS, dtype=object)[dataset.splits]
-    labels = dataset.rows["label"].mask(dataset.ignored, "").tolist()
-    return list(zip(keys, splits, labels, strict=True))
+def _samples(dataset: Dataset, keys: Keys) -> list[Sample]:
+    """List the annotations, and then the images that have none.
+
+    An ignored object is not judged, so it counts as edited once it no longer is ignored.
+    """
+    splits = np.array(SPLITS, dtype=object)[dataset.image_splits]
+    labels = dataset.annotations["label"].mask(dataset.ignored, "").tolist()
+    empty = [(keys.images[n], splits[n], "") for n in np.flatnonzero(dataset.image_is_empty)]
+    return [*zip(keys.annotations, splits[dataset.image_of], labels, strict=True), *empty]
 
 
 def _renamed_classes(before: list[Sample], now: list[Sample]) -> dict[str, str]:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from labelclean.dataset.table import SPLITS, Dataset, Item
+from labelclean.dataset.table import Dataset, Item
 from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.manifest import locate
-from labelclean.rules.identity import KEY, items_by_key, key_of
+from labelclean.rules.identity import KEY, Keys, items_by_key
 from labelclean.settings import AnyPath, RuleName
 from labelclean.wording import listing
 
@@ -43,24 +43,19 @@ class Decision(NamedTuple):
 SAVED_COLUMNS = dict.fromkeys(Decision._fields, "") | {"format_version": FORMAT_VERSION}
 
 
-def blank_decisions(
-    items: Iterable[Item], dataset: Dataset, keys: Sequence[str]
-) -> dict[Item, Decision]:
+def blank_decisions(items: Iterable[Item], dataset: Dataset, keys: Keys) -> dict[Item, Decision]:
     """Return what a decision on each item would know it by."""
-    own_keys = {item: key_of(item, dataset, keys) for item in items}
+    own_keys = {item: keys.of(item) for item in items}
     copies = items_by_key(set(own_keys.values()), dataset, keys)
     blanks = {}
     for item, key in own_keys.items():
-        row, number = dataset.rows_of(item)[0], copies[key].index(item) + 1
-        path, split = dataset.rows["path"].iloc[row], SPLITS[dataset.splits[row]]
-        label = "" if item.annotation is None else dataset.rows["label"].iloc[row]
+        path, label, split = dataset.path_of(item), dataset.label_of(item), dataset.split_of(item)
+        number = copies[key].index(item) + 1
         blanks[item] = Decision(path, label, "", "", split, key, number, len(copies[key]))
     return blanks
 
 
-def read_decisions(
-    files: Sequence[AnyPath], dataset: Dataset, keys: Sequence[str]
-) -> list[Decision]:
+def read_decisions(files: Sequence[AnyPath], dataset: Dataset, keys: Keys) -> list[Decision]:
     """Read the files in order. A later decision on a problem replaces an earlier one."""
     made = [decision for file in files for decision in _read(Path(file), dataset, keys)]
     standing: dict[str, list[Decision]] = {}
@@ -81,7 +76,7 @@ def _replaces(later: Decision, earlier: Decision) -> bool:
     return covers and on_same_copy(later, earlier)
 
 
-def _read(file: Path, dataset: Dataset, keys: Sequence[str]) -> list[Decision]:
+def _read(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
     table = read_table(file, lambda names: "decision" in map(column_key, names), may_be_empty=True)
     table = table.rename(columns=lambda name: column_key(str(name))).fillna("").astype(str)
     if "decision" not in table or not {"sample", "path"} & set(table):
@@ -144,26 +139,26 @@ class _PathIndex:
     def __init__(self, dataset: Dataset, file: Path) -> None:
         self._dataset, self._classes = dataset, set(dataset.classes)
         self._folders = (dataset.root, file.parent, Path())
-        images = dataset.images.drop_duplicates("file")
-        self._rows = dict(zip(images["file"], images["row"], strict=True))
+        self._images = dataset.images_by_file()
 
     def bind(self, decision: Decision) -> tuple[Decision, Item]:
         """A path names a whole image. A class can only be meant for the one object in it."""
         dataset = self._dataset
         tried = (locate([decision.path], folder)[0] for folder in self._folders)
-        row = next((self._rows[file] for file in tried if file in self._rows), None)
-        if row is None:
+        number = next((self._images[file] for file in tried if file in self._images), None)
+        if number is None:
             raise ValueError(f"{dataset.source} has no sample with the path {decision.path!r}")
-        image = dataset.image_at(row)
-        has_one_label = len(dataset.rows_of(image)) == 1 and dataset.is_sample[row]
+        image = dataset.image_item(number)
+        labels = list(map(dataset.annotation_item, dataset.annotations_of(image)))
         if decision.decision != "relabel":
-            is_of_label = has_one_label and decision.decision == "keep"
-            return decision, dataset.annotation_at(row) if is_of_label else image
-        if not has_one_label:
+            return decision, labels[0] if len(
+                labels
+            ) == 1 and decision.decision == "keep" else image
+        if len(labels) != 1:
             raise ValueError(f"{decision.path} has not just one object; relabel in report.html")
         names = [n for n in (decision.new_label, decision.new_label.strip()) if n in self._classes]
         if not names:
             raise ValueError(
                 f"{decision.new_label!r} is none of the classes: {listing(dataset.classes)}"
             )
-        return decision._replace(new_label=names[0]), dataset.annotation_at(row)
+        return decision._replace(new_label=names[0]), labels[0]

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from labelclean.dataset.table import Place
-from labelclean.rules.identity import key_of
 from labelclean.rules.problem import Problem
 from labelclean.rules.registry import RULES, skipped_rules
 from labelclean.rules.rule import NOT_APPLICABLE, Context
@@ -42,12 +41,11 @@ class Gate:
         return replace(self, new=blind, known=known)
 
     def baseline_entries(self) -> Iterator[tuple[str, str, str]]:
-        dataset = self.context.dataset
-        paths = dataset.rows["path"].tolist()
+        paths = self.context.dataset.images["path"].tolist()
         for problem in self.known:
             note = os.path.basename(problem.file) or problem.key
             if problem.item is not None:
-                note = paths[dataset.rows_of(problem.item)[0]]
+                note = paths[problem.item.image]
             yield problem.rule, _key(problem, self.context), note
 
     def record(self) -> dict[str, Any]:
@@ -80,7 +78,7 @@ class Gate:
         return {
             "passed": not totals["errors"],
             **totals,
-            "changes": context.changes and context.changes.counts(),
+            "changes": context.changes and context.changes.counts,
             "rules": rules,
             "not_checked": _not_checked(context, self.skipped),
             "violations": violations,
@@ -120,7 +118,7 @@ def _is_old(problem: Problem, context: Context) -> bool:
 
 
 def _key(problem: Problem, context: Context) -> str:
-    keys = sorted(key_of(item, context.dataset, context.keys) for item in problem.items)
+    keys = sorted(map(context.keys.of, problem.items))
     return "+".join(keys) or hashlib.sha256(problem.key.encode()).hexdigest()[:16]
 
 

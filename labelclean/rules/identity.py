@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 from labelclean.dataset.contents import Content
 from labelclean.dataset.geometry import canonical
@@ -12,48 +13,51 @@ from labelclean.dataset.table import Dataset, Item
 KEY = re.compile(r"h[0-9a-f]{16}(-[0-9a-f]{8})?")
 
 
-def sample_keys(dataset: Dataset, files: Sequence[Content]) -> list[str]:
-    """Name each row by its image's bytes, then by any corners. Stored files hold these keys.
+class Keys(NamedTuple):
+    """The names that stored files know a dataset's images and annotations by."""
 
-    Where the image cannot be read, its `id`, or else its path, stands in for the bytes.
+    images: list[str]
+    annotations: list[str]
+
+    def of(self, item: Item) -> str:
+        return (
+            self.images[item.image]
+            if item.annotation is None
+            else self.annotations[item.annotation]
+        )
+
+
+def sample_keys(dataset: Dataset, contents: Sequence[Content]) -> Keys:
+    """Name each image by its bytes, and each object by those and its corners.
+
+    Where an image cannot be read, its `id`, or else its path, stands in for the bytes.
     """
-    ids = [""] * len(dataset) if dataset.has_objects else dataset.column("id").tolist()
-    keys = [
+    ids = [""] * len(contents) if dataset.has_objects else dataset.column("id").tolist()
+    images = [
         "h" + (file.file_digest or _digest((own or path.replace("\\", "/")).encode()))[:8].hex()
-        for file, own, path in zip(files, ids, dataset.rows["path"].tolist(), strict=True)
+        for file, own, path in zip(contents, ids, dataset.images["path"].tolist(), strict=True)
     ]
     if not dataset.has_objects:
-        return keys
-    boxes = zip(keys, canonical(dataset.corners).astype("<f8"), dataset.is_sample, strict=True)
-    return [
-        f"{key}-{_digest(box.tobytes())[:4].hex()}" if real else key for key, box, real in boxes
-    ]
+        return Keys(images, images)
+    boxes = zip(dataset.image_of.tolist(), canonical(dataset.corners).astype("<f8"), strict=True)
+    return Keys(images, [f"{images[n]}-{_digest(box.tobytes())[:4].hex()}" for n, box in boxes])
 
 
 def image_key(key: str) -> str:
     return key.partition("-")[0]
 
 
-def key_of(item: Item, dataset: Dataset, keys: Sequence[str]) -> str:
-    key = keys[dataset.rows_of(item)[0]]
-    return image_key(key) if item.annotation is None else key
-
-
-def items_by_key(wanted: Set[str], dataset: Dataset, keys: Sequence[str]) -> dict[str, list[Item]]:
+def items_by_key(wanted: Set[str], dataset: Dataset, keys: Keys) -> dict[str, list[Item]]:
     """Find the items that have these keys. Decisions number each key's copies in this order."""
-    items = [
-        dataset.annotation_at(row)
-        for row, key in enumerate(keys)
-        if key in wanted and dataset.is_sample[row]
-    ]
+    items = [dataset.annotation_item(n) for n, key in enumerate(keys.annotations) if key in wanted]
     if dataset.has_objects:
-        firsts = dataset.images["row"].tolist()
-        items += [dataset.image_at(row) for row in firsts if image_key(keys[row]) in wanted]
-    rows = dataset.rows.iloc[[dataset.rows_of(item)[0] for item in items]]
+        items += [Item(image) for image, key in enumerate(keys.images) if key in wanted]
     found: dict[str, list[Item]] = {}
-    names = dict(zip(items, zip(rows["path"], rows["label"], strict=True), strict=True))
-    for item in sorted(items, key=names.__getitem__):
-        found.setdefault(key_of(item, dataset, keys), []).append(item)
+    for item in items:
+        found.setdefault(keys.of(item), []).append(item)
+    for copies in found.values():
+        if len(copies) > 1:
+            copies.sort(key=lambda item: (dataset.path_of(item), dataset.label_of(item)))
     return found
 
 

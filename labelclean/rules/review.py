@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from labelclean.arrays import Mask, Names
-from labelclean.dataset.table import SPLITS, Dataset, Item
+from labelclean.dataset.table import Dataset, Item
 from labelclean.rules.decisions import Decision, on_same_copy
-from labelclean.rules.identity import image_key, items_by_key, key_of
+from labelclean.rules.identity import Keys, image_key, items_by_key
 from labelclean.rules.problem import Problem
 from labelclean.wording import counted, listing
 
@@ -22,30 +22,30 @@ class Stale(NamedTuple):
     """A decision that no longer fits its sample, and is not applied."""
 
     decision: Decision
-    row: int  # of its image
+    image: int
     reason: str
 
 
 @dataclass(frozen=True)
 class Review:
-    """What is decided about a dataset. Arrays have an entry for each of its rows."""
+    """What is decided about a dataset. Arrays have an entry for each of its annotations."""
 
     dataset: Dataset
-    keys: Sequence[str]
+    keys: Keys
     decisions: list[Decision]
     by_item: dict[Item, list[Decision]]
     as_seen: set[Item]  # decided, and since then neither copied nor moved to another split
     actions: Names  # on the label: keep, relabel, drop or "", relative to the present one
-    labels: Names  # "" where the row is dropped
+    labels: Names  # "" where it is dropped
     mislabelled: Mask  # by a person's word, the present label is wrong
     contradicted: Mask  # given, since the decision, a label that it did not choose
-    in_dropped_scene: Mask
+    dropped_images: Mask  # an entry for each image
     stale: list[Stale]
     unmatched: int  # decisions whose image is no longer in the dataset
 
     @cached_property
     def decided(self) -> Mask:
-        """The rows whose labels need no judging."""
+        """The annotations whose labels need no judging."""
         return np.asarray(self.actions != "")
 
     @cached_property
@@ -62,12 +62,12 @@ class Review:
         if len(items) == 2 and not self.as_seen.issuperset(set(items) & set(self.by_item)):
             return False
         for item, other in zip(items, items[::-1], strict=True):
-            others = ("", key_of(other, self.dataset, self.keys))
+            others = ("", self.keys.of(other))
             if any(
                 d.rule == problem.rule and d.other in others for d in self.by_item.get(item, ())
             ):
                 return True
-        is_covered = len(items) == 1 and self._has_every_row_kept(items[0])
+        is_covered = len(items) == 1 and self._keeps_every_annotation(items[0])
         return problem.since == 1 and (is_covered or all(map(self.keeps, items)))
 
     def keeps(self, item: Item) -> bool:
@@ -75,28 +75,31 @@ class Review:
         return any(not decision.rule for decision in self.by_item.get(item, ()))
 
     def _drops(self, item: Item) -> bool:
-        gone = self.in_dropped_scene if item.annotation is None else self.dropped
-        return bool(gone[self.dataset.rows_of(item)[0]])
+        if item.annotation is None:
+            return bool(self.dropped_images[item.image])
+        return bool(self.dropped[item.annotation])
 
-    def _has_every_row_kept(self, item: Item) -> bool:
-        return all(
-            self.keeps(self.dataset.annotation_at(row)) for row in self.dataset.rows_of(item)
-        )
+    def _keeps_every_annotation(self, item: Item) -> bool:
+        own = list(map(self.dataset.annotation_item, self.dataset.annotations_of(item)))
+        return bool(own) and all(map(self.keeps, own))
 
     @property
     def unapplied(self) -> int:
         """How many decided fixes the dataset itself does not carry yet."""
-        changed = (self.dropped | (self.actions == "relabel")) & ~self.in_dropped_scene
-        return int(changed.sum()) + len(set(self.dataset.image_of[self.in_dropped_scene]))
+        changed = self.dropped | (self.actions == "relabel")
+        return int(
+            (changed & ~self.dropped_images[self.dataset.image_of]).sum()
+            + self.dropped_images.sum()
+        )
 
     def warnings(self) -> list[str]:
-        paths, notes = self.dataset.rows["path"], []
-        if stale := [f"{paths.iloc[row]} ({reason})" for _, row, reason in self.stale]:
+        paths, notes = self.dataset.images["path"], []
+        if stale := [f"{paths.iloc[image]} ({reason})" for _, image, reason in self.stale]:
             count = counted(len(stale), "stale decision")
             notes.append(f"Not applied: {count}, on {listing(stale, 3, '; ')}")
         if self.unmatched:
             notes.append(f"No sample of this dataset fits {counted(self.unmatched, 'decision')}.")
-        if contradicted := paths[self.contradicted].tolist():
+        if contradicted := self.dataset.paths[self.contradicted].tolist():
             notes.append(
                 f"A decision overrules the label given since to {listing(contradicted, 3)}. "
                 "To keep that label, remove the decision."
@@ -105,7 +108,7 @@ class Review:
 
 
 def match_decisions(
-    dataset: Dataset, keys: Sequence[str], decisions: list[Decision], label_rules: Set[str]
+    dataset: Dataset, keys: Keys, decisions: list[Decision], label_rules: Set[str]
 ) -> Review:
     """Find each decision's item. Keeping vouches for a label only under `label_rules`."""
     by_sample: dict[str, list[Decision]] = {}
@@ -116,28 +119,27 @@ def match_decisions(
     for key, copies in items.items():
         by_item |= _assigned(dataset, copies, by_sample[key])
 
-    labels = dataset.rows["label"].to_numpy(dtype=object, copy=True)
+    labels = dataset.annotations["label"].to_numpy(dtype=object, copy=True)
     actions = np.full(len(dataset), "", dtype=object)
-    mislabelled, contradicted, dropped, in_dropped_scene = np.zeros((4, len(dataset)), dtype=bool)
+    mislabelled, contradicted, dropped = np.zeros((3, len(dataset)), dtype=bool)
+    dropped_images = np.zeros(len(dataset.images), dtype=bool)
     classes, as_seen, stale = set(dataset.classes), set(), []
     for item, made in list(by_item.items()):
-        rows, last = dataset.rows_of(item), made[-1]
-        row = rows[0]
-        is_in_place = last.split in ("", SPLITS[dataset.splits[row]])
+        row, last = item.annotation, made[-1]
+        is_in_place = last.split in ("", dataset.split_of(item))
         if is_in_place and len(items[last.sample]) <= last.copies:
             as_seen.add(item)
         on_label = [d for d in made if d.new_label or not d.rule or d.rule in label_rules]
         if any(decision.decision == "drop" for decision in made):
-            dropped[rows] = True
-            in_dropped_scene[rows] |= item.annotation is None
-            mislabelled[row] |= item.annotation is not None and any(
-                decision.decision == "drop" for decision in on_label
-            )
-        elif on_label and item.annotation is not None:
+            dropped[dataset.annotations_of(item)] = True
+            dropped_images[item.image] |= item == dataset.image_item(item.image)
+            if row is not None:
+                mislabelled[row] |= any(decision.decision == "drop" for decision in on_label)
+        elif on_label and row is not None:
             decision, present = on_label[-1], labels[row]
             wanted = decision.true_class
             if wanted.strip() and wanted not in classes:  # as when a class is renamed
-                stale.append(Stale(decision, row, f"there is no class {wanted!r}"))
+                stale.append(Stale(decision, item.image, f"there is no class {wanted!r}"))
                 del by_item[item]
                 continue
             mislabelled[row] = present not in (wanted, "")
@@ -151,9 +153,11 @@ def match_decisions(
     # Once its image has been decided on again, an old decision has nothing more to say.
     settled = {dataset.files[row] for row in np.flatnonzero(actions != "")} if changed else set()
     stale += [
-        each for each in changed if dataset.has_objects or dataset.files[each.row] not in settled
+        each
+        for each in changed
+        if dataset.has_objects or dataset.image_files[each.image] not in settled
     ]
-    masks = mislabelled, contradicted, in_dropped_scene
+    masks = mislabelled, contradicted, dropped_images
     return Review(
         dataset, keys, decisions, by_item, as_seen, actions, labels, *masks, stale, unmatched
     )
@@ -180,14 +184,14 @@ def _assigned(
     droppable = len(copies) - max((made[-1].copies for made in drops), default=0) + len(drops)
 
     def likeness(pair: tuple[Item, list[Decision]]) -> tuple[bool, ...]:
-        row, decision = dataset.rows_of(pair[0])[0], pair[1][-1]
-        path = dataset.rows["path"].iloc[row]
+        item, decision = pair[0], pair[1][-1]
+        path = dataset.path_of(item)
         return (
             path == decision.path,
             _tail(path, 1) == _tail(decision.path, 1),
-            dataset.rows["label"].iloc[row] == decision.label,
-            SPLITS[dataset.splits[row]] == decision.split,
-            copies.index(pair[0]) + 1 == decision.copy,
+            dataset.label_of(item) == decision.label,
+            dataset.split_of(item) == decision.split,
+            copies.index(item) + 1 == decision.copy,
         )
 
     assigned: dict[Item, list[Decision]] = {}
@@ -198,26 +202,23 @@ def _assigned(
     return assigned
 
 
-def _explain(
-    lost: list[Decision], dataset: Dataset, keys: Sequence[str]
-) -> tuple[list[Stale], int]:
+def _explain(lost: list[Decision], dataset: Dataset, keys: Keys) -> tuple[list[Stale], int]:
     """Tell a sample that has changed from one that has left the dataset."""
-    firsts = dataset.images.drop_duplicates("file")["row"].tolist()
-    images = {image_key(keys[row]): row for row in firsts}
+    firsts = sorted(dataset.images_by_file().values())
+    by_key = {keys.images[image]: image for image in firsts}
     # Another manifest of the same images spells their paths differently, but ends them alike.
-    paths = dataset.rows["path"].iloc[firsts].tolist()
+    paths = dict(zip(dataset.images["path"].iloc[firsts].tolist(), firsts, strict=True))
     uses = Counter(map(_tail, paths))
-    places = {_tail(p): row for p, row in zip(paths, firsts, strict=True) if uses[_tail(p)] == 1}
-    places |= dict(zip(paths, firsts, strict=True))
+    by_path = {
+        _tail(path): image for path, image in paths.items() if uses[_tail(path)] == 1
+    } | paths
     stale, unmatched = [], 0
     for decision in lost:
-        row = places.get(decision.path, places.get(_tail(decision.path)))
-        if image_key(decision.sample) in images:
+        if (image := by_key.get(image_key(decision.sample))) is not None:
             if decision.decision != "drop":
-                row = images[image_key(decision.sample)]
-                stale.append(Stale(decision, row, "its box has been moved or removed"))
-        elif row is not None:
-            stale.append(Stale(decision, row, "its image has changed"))
+                stale.append(Stale(decision, image, "its box has been moved or removed"))
+        elif (image := by_path.get(decision.path, by_path.get(_tail(decision.path)))) is not None:
+            stale.append(Stale(decision, image, "its image has changed"))
         else:
             unmatched += decision.decision != "drop"
     return stale, unmatched

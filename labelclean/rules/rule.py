@@ -14,6 +14,7 @@ from labelclean.copies import Copies
 from labelclean.dataset.contents import Content
 from labelclean.dataset.table import Dataset, Item
 from labelclean.rules.baseline import Changes
+from labelclean.rules.identity import Keys
 from labelclean.rules.problem import Problem
 from labelclean.rules.review import Review
 from labelclean.settings import Action, GateOptions, MethodName, RuleName, Severity
@@ -29,12 +30,12 @@ class Assessment:
     """What the method makes of the labels. The defaults are those of a run without one."""
 
     method: MethodName | None = None
-    # For each row: `score`, `status`, `reason`, `suggested_label` and `suggestion_score`.
+    # For each annotation: `score`, `status`, `reason`, `suggested_label` and `suggestion_score`.
     table: pd.DataFrame
-    errors: Floats  # the chance that each row's label is wrong; their mean is the estimated noise
-    interval: Callable[[Mask], list[float] | None] = lambda rows: None  # of the noise in some rows
+    errors: Floats  # the chance that each label is wrong; their mean is the estimated noise
+    interval: Callable[[Mask], list[float] | None] = lambda rows: None  # of their noise
     confusion: csr_array  # expected samples, by true class and label
-    typical: Callable[[Sequence[str]], dict[str, list[int]]] = lambda classes: {}  # rows of each
+    typical: Callable[[Sequence[str]], dict[str, list[int]]] = lambda classes: {}  # examples
     held_out_accuracy: float | None = None
     weak: bool = False
     alike: list[list[str]] = field(default_factory=list)  # classes that cannot be told apart
@@ -43,42 +44,47 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Context:
-    """A dataset, with all the evidence on it. Arrays have an entry for each of its rows."""
+    """A dataset, with all the evidence on it. Arrays are by annotation, unless noted."""
 
     dataset: Dataset
-    contents: list[Content]  # of the image files
-    keys: list[str]
+    contents: list[Content]  # of each image's file
+    keys: Keys
     review: Review
     changes: Changes | None  # since the baseline
     options: GateOptions
     severities: Mapping[RuleName, Severity]
     action: Action
-    faults: Names  # why the row's image or box cannot be used, or ""
+    faults: Names  # why the annotation's image or box cannot be used, or ""
+    image_faults: Names  # why each image cannot be read, or ""
     were_decoded: bool  # with the user's own features, the images need not exist
     features: Floats | None  # of whole images only, as are the thumbnails
     thumbnails: Floats | None
-    copies: Copies | None
+    copies: Copies | None  # among the images
     assessment: Assessment
 
     @cached_property
     def touched(self) -> Mask:
-        """The rows that are new or changed since the baseline: without one, all of them."""
+        """The annotations that are new or changed since the baseline: without one, all of them."""
         return np.ones(len(self.dataset), bool) if self.changes is None else self.changes.touched
 
     def severity_of(self, problem: Problem) -> Severity:
         return self.severities[problem.rule] if problem.sure else "warning"
 
     def is_new(self, item: Item) -> bool:
-        """Say whether an annotation is touched, or a scene in all of its rows."""
-        return bool(self.touched[self.dataset.rows_of(item)].all())
+        """Say whether an annotation is touched, or nothing in a scene is as it was."""
+        if self.changes is None:
+            return True
+        if item.annotation is None:
+            return bool(self.changes.new_images[item.image])
+        return bool(self.touched[item.annotation])
 
     @cached_property
     def judged(self) -> Mask:
-        """The rows whose labels the method has judged, and no person."""
+        """The annotations whose labels the method has judged, and no person."""
         return self.having("ok", "doubtful", "wrong")
 
     def having(self, *statuses: str) -> Mask:
-        """Return the undecided rows to which the method gave one of these statuses."""
+        """Return the undecided annotations to which the method gave one of these statuses."""
         return self.assessment.table["status"].isin(statuses).to_numpy() & ~self.review.decided
 
 

@@ -126,13 +126,13 @@ def _identity(scenes: DetectorData, settings: dict[str, Any]) -> str:
 def _sides(whole: Dataset, other: Dataset | None, scenes: DetectorData) -> tuple[Dataset, Dataset]:
     """Return the training and the validation rows, which every run shares."""
 
-    def rows_of(dataset: Dataset, files: set[str]) -> Dataset:
-        return dataset.select(pd.Series(dataset.files).isin(files).to_numpy())
+    def with_only(dataset: Dataset, files: set[str]) -> Dataset:
+        return dataset.select(images=pd.Series(dataset.image_files).isin(files).to_numpy())
 
     training = annotated.in_split(whole, "train", Observer())
     measured = annotated.in_split(whole if other is None else other, "auto", Observer())
     measured = measured if scenes.split is None else training
     return (
-        rows_of(training, {scene.content.file for scene in scenes.training}),
-        rows_of(measured, {scene.content.file for scene in scenes.validation}),
+        with_only(training, {scene.content.file for scene in scenes.training}),
+        with_only(measured, {scene.content.file for scene in scenes.validation}),
     )

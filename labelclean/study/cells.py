@@ -148,7 +148,7 @@ class Cell:
         records = method.record(indexed.task, trainer, parameters)
         judgement = judge(method, indexed, records, parameters, trainer.observer)
         counted = noisy.training & (noisy.labels >= 0)
-        wrong = (noisy.truth != noisy.rows["label"]).to_numpy()
+        wrong = (noisy.truth != noisy.annotations["label"]).to_numpy()
         evaluation = evaluate(judgement.flagged[counted], wrong[counted])
         return asdict(evaluation) | {"accuracy": self._retrained(judgement.flagged)}
 

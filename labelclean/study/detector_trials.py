@@ -173,8 +173,8 @@ class TrialRunner:
         if trial.rate:
             noisy = plant(noisy, "uniform", trial.rate, 0, 1, trial.seed, None)[0]
         with OutputFolder(out, "bench-det").publishing() as scratch:
-            write_exact(noisy.rows_from(out), scratch / "train.csv")
-            write_exact(self.validation.rows_from(out), scratch / "val.csv")
+            write_exact(noisy.to_rows(out), scratch / "train.csv")
+            write_exact(self.validation.to_rows(out), scratch / "val.csv")
         if trial.loss != "cleaned":
             return out / "train.csv", out / "val.csv"
         cleaned = out / "detect" / "cleaned.csv"

@@ -81,14 +81,14 @@ def divide(whole: Dataset, other: Dataset | None, out: Path, observer: Observer)
     scenes = scenes_in(dataset)
     _classes(scenes, whole.source)
     knows_truth = bool((dataset.column("true_label") != "").any())
-    if other is not None or (whole.splits == SPLITS.index("val")).any():
+    if other is not None or (whole.image_splits == SPLITS.index("val")).any():
         measured = annotated.in_split(whole if other is None else other, "auto", observer)
         return DetectorData(scenes, scenes_in(measured), whole.source, measured.source, knows_truth)
     chosen = _held_out(dataset, scenes)
     training, validation = ([scenes[n] for n in np.flatnonzero(side)] for side in (~chosen, chosen))
     observer.info(f"Holding out {counted(len(validation), 'scene')} for validation")
-    is_out = pd.Series(dataset.files).isin([scene.content.file for scene in validation])
-    rows = dataset.rows_from(out).assign(split=np.where(is_out, "val", "train"))
+    is_out = pd.Series(dataset.image_files).isin([scene.content.file for scene in validation])
+    rows = dataset.with_splits(np.where(is_out, SPLITS.index("val"), 0)).to_rows(out)
     return DetectorData(training, validation, whole.source, out / SPLIT_FILE, knows_truth, rows)
 
 
@@ -114,7 +114,7 @@ def _held_out(dataset: Dataset, scenes: list[Scene]) -> Mask:
     The images' bytes decide, so noisy, clean and cleaned labels hold out the same scenes. Only a
     group that would take most of a class's objects with it is passed over.
     """
-    group_of = dict(zip(dataset.files, dataset.groups, strict=True))
+    group_of = dict(zip(dataset.image_files, dataset.image_groups, strict=True))
     groups: Ints = join_groupings(
         np.array([group_of[scene.content.file] for scene in scenes]),
         pd.factorize(np.array([scene.content.digest for scene in scenes], dtype=object))[0],

@@ -22,9 +22,8 @@ _CROP_SIDE_PX = 224
 
 def write_folders(dataset: Dataset, target: Target, rendering: Rendering) -> None:
     """Write [split/]class/image. Objects become upright crops."""
-    dataset = dataset.samples()
     wanted = (dataset.labels >= 0) & ~dataset.ignored
-    target.lose("samples are left out, having no usable label", dataset.rows["path"][~wanted])
+    target.lose("samples are left out, having no usable label", dataset.paths[~wanted])
     dataset = dataset.select(wanted)
     folder_names, file_names = UniqueNames(), UniqueNames()
     folders = [folder_names.claim(safe_name(name)) for name in dataset.classes]
@@ -32,7 +31,7 @@ def write_folders(dataset: Dataset, target: Target, rendering: Rendering) -> Non
     target.lose(
         "classes are renamed to make folders", (f"{a} to {b}" for a, b in renamed if a != b)
     )
-    splits = [f"{name}/" if "split" in dataset.rows else "" for name in SPLITS]
+    splits = [f"{name}/" if "split" in dataset.columns else "" for name in SPLITS]
     names = []
     for file, label, split in zip(dataset.files, dataset.labels, dataset.splits, strict=True):
         stem, suffix = os.path.splitext(os.path.basename(file))
@@ -58,8 +57,8 @@ def write_moves(dataset: Dataset, target: Target) -> int:
     original, _ = (
         read_folders(Tree(root)) if root.is_dir() and root != root.parent else (dataset, [])
     )
-    labels = dict(zip(dataset.files, dataset.rows["label"], strict=True))
-    folders = dict(zip(original.files, original.rows["label"], strict=True))
+    labels = dict(zip(dataset.files, dataset.annotations["label"], strict=True))
+    folders = dict(zip(original.files, original.annotations["label"], strict=True))
     agreeing = np.mean([folders.get(file) in dataset.classes for file in labels])
     if original is dataset or agreeing <= 0.5:
         raise InputError(
@@ -67,9 +66,9 @@ def write_moves(dataset: Dataset, target: Target) -> int:
             "to move. Use the manifest itself, or --format folders."
         )
     names, moves = UniqueNames(), []
-    for path in original.rows["path"]:
+    for path in original.paths:
         names.claim(os.path.splitext(path)[0])
-    for path, (file, folder) in zip(original.rows["path"], folders.items(), strict=True):
+    for path, (file, folder) in zip(original.paths, folders.items(), strict=True):
         label = labels.get(file)
         if label is None:
             moves.append(("remove", file, ""))

@@ -26,9 +26,9 @@ _OR_REBUILD = "or pass --rebuild to write the dataset from the manifest alone."
 
 def source_format(dataset: Dataset) -> str | None:
     """Return the one format that all of a manifest's objects were read from, if there is one."""
-    if not dataset.has_objects or any(name not in dataset.rows for name in _PROVENANCE):
+    if not dataset.has_objects or any(name not in dataset.columns for name in _PROVENANCE):
         return None
-    origins = dataset.rows[["source_dataset", "source_format"]].drop_duplicates()
+    origins = dataset.to_rows()[["source_dataset", "source_format"]].drop_duplicates()
     name = origins["source_format"].iloc[0].partition(":")[0]
     return name if len(origins) == 1 and name in OBJECT_FORMATS else None
 
@@ -50,7 +50,7 @@ class Corrections:
     def root(self) -> str:
         """The folder whose layout a copy keeps. A YOLO yaml is rewritten, and need not be in it."""
         original = self.original
-        files = {*original.files, *original.rows["source"].unique().tolist()} - {""}
+        files = {*original.image_files, *original.annotation_files()}
         folders = {os.path.dirname(file) for file in files}
         if not self.format.startswith("yolo"):
             folders |= {os.path.dirname(file) for file in original.companions}
@@ -68,22 +68,23 @@ class Corrections:
 def compare(dataset: Dataset, format: str, target: Target) -> Corrections:
     """Read the source again, and find where the manifest differs from it."""
     original = dataset if dataset.format != "manifest" else _read_source(dataset)
-    hashes = dict(original.rows[["source", "source_hash"]].drop_duplicates().to_numpy().tolist())
-    known = dataset.rows[["source", "source_hash"]].drop_duplicates().to_numpy().tolist()
+    hashes = dict(
+        original.to_rows()[["source", "source_hash"]].drop_duplicates().to_numpy().tolist()
+    )
+    known = dataset.to_rows()[["source", "source_hash"]].drop_duplicates().to_numpy().tolist()
     if stale := [file for file, digest in known if file and hashes.get(file) != digest]:
         raise InputError(
             f"{listing(stale, 3)} changed after {dataset.source} was made. "
             f"Run detect again, {_OR_REBUILD}"
         )
-    before, after = original.samples(), dataset.samples()
     keys = [
-        pd.Index(table.rows["source"] + "\n" + table.rows["source_ref"])
-        for table in (before, after)
+        pd.Index(table.column("source") + "\n" + table.column("source_ref"))
+        for table in (original, dataset)
     ]
     places = keys[0].get_indexer(keys[1])
     moved = (places < 0) | keys[1].duplicated()
-    if len(before):
-        moved |= np.abs(before.corners[places] - after.corners).max(axis=(1, 2)) > 0.01
+    if len(original):
+        moved |= np.abs(original.corners[places] - dataset.corners).max(axis=(1, 2)) > 0.01
     refuse_faults(
         [
             f"{dataset.source}: the box {key.replace(chr(10), ':')} is new, repeated or moved."
@@ -91,12 +92,12 @@ def compare(dataset: Dataset, format: str, target: Target) -> Corrections:
         ],
         f"Only labels can be patched into the source. Undo that, {_OR_REBUILD}",
     )
-    images = set(dataset.files)
-    lost = sorted(set(original.files) - images)
+    images = set(dataset.image_files)
+    lost = sorted(set(original.image_files) - images)
     target.lose(
         "images are not in the manifest: a copy leaves them out, and a patch as they are", lost
     )
-    edits = _edits(before, after, places, images, format, target)
+    edits = _edits(original, dataset, places, images, format, target)
     return Corrections(original, format, edits, images)
 
 
@@ -114,7 +115,7 @@ def declared_classes(dataset: Dataset, observer: Observer) -> list[str]:
 
 
 def _read_source(dataset: Dataset) -> Dataset:
-    first = dataset.rows.iloc[0]
+    first = dataset.images.iloc[0]
     name, _, level = first["source_format"].partition(":")
     if not os.path.exists(first["source_dataset"]):
         raise InputError(f"{first['source_dataset']} is gone. Put it back, {_OR_REBUILD}")
@@ -126,28 +127,28 @@ def _edits(
     before: Dataset, after: Dataset, places: Ints, images: set[str], format: str, target: Target
 ) -> dict[str, dict[str, Edit]]:
     edits: dict[str, dict[str, Edit]] = defaultdict(dict)
-    files, refs = before.rows["source"].tolist(), before.rows["source_ref"].tolist()
-    labels = after.rows["label"].tolist()
-    relabelled = (before.rows["label"].to_numpy()[places] != after.rows["label"].to_numpy()) & (
-        after.labels >= 0
-    )
-    others = ((before.splits[places] != after.splits) & ("split" in after.rows)) | (
+    files, refs = before.column("source").tolist(), before.column("source_ref").tolist()
+    labels = after.annotations["label"].tolist()
+    relabelled = (
+        before.annotations["label"].to_numpy()[places] != after.annotations["label"].to_numpy()
+    ) & (after.labels >= 0)
+    others = ((before.splits[places] != after.splits) & ("split" in after.columns)) | (
         after.labels < 0
     ) & (before.labels[places] >= 0)
     others |= (is_set(before.column("difficult"))[places] != is_set(after.column("difficult"))) & (
-        "difficult" in after.rows
+        "difficult" in after.columns
     )
     target.lose(
         "changes of split or difficulty, or blanked labels, need --rebuild",
-        after.rows["path"][others],
+        after.paths[others],
     )
     reflagged = before.ignored[places] != after.ignored
     if not OBJECT_FORMATS[format].keeps & {"ignore", "difficult"}:
         what = f"ignored objects keep their doubted label, as {format} cannot ignore"
-        target.lose(what, after.rows["path"][reflagged])
+        target.lose(what, after.paths[reflagged])
         reflagged[:] = False
     elif "ignore" not in OBJECT_FORMATS[format].keeps:
-        target.lose(MARKED_DIFFICULT, after.rows["path"][reflagged & after.ignored])
+        target.lose(MARKED_DIFFICULT, after.paths[reflagged & after.ignored])
     if before.class_order and (new := set(after.classes) - {*before.class_order}):
         raise InputError(
             f"The source has no class {listing(sorted(new))}. Mend the label, {_OR_REBUILD}"

@@ -37,34 +37,32 @@ class _Scenes:
     ) -> None:
         self._dataset, self._name, self._tiling, self._target = dataset, format, tiling, target
         self._format = OBJECT_FORMATS[format]
-        self._sizes = image_sizes(dataset.files, target.observer)
+        self._sizes = image_sizes(dataset.image_files, target.observer)
         absent = {
             file
-            for file, size in zip(dataset.files, self._sizes[:, 0], strict=True)
+            for file, size in zip(dataset.image_files, self._sizes[:, 0], strict=True)
             if np.isnan(size)
         }
-        if 2 * len(absent) > len(set(dataset.files)) and (self._format.needs_size or tiling):
+        if 2 * len(absent) > len(set(dataset.image_files)) and (self._format.needs_size or tiling):
             raise InputError(
                 f"{dataset.source}: {format} needs each image's size, and {len(absent):,} images "
                 f"cannot be read. One that was tried: {min(absent)}"
             )
         self._difficult = is_set(dataset.column("difficult"))
-        self._gsd = dataset.column("gsd").tolist()
+        self._gsd = list(dataset.images.get("gsd", [""] * len(dataset.images)))
         self._names = UniqueNames()
-        invalid = np.array([bool(fault) for fault in box_faults(dataset, self._sizes)])
-        self._lose("objects are left out, being invalid", dataset.is_sample & invalid)
-        self._lose(
-            "objects are left out, having no label", dataset.is_sample & (dataset.labels < 0)
-        )
-        self._usable = dataset.is_sample & ~invalid & (dataset.labels >= 0)
+        invalid = np.array(box_faults(dataset, self._sizes[dataset.image_of]), dtype=bool)
+        self._lose("objects are left out, being invalid", invalid)
+        self._lose("objects are left out, having no label", dataset.labels < 0)
+        self._usable = ~invalid & (dataset.labels >= 0)
         self._note_losses()
 
     def _lose(self, what: str, rows: Mask | Ints) -> None:
-        self._target.lose(what, self._dataset.rows["path"].iloc[rows].tolist())
+        self._target.lose(what, self._dataset.paths.iloc[rows].tolist())
 
     def _note_losses(self) -> None:
         dataset, keeps, name = self._dataset, self._format.keeps, self._name
-        corners = np.nan_to_num(dataset.corners)
+        corners = dataset.corners
         fits = geometry.rectangles(corners)
         enclosing = (
             fits.width * fits.height
@@ -72,7 +70,7 @@ class _Scenes:
             else np.ptp(corners, axis=1).prod(axis=1)
         )
         reshaped = enclosing > 1.01 * geometry.areas(corners)
-        outside = ((corners < 0) | (corners > self._sizes[:, None])).any(axis=(1, 2))
+        outside = ((corners < 0) | (corners > self._sizes[dataset.image_of, None])).any(axis=(1, 2))
         as_difficult = "difficult" in keeps
         losses = {
             "oriented boxes become upright ones": reshaped & ("oriented" not in keeps),
@@ -98,22 +96,22 @@ class _Scenes:
     def __iter__(self) -> Iterator[ExportedImage]:
         dataset, target = self._dataset, self._target
         with target.observer.progress("Writing images", len(dataset.images)) as advance:
-            for rows in rows_by(dataset.image_of, len(dataset.images)):
-                file = dataset.files[rows[0]]
+            for image, rows in enumerate(rows_by(dataset.image_of, len(dataset.images))):
+                file = dataset.image_files[image]
                 try:
-                    yield from self._of_image(file, rows)
+                    yield from self._of_image(image, rows)
                 except UnreadableImageError:
                     target.lose(
                         "images cannot be read, and are left out with their objects", [file]
                     )
                 advance(1)
 
-    def _of_image(self, file: str, rows: Ints) -> Iterator[ExportedImage]:
-        dataset, first = self._dataset, rows[0]
-        if np.isnan(self._sizes[first]).any() and (self._format.needs_size or self._tiling):
+    def _of_image(self, image: int, rows: Ints) -> Iterator[ExportedImage]:
+        dataset, file = self._dataset, self._dataset.image_files[image]
+        if np.isnan(self._sizes[image]).any() and (self._format.needs_size or self._tiling):
             raise UnreadableImageError
-        width, height = np.nan_to_num(self._sizes[first]).astype(int).tolist()
-        split = SPLITS[dataset.splits[first]] if "split" in dataset.rows else ""
+        width, height = np.nan_to_num(self._sizes[image]).astype(int).tolist()
+        split = SPLITS[dataset.image_splits[image]] if "split" in dataset.columns else ""
         stem, suffix = os.path.splitext(os.path.basename(file))
         place = f"{self._format.image_folder(split)}/{self._names.claim(safe_name(stem))}"
         rows = rows[self._usable[rows]]
@@ -121,7 +119,7 @@ class _Scenes:
         if self._tiling is None:
             self._target.place(file, place + suffix)
             yield ExportedImage(
-                place + suffix, split, (width, height), self._gsd[first], self._boxes(rows, corners)
+                place + suffix, split, (width, height), self._gsd[image], self._boxes(rows, corners)
             )
             return
         windows, seen = self._tiling.windows(width, height), np.zeros(len(rows), dtype=bool)
@@ -136,7 +134,7 @@ class _Scenes:
             self._target.write(name, content)
             seen[inside] = True
             boxes = self._boxes(rows[inside], corners[inside] - (left, top))
-            yield ExportedImage(name, split, (right - left, bottom - top), self._gsd[first], boxes)
+            yield ExportedImage(name, split, (right - left, bottom - top), self._gsd[image], boxes)
         self._lose(
             "objects fit in no tile; a larger --overlap or --tile would keep them", rows[~seen]
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from labelclean.dataset.contents import image_sizes
-from labelclean.dataset.table import SPLITS
+from labelclean.dataset.table import SPLITS, Item
 from labelclean.formats import yolo_config
 from labelclean.formats.export.corrections import Corrections
 from labelclean.formats.export.files import Target
@@ -22,9 +22,8 @@ def write_copy(corrections: Corrections, target: Target) -> None:
     """Copy the source in its own layout. Images that the manifest has lost are left out."""
     original, root = corrections.original, corrections.root
     corrections = _without_lost_images(corrections) if corrections.format == "coco" else corrections
-    kept = np.array([file in corrections.images for file in original.files])
-    images = list(dict.fromkeys(file for file in original.files if file in corrections.images))
-    files = [file for file in original.rows["source"][kept].unique() if file]
+    kept = original.select(images=np.array([f in corrections.images for f in original.image_files]))
+    images, files = list(dict.fromkeys(kept.image_files)), kept.annotation_files()
     with target.observer.progress("Writing files", len(images) + len(files)) as advance:
         for file, _, content in corrections.patched(files):
             target.write(os.path.relpath(file, root), content)
@@ -32,7 +31,9 @@ def write_copy(corrections: Corrections, target: Target) -> None:
         for image in images:
             target.place(image, os.path.relpath(image, root))
             advance(1)
-    lost = {Path(file).stem for file in original.files} - {Path(image).stem for image in images}
+    lost = {Path(file).stem for file in original.image_files} - {
+        Path(image).stem for image in images
+    }
     for file in original.companions:
         if file.endswith(yolo_config.SUFFIXES):
             _write_yaml(file, corrections, target)
@@ -46,12 +47,10 @@ def write_copy(corrections: Corrections, target: Target) -> None:
         )
     _copy_the_rest(corrections, target)
     if corrections.format.startswith("yolo"):
-        sizes = image_sizes(original.files, target.observer)
-        outside = ((original.corners < -0.01) | (original.corners > sizes[:, None] + 0.01)).any(
-            axis=(1, 2)
-        )
+        sizes = image_sizes(kept.files, target.observer)
+        outside = ((kept.corners < -0.01) | (kept.corners > sizes[:, None] + 0.01)).any(axis=(1, 2))
         what = "boxes overhang their image as they did in the source; --rebuild would clip them"
-        target.lose(what, original.rows["path"][outside & kept])
+        target.lose(what, kept.paths[np.asarray(outside)])
 
 
 def _without_stems(content: bytes, stems: set[str]) -> bytes:
@@ -69,7 +68,7 @@ def _copy_the_rest(corrections: Corrections, target: Target) -> None:
     if not Path(root).is_relative_to(folder):
         return
     handled, tree = (
-        {*original.files, *original.rows["source"].unique().tolist(), *original.companions},
+        {*original.image_files, *original.annotation_files(), *original.companions},
         Tree(Path(root)),
     )
     names = ["/".join(route) for route in tree.routes if tree.path(route) not in handled]
@@ -87,15 +86,14 @@ def _without_lost_images(corrections: Corrections) -> Corrections:
     """A COCO file lists many images, so a lost one has to be edited out of it."""
     original, edits = corrections.original, defaultdict(dict, corrections.edits)
     positions: dict[str, dict[str, int]] = defaultdict(dict)
-    for image, file, ref in zip(
-        original.files,
-        original.rows["source"].tolist(),
-        original.rows["source_ref"].tolist(),
-        strict=True,
+    refs = original.column("source_ref").tolist()
+    for number, (image, file) in enumerate(
+        zip(original.image_files, original.images["source"], strict=True)
     ):
         position = positions[file].setdefault(image, len(positions[file]))
         if image not in corrections.images:
-            edits[file].update(dict.fromkeys((ref, f"image {position}"), Edit(remove=True)))
+            own = (refs[row] for row in original.annotations_of(Item(number)))
+            edits[file].update(dict.fromkeys((*own, f"image {position}"), Edit(remove=True)))
     return replace(corrections, edits=edits)
 
 
@@ -103,7 +101,7 @@ def _write_yaml(file: str, corrections: Corrections, target: Target) -> None:
     """The original's paths may lead back to the old labels, so they are written anew."""
     original, root = corrections.original, corrections.root
     members: dict[str, list[str]] = defaultdict(list)
-    for image, split in dict(zip(original.files, original.splits, strict=True)).items():
+    for image, split in dict(zip(original.image_files, original.image_splits, strict=True)).items():
         if image in corrections.images:
             members[SPLITS[split]].append(Path(image).relative_to(root).as_posix())
     for (_, split), _, shared in original.overlaps:  # the copy must not hide a leak

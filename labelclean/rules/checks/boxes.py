@@ -18,15 +18,15 @@ _SAME_BOX_IOU = 0.9
 def invalid_boxes(context: Context) -> Iterator[Problem]:
     for row in np.flatnonzero(context.faults != "").tolist():
         if is_box_fault(fault := context.faults[row]):
-            item = context.dataset.annotation_at(row)
+            item = context.dataset.annotation_item(row)
             yield Problem("invalid-box", sentence(fault), item, fix=Remove())
 
 
 def duplicate_boxes(context: Context) -> Iterator[Problem]:
     """Yield the boxes that all but coincide with an earlier one in their image."""
     dataset, review = context.dataset, context.review
-    usable = dataset.is_sample & ~dataset.ignored & (context.faults == "")
-    pairs = _coinciding(dataset, np.flatnonzero(usable & ~review.in_dropped_scene))
+    usable = ~dataset.ignored & (context.faults == "")
+    pairs = _coinciding(dataset, np.flatnonzero(usable & ~review.dropped_images[dataset.image_of]))
     gone = review.dropped[pairs]
     for later, earlier in dict(pairs[~gone.any(axis=1)].tolist()).items():
         label, first_label = review.labels[later], review.labels[earlier]
@@ -34,15 +34,15 @@ def duplicate_boxes(context: Context) -> Iterator[Problem]:
         yield Problem(
             "duplicate-box",
             f"One object is boxed twice, {names}.",
-            dataset.annotation_at(later),
-            dataset.annotation_at(earlier),
+            dataset.annotation_item(later),
+            dataset.annotation_item(earlier),
             Remove(),
             withheld="the labels differ" * (label != first_label),
         )
     survivors = set(pairs[~gone.all(axis=1)].ravel().tolist())
     for row in sorted(set(pairs[gone.all(axis=1), 0].tolist()) - survivors):
         message = "Decisions drop both boxes of one object, which leaves it without any."
-        key, file = context.keys[row], dataset.files[row]
+        key, file = context.keys.annotations[row], dataset.files[row]
         yield Problem("duplicate-box", message, sure=False, key=key, file=file)
 
 

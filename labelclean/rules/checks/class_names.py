@@ -18,7 +18,7 @@ _RARE_SHARE = 0.2
 
 def alike_classes(context: Context) -> Iterator[Problem]:
     """Against a baseline, a new pair means that a batch was filed under a name of its own."""
-    changed = set(context.dataset.rows["label"][context.touched] if context.changes else ())
+    changed = set(context.dataset.annotations["label"][context.touched] if context.changes else ())
     for names in context.assessment.alike:
         yield Problem(
             "alike-classes",

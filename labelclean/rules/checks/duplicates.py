@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import compress, repeat
 
 import numpy as np
 import pandas as pd
@@ -25,96 +26,98 @@ _NAMES = {
 }
 
 
-class _Pictures:
-    """The images that no decision has dropped, each by a row, and how they are related."""
+class _RelatedImages:
+    """The images that no decision has dropped, and how they are related."""
 
     def __init__(self, context: Context) -> None:
         assert context.copies is not None
         self._context, self._copies, dataset = context, context.copies, context.dataset
-        gone = context.review.in_dropped_scene if dataset.has_objects else context.review.dropped
-        rows = dataset.images["row"].to_numpy()
-        self._rows = rows[~gone[rows]]
+        self._images = np.flatnonzero(~context.review.dropped_images)
         self._groups = {kind: self._copies.groups(kind) for kind in Kind if kind < Kind.OVERLAP}
         self._objects = same_objects(self._copies, dataset) if dataset.has_objects else None
 
     def groups(self, loosest: Kind) -> Iterator[list[int]]:
-        """Yield the images of each picture. The first is an old one, if any is."""
-        context, dataset, pictures = self._context, self._context.dataset, self._groups[loosest]
-        rows = self._rows[np.bincount(pictures[self._rows])[pictures[self._rows]] > 1]
-        numbers, members = np.unique(pictures[rows], return_inverse=True)
+        """Yield each set of copies. The first is an old one, if any is."""
+        context, dataset, related = self._context, self._context.dataset, self._groups[loosest]
+        images = self._images[np.bincount(related[self._images])[related[self._images]] > 1]
+        numbers, members = np.unique(related[images], return_inverse=True)
         for group in rows_by(members, len(numbers)):
             yield sorted(
-                rows[group].tolist(),
-                key=lambda row: (
-                    context.is_new(dataset.image_at(row)),
-                    dataset.splits[row],
-                    dataset.files[row],
+                images[group].tolist(),
+                key=lambda image: (
+                    context.is_new(dataset.image_item(image)),
+                    dataset.image_splits[image],
+                    dataset.image_files[image],
                 ),
             )
 
-    def kind(self, row: int, twin: int) -> Kind:
-        shared = (kind for kind, groups in self._groups.items() if groups[row] == groups[twin])
+    def kind(self, image: int, twin: int) -> Kind:
+        shared = (kind for kind, groups in self._groups.items() if groups[image] == groups[twin])
         return next(shared, Kind.OVERLAP)
 
     def overlaps(self) -> Ints:
-        """Return (m, 2) rows: images, each with the one that it overlaps most in a later split."""
+        """Return (m, 2) images, each with the one that it overlaps most in a later split."""
         links = self._copies.links[self._copies.links["kind"] == Kind.OVERLAP]
-        images = links["images"][np.argsort(-links["evidence"], kind="stable")]
+        linked = links["images"][np.argsort(-links["evidence"], kind="stable")]
         pairs = pd.DataFrame(
-            np.hstack([images, images[:, ::-1]]).reshape(-1, 2), columns=["a", "b"]
+            np.hstack([linked, linked[:, ::-1]]).reshape(-1, 2), columns=["a", "b"]
         )
-        rows = pd.Series(self._rows, index=self._copies.image_of[self._rows])
-        pairs = pairs.join(rows.rename("row"), "a", "inner").join(rows.rename("twin"), "b", "inner")
-        splits = self._context.dataset.splits
-        later = splits[pairs["row"].to_numpy()] < splits[pairs["twin"].to_numpy()]
-        return np.asarray(pairs[later].drop_duplicates("row")[["row", "twin"]])
+        images = pd.Series(self._images, index=self._copies.image_of[self._images])
+        pairs = pairs.join(images.rename("image"), "a", "inner").join(
+            images.rename("twin"), "b", "inner"
+        )
+        splits = self._context.dataset.image_splits
+        later = splits[pairs["image"].to_numpy()] < splits[pairs["twin"].to_numpy()]
+        return np.asarray(pairs[later].drop_duplicates("image")[["image", "twin"]])
 
-    def counterparts(self, row: int, twin: int) -> list[tuple[int, int]]:
+    def counterparts(self, image: int, twin: int) -> list[tuple[int, int]]:
         """Pair the annotations of two copies."""
         if (objects := self._objects) is None:
-            return [(row, twin)]
+            return [(image, twin)]
         dataset = self._context.dataset
-        ours, theirs = (dataset.rows_of(dataset.image_at(each)) for each in (row, twin))
+        ours, theirs = (dataset.annotations_of(dataset.image_item(each)) for each in (image, twin))
         by_object = {objects[box]: box for box in theirs}
         return [(box, by_object[objects[box]]) for box in ours if objects[box] in by_object]
 
 
 def duplicates(context: Context) -> Iterator[Problem]:
-    dataset, pictures = context.dataset, _Pictures(context)
+    dataset, related = context.dataset, _RelatedImages(context)
     leaks: list[tuple[int, int]] = []
-    for first, *others in pictures.groups(Kind.WHOLE):
-        held_out = next((row for row in (first, *others) if not dataset.training[row]), first)
-        for row in others:
-            clashes = list(_conflicts(context, pictures, row, first))
+    for first, *others in related.groups(Kind.WHOLE):
+        held_out = next((image for image in (first, *others) if dataset.image_splits[image]), first)
+        for image in others:
+            clashes = list(_conflicts(context, related, image, first))
             yield from clashes
             # Every training copy of a held-out image leaks, and not only the first of them.
-            twin = held_out if dataset.training[row] and dataset.training[first] else first
-            if dataset.splits[row] != dataset.splits[twin]:
+            twin = first if dataset.image_splits[[image, first]].any() else held_out
+            if dataset.image_splits[image] != dataset.image_splits[twin]:
                 leaks.append(
-                    (row, twin) if dataset.splits[row] < dataset.splits[twin] else (twin, row)
+                    (image, twin)
+                    if dataset.image_splits[image] < dataset.image_splits[twin]
+                    else (twin, image)
                 )
             elif not clashes:
-                kind = pictures.kind(row, first)
-                images = dataset.image_at(row), dataset.image_at(first)
-                yield Problem(
-                    "duplicate", f"{_NAMES[kind]}.", *images, Remove(), since=_since(kind)
-                )
+                kind = related.kind(image, first)
+                pair = dataset.image_item(image), dataset.image_item(first)
+                yield Problem("duplicate", f"{_NAMES[kind]}.", *pair, Remove(), since=_since(kind))
 
     # Within one split, augmented copies are meant to be there.
-    leaking = {row for row, _ in leaks}
-    for group in pictures.groups(Kind.AUGMENTED):
-        last = max(group, key=lambda row: dataset.splits[row])
-        for row in group:
-            if pictures.kind(row, group[0]) == Kind.AUGMENTED:
-                yield from _conflicts(context, pictures, row, group[0])
-            is_earlier = dataset.splits[row] < dataset.splits[last]
-            if is_earlier and row not in leaking and pictures.kind(row, last) == Kind.AUGMENTED:
-                leaks.append((row, last))
-    yield from _as_one_if_many(context, _unsettled_leaks(context, pictures, leaks))
+    leaking = {image for image, _ in leaks}
+    for group in related.groups(Kind.AUGMENTED):
+        last = max(group, key=lambda image: dataset.image_splits[image])
+        for image in group:
+            if related.kind(image, group[0]) == Kind.AUGMENTED:
+                yield from _conflicts(context, related, image, group[0])
+            is_earlier = dataset.image_splits[image] < dataset.image_splits[last]
+            if is_earlier and image not in leaking and related.kind(image, last) == Kind.AUGMENTED:
+                leaks.append((image, last))
+    yield from _as_one_if_many(context, _unsettled_leaks(context, related, leaks))
 
-    leaking = {row for row, _ in leaks}
-    overlaps = [(row, twin) for row, twin in pictures.overlaps().tolist() if row not in leaking]
-    yield from _as_one_warning_if_many(context, _unsettled_leaks(context, pictures, overlaps))
+    leaking = {image for image, _ in leaks}
+    overlaps = [
+        (image, twin) for image, twin in related.overlaps().tolist() if image not in leaking
+    ]
+    yield from _as_one_warning_if_many(context, _unsettled_leaks(context, related, overlaps))
     yield from _listed_twice(context)
 
 
@@ -123,23 +126,23 @@ def _since(kind: Kind) -> int:
 
 
 def _unsettled_leaks(
-    context: Context, pictures: _Pictures, pairs: list[tuple[int, int]]
+    context: Context, related: _RelatedImages, pairs: list[tuple[int, int]]
 ) -> list[Problem]:
     """The copy to drop is the first of a pair, which is the one that is learnt from."""
     dataset, leaks = context.dataset, []
-    for row, twin in pairs:
-        kind, withheld = pictures.kind(row, twin), ""
-        if dataset.files[row] == dataset.files[twin]:
+    for image, twin in pairs:
+        kind, withheld = related.kind(image, twin), ""
+        if dataset.image_files[image] == dataset.image_files[twin]:
             withheld = "both splits name one file"
         elif kind == Kind.AUGMENTED:
             withheld = "it is not a plain copy of the whole image"
-        here, there = SPLITS[dataset.splits[row]], SPLITS[dataset.splits[twin]]
+        here, there = SPLITS[dataset.image_splits[image]], SPLITS[dataset.image_splits[twin]]
         leaks.append(
             Problem(
                 "duplicate-leak",
                 f"{_NAMES[kind]}, in {here} here and in {there} there.",
-                dataset.image_at(row),
-                dataset.image_at(twin),
+                dataset.image_item(image),
+                dataset.image_item(twin),
                 Remove(),
                 sure=kind != Kind.OVERLAP,
                 withheld=withheld,
@@ -163,7 +166,7 @@ def _as_one_warning_if_many(context: Context, overlaps: list[Problem]) -> list[P
 
 def _as_one_if_many(context: Context, leaks: list[Problem]) -> Iterator[Problem]:
     """Dropping so much of the training set would hide that the splits were made wrongly."""
-    splits = context.dataset.images["split"].to_numpy()
+    splits = context.dataset.image_splits
     leaking = {leak.items[0].image for leak in leaks if splits[leak.items[0].image] == 0}
     share = len(leaking) / max(1, (splits == 0).sum())
     if share > _WHOLESALE_SHARE:
@@ -182,10 +185,15 @@ def _as_one_if_many(context: Context, leaks: list[Problem]) -> Iterator[Problem]
 
 def _listed_twice(context: Context) -> Iterator[Problem]:
     """Yield the images that two splits list. Each is one file, so there is no copy to drop."""
-    dataset = context.dataset
+    dataset, changes = context.dataset, context.changes
+    touched = (
+        repeat(True)
+        if changes is None
+        else changes.new_images | dataset.images_with(changes.touched)
+    )
+    changed = set(compress(dataset.image_files, touched))
     for (first, second), file, images in dataset.overlaps:
         is_wholesale = len(images) > _WHOLESALE_SHARE * len(dataset.images)
-        changed = {dataset.files[row] for row in np.flatnonzero(context.touched)}
         for named in [images] if is_wholesale else [(image,) for image in images]:
             names = [os.path.basename(image) for image in named]
             message = (
@@ -196,18 +204,20 @@ def _listed_twice(context: Context) -> Iterator[Problem]:
             yield Problem("duplicate-leak", message, key=key, file=file, since=since)
 
 
-def _conflicts(context: Context, pictures: _Pictures, row: int, twin: int) -> Iterator[Problem]:
+def _conflicts(
+    context: Context, related: _RelatedImages, image: int, twin: int
+) -> Iterator[Problem]:
     """Of two labels that differ, the one to change is the more suspect."""
-    dataset, labels, kind = context.dataset, context.review.labels, pictures.kind(row, twin)
-    for here, there in pictures.counterparts(row, twin):
+    dataset, labels, kind = context.dataset, context.review.labels, related.kind(image, twin)
+    for here, there in related.counterparts(image, twin):
         if "" != labels[here] != labels[there] != "":
             if context.assessment.errors[there] > context.assessment.errors[here]:
                 here, there = there, here
             yield Problem(
                 "duplicate-conflict",
                 f"{_NAMES[kind]}, labelled {labels[here]!r} here and {labels[there]!r} there.",
-                dataset.annotation_at(here),
-                dataset.annotation_at(there),
+                dataset.annotation_item(here),
+                dataset.annotation_item(there),
                 sure=kind <= Kind.WHOLE,  # a crop can show something else
                 looks_like=labels[there],
                 since=_since(kind),
@@ -219,7 +229,7 @@ def _without_images(context: Context) -> str:
 
 
 def _without_splits(context: Context) -> str:
-    has_splits = context.dataset.splits.any() or context.dataset.overlaps
+    has_splits = context.dataset.image_splits.any() or context.dataset.overlaps
     return _without_images(context) if has_splits else "there are no splits"
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from labelclean.dataset.contents import identify
-from labelclean.dataset.geometry import is_box_fault
 from labelclean.rules.problem import Problem, Remove
 from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
 from labelclean.runtime.observer import Observer
@@ -15,13 +14,9 @@ from labelclean.wording import sentence
 
 def unreadable_images(context: Context) -> Iterator[Problem]:
     dataset = context.dataset
-    faults = {
-        dataset.image_at(row): context.faults[row]
-        for row in np.flatnonzero(context.faults != "").tolist()
-        if not is_box_fault(context.faults[row])
-    }
-    for image, fault in faults.items():
-        yield Problem("unreadable-image", sentence(fault), image, fix=Remove())
+    for image in np.flatnonzero(context.image_faults != "").tolist():
+        message = sentence(context.image_faults[image])
+        yield Problem("unreadable-image", message, dataset.image_item(image), fix=Remove())
     for file in dataset.imageless:
         key = os.path.basename(file)
         yield Problem("unreadable-image", "This label file has no image.", key=key, file=file)

@@ -18,7 +18,7 @@ _NEARLY_SURE, _NEARLY_SURE_OF_OBJECTS = 0.95, 0.98
 def wrong_labels(context: Context) -> Iterator[Problem]:
     """Yield the wrong labels and then the doubtful ones, each most suspect first."""
     dataset, table = context.dataset, context.assessment.table
-    labels, is_edit = dataset.rows["label"].tolist(), _bad_edits(context)
+    labels, is_edit = dataset.annotations["label"].tolist(), _bad_edits(context)
     suspects = table[context.having("wrong", "doubtful")].sort_values(
         ["status", "score"], ascending=False, kind="stable"
     )
@@ -29,7 +29,7 @@ def wrong_labels(context: Context) -> Iterator[Problem]:
             "edited-label" if is_edit[row] else "wrong-label",
             f"{'Changed to' if is_edit[row] else 'Labelled'} {labels[row]!r}, and "
             f"{'looks like' if sure else 'may be'} {suggested!r} (score {score:.2f}).",
-            dataset.annotation_at(row),
+            dataset.annotation_item(row),
             fix=_fix(context, suggested, sureness) if sure else Relabel(suggested),
             sure=sure,
             score=score,
@@ -39,7 +39,7 @@ def wrong_labels(context: Context) -> Iterator[Problem]:
     for row in np.flatnonzero(context.review.contradicted).tolist():
         decided = context.review.labels[row]
         message = f"Changed to {labels[row]!r}, after a decision for {decided!r}."
-        yield Problem("edited-label", message, dataset.annotation_at(row), looks_like=decided)
+        yield Problem("edited-label", message, dataset.annotation_item(row), looks_like=decided)
 
 
 def _bad_edits(context: Context) -> list[bool]:

@@ -28,18 +28,18 @@ def no_class(context: Context) -> Iterator[Problem]:
         # Where most images are that faint, they are drawings or night skies.
         blank &= usable & (2 * (blank & usable).sum() < usable.sum())
     for row in np.flatnonzero(blank).tolist():
-        yield Problem("no-class", "The image is blank.", dataset.image_at(row), fix=Remove())
+        yield Problem("no-class", "The image is blank.", dataset.image_item(row), fix=Remove())
     if context.features is not None:
         far = _far_from_classes(context, context.features, np.flatnonzero(usable & ~blank))
         for row, sure in far.items():
             message = f"The image {'is' if sure else 'may be'} unlike every class."
-            yield Problem("no-class", message, dataset.image_at(row), fix=Remove(), sure=sure)
+            yield Problem("no-class", message, dataset.image_item(row), fix=Remove(), sure=sure)
 
 
 def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[int, bool]:
     """Return the rows far from their own class and the one they seem to be, and if that is sure."""
     dataset = context.dataset
-    rows = rows[np.argsort(np.array(context.keys)[rows], kind="stable")]
+    rows = rows[np.argsort(np.array(context.keys.images)[rows], kind="stable")]
     if len(rows) < _FEWEST_MEMBERS or not dataset.classes:
         return {}
     sample = features[rows[:5000]]

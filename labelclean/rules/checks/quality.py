@@ -14,27 +14,27 @@ def poor_images(context: Context) -> Iterator[Problem]:
     """Dropped images still count as usual or not, so that dropping them moves no limit."""
     assert context.copies is not None
     dataset, copies = context.dataset, context.copies
-    rows = dataset.images["row"].to_numpy()
-    classes = commonest_classes(dataset.image_of, dataset.labels)
+    classes = np.full(len(dataset.images), -1)
+    classes[~dataset.image_is_empty] = commonest_classes(dataset.image_of, dataset.labels)
     # Against a baseline, a batch of poor images must not vouch for itself.
-    is_old = np.bincount(dataset.image_of, ~context.touched) > 0
-    readable = copies.image_of[rows] >= 0
-    rows, classes, is_old = rows[readable], classes[readable], is_old[readable]
-    found = find_outliers(copies.quality[copies.image_of[rows]], classes, is_old)
-    gone = context.review.in_dropped_scene if dataset.has_objects else context.review.dropped
+    is_old = (
+        np.zeros(len(classes), bool) if context.changes is None else ~context.changes.new_images
+    )
+    images = np.flatnonzero(copies.image_of >= 0)
+    found = find_outliers(copies.quality[copies.image_of[images]], classes[images], is_old[images])
     kinds: tuple[tuple[RuleName, str], ...] = (
         ("blurred", "The image is far less sharp than the others."),
         ("exposure", "The image is far darker than the others."),
         ("exposure", "The image is far brighter than the others."),
     )
     for (rule, message), chosen in zip(kinds, found, strict=True):
-        for row in rows[chosen & ~gone[rows]].tolist():
-            yield Problem(rule, message, dataset.image_at(row), fix=Remove(), since=2)
+        for image in images[chosen & ~context.review.dropped_images[images]]:
+            yield Problem(rule, message, dataset.image_item(image), fix=Remove(), since=2)
 
 
 def _skip(context: Context) -> str:
     copies = context.copies
-    readable = 0 if copies is None else (copies.image_of[context.dataset.images["row"]] >= 0).sum()
+    readable = 0 if copies is None else (copies.image_of >= 0).sum()
     if not readable:
         return "there are no images"
     return f"there are under {FEWEST_IMAGES} images to compare" * bool(readable < FEWEST_IMAGES)

@@ -7,9 +7,9 @@ from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
 
 
 def stale_decisions(context: Context) -> Iterator[Problem]:
-    for decision, row, reason in context.review.stale:
+    for decision, image, reason in context.review.stale:
         message = f"The decision to {decision.decision} is not applied: {reason}. Remove its row."
-        file = context.dataset.files[row]
+        file = context.dataset.image_files[image]
         yield Problem("stale-decision", message, key=decision.sample, file=file)
 
 
