@@ -41,6 +41,13 @@ def test_help_has_examples(command):
     assert f"labelclean {command}" in run(command, "--help").stdout.partition("Examples")[2]
 
 
+@pytest.mark.parametrize("words", [(), ("check",)])
+def test_help_shows_no_value_beside_a_flag(words):
+    text = run(*words, "--help").stdout
+    assert "--help" in text
+    assert "<bool>" not in text
+
+
 def test_a_rerun_imports_no_network_library(photos, configured):
     (photos / "red/broken.png").write_text("not an image")
     assert imports("detect", photos) & {"torch", "timm"} == {"torch"}

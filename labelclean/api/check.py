@@ -11,6 +11,7 @@ from labelclean.cleaning.steps import audit
 from labelclean.cleaning.summary import summarise
 from labelclean.errors import InputError
 from labelclean.report import gate_formats
+from labelclean.report.withdrawal import withdraw_verdict
 from labelclean.rules.baseline import read_baseline, write_baseline
 from labelclean.rules.gate import apply_gate
 from labelclean.runtime.observer import Observer, Recorder
@@ -77,10 +78,8 @@ def check(
     The other arguments are those of `detect`. A gate that fails raises nothing: see `passed`.
     """
     folder, recorder = OutputFolder(out, "check"), Recorder(observer)
-    if (
-        ProcessGroup.from_environment().leads
-    ):  # at once, so that not even a kill leaves an old verdict
-        folder.withdraw(gate_formats.VERDICT_FILES)
+    if ProcessGroup.from_environment().leads:
+        withdraw_verdict(folder)  # at once, so that not even a kill leaves an old one
     gate, embedding = gate or GateOptions(), embedding or EmbedOptions()
     file = Path(baseline or BASELINE_NAME) if baseline or update_baseline else None
     earlier = read_baseline(file) if file and (file.exists() or not update_baseline) else None

@@ -6,7 +6,7 @@ import sys
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from labelclean import __version__
 from labelclean.cli import (
@@ -24,11 +24,25 @@ from labelclean.cli import (
 )
 from labelclean.cli.config import load_defaults
 from labelclean.cli.terminal import reporting_errors
-from labelclean.report.gate_formats import VERDICT_FILES
+from labelclean.report.withdrawal import withdraw_verdict
 from labelclean.runtime.output import OutputFolder
 
 
-class _Commands(TyperGroup):
+class _PlainFlags:
+    """Keeps Typer from showing `<bool>` beside flags, as though they took a value."""
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        for parameter in ctx.command.get_params(ctx):
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""
+        super().format_help(ctx, formatter)  # type: ignore[misc]
+
+
+class _Command(_PlainFlags, TyperCommand):
+    pass
+
+
+class _Commands(_PlainFlags, TyperGroup):
     """Withdraws the last verdict of a `check` that stops on its options or its settings file."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
@@ -49,7 +63,7 @@ class _Commands(TyperGroup):
                     ignore_unknown_options=True,
                 )
                 with reporting_errors():
-                    OutputFolder(lenient.params["out"], "check").withdraw(VERDICT_FILES)
+                    withdraw_verdict(OutputFolder(lenient.params["out"], "check"))
             raise
 
 
@@ -67,7 +81,7 @@ _FOR_LABELS = (demo, detect, check, export, inject, train, bench)
 _FOR_DETECTORS = (train_det, predict_det, eval_det, bench_det)
 for module in (*_FOR_LABELS, *_FOR_DETECTORS):
     name = module.__name__.rpartition(".")[2].replace("_", "-")
-    app.command(name, epilog=module.EXAMPLES)(module.run)
+    app.command(name, cls=_Command, epilog=module.EXAMPLES)(module.run)
 
 
 def _show_version(wanted: bool) -> None:

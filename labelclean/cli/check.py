@@ -8,6 +8,7 @@ import typer
 
 import labelclean
 from labelclean.cli import options
+from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.hints import typed_options
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.errors import InputError
@@ -104,6 +105,8 @@ def run(
     terminal: Terminal,
 ) -> None:
     """Gate CI on label quality. Exits with 0 if it passes, 1 if it fails, and 2 on bad input."""
+    if judging["from_train"] is None:
+        mention_earlier_run(context, terminal, after=["inject"])
     result = labelclean.check(
         data,
         out=out,

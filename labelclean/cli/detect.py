@@ -8,6 +8,7 @@ import typer
 
 import labelclean
 from labelclean.cli import options
+from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.settings import (
     EmbedOptions,
@@ -36,6 +37,7 @@ _ROWS_SHOWN = 5
 
 @options.command(judging=options.judging_options, **options.ALL_GROUPS)
 def run(
+    context: typer.Context,
     data: options.OptionalData = None,
     *,
     out: options.Out = None,
@@ -51,6 +53,8 @@ def run(
     terminal: Terminal,
 ) -> None:
     """Find wrong labels and other problems. Writes them, a cleaned manifest and a report."""
+    if judging["from_train"] is None:
+        mention_earlier_run(context, terminal, after=["inject"])
     result = labelclean.detect(
         data,
         out=out,

@@ -8,6 +8,7 @@ import typer
 
 import labelclean
 from labelclean.cli import options
+from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.errors import InputError
 from labelclean.settings import ExportFormat, ReadOptions
@@ -22,6 +23,7 @@ EXAMPLES = options.examples(
 
 @options.command(reading=options.read_options, terminal=options.terminal_options)
 def run(
+    context: typer.Context,
     data: options.Data = Path(),
     *,
     out: options.Out = None,
@@ -53,6 +55,8 @@ def run(
     terminal: Terminal,
 ) -> None:
     """Write a cleaned manifest back in your own format, or in another."""
+    only_copies = format in ("source", "patch", "moves") and not (tile or classes or rebuild)
+    mention_earlier_run(context, terminal, ["inject", "detect", "check"], even_if_named=only_copies)
     result = labelclean.export(
         data,
         out=out,

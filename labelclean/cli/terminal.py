@@ -62,6 +62,12 @@ def reporting_errors() -> Iterator[None]:
         raise typer.Exit(_CRASHED) from error
 
 
+def command_line(*words: object) -> str:
+    """Quote a command for this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([str(word) for word in words])
+
+
 def opener(file: Path) -> tuple[str, str]:
     """Return the command that opens a file on this system."""
     return {"darwin": "open", "win32": "explorer"}.get(sys.platform, "xdg-open"), str(file)
@@ -148,6 +154,5 @@ class Terminal(Observer):
         """End with the next command to run or, under --json, with the summary."""
         if self._json:
             typer.echo(json.dumps(summary, indent=2))
-        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
         if next_command:
-            self.say(f"Next: {join([str(word) for word in next_command])}", "bold")
+            self.say(f"Next: {command_line(*next_command)}", "bold")

@@ -7,6 +7,7 @@ import typer
 
 import labelclean
 from labelclean.cli import options
+from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal
 from labelclean.settings import EmbedOptions, MethodOptions, ReadOptions, TrainOptions
 from labelclean.wording import counted, percent
@@ -26,6 +27,7 @@ _ACCURACIES = {
 
 @options.command(**options.ALL_GROUPS)
 def run(
+    context: typer.Context,
     data: options.Data = Path(),
     *,
     out: options.Out = None,
@@ -50,6 +52,7 @@ def run(
 ) -> None:
     """Train a probe. Saves its weights, features, out-of-fold probabilities and margins."""
     names: Any = None if record is None else [n for n in options.words(record) if n != "none"]
+    mention_earlier_run(context, terminal, after=["inject"])
     result = labelclean.train(
         data,
         out=out,

@@ -7,6 +7,7 @@ import typer
 
 import labelclean
 from labelclean.cli import options
+from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.eval_det import show_precisions
 from labelclean.cli.terminal import Terminal
 from labelclean.settings import (
@@ -148,6 +149,7 @@ def _loss_options(
     terminal=options.terminal_options,
 )
 def run(
+    context: typer.Context,
     data: options.Data = Path(),
     *,
     val: Validation = None,
@@ -162,6 +164,7 @@ def run(
     terminal: Terminal,
 ) -> None:
     """Train an oriented detector, with Dynamic Loss Decay if its labels are noisy."""
+    mention_earlier_run(context, terminal, after=["inject", "detect", "check"])
     result = labelclean.train_det(
         data,
         val=val,

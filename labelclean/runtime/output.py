@@ -52,11 +52,25 @@ class OutputFolder:
 
     def withdraw(self, names: Iterable[str]) -> None:
         """Delete those of these files that this command wrote, so that none outlives a failure."""
-        owners = owners_in(self.path)
-        for name in names:
-            if owners.get(name) == self.command:
-                with self.writing():
-                    (self.path / name).unlink(missing_ok=True)
+        for name in filter(self.owns, names):
+            with self.writing():
+                (self.path / name).unlink(missing_ok=True)
+
+    def owns(self, name: str) -> bool:
+        return owners_in(self.path).get(name) == self.command
+
+    def read_own(self, name: str) -> bytes | None:
+        """Return a file that this command wrote, if it is still there."""
+        if not (self.owns(name) and (self.path / name).is_file()):
+            return None
+        with self.writing():
+            return (self.path / name).read_bytes()
+
+    def amend(self, name: str, content: bytes) -> None:
+        """Add or replace one file, and keep the others. Another's file of that name stays."""
+        if self.owns(name) or not os.path.lexists(self.path / name):
+            with self.publishing(keeps_others=True) as scratch:
+                (scratch / name).write_bytes(content)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -71,22 +85,22 @@ class OutputFolder:
             ) from error
 
     @contextmanager
-    def publishing(self) -> Iterator[Path]:
+    def publishing(self, keeps_others: bool = False) -> Iterator[Path]:
         """Yield a scratch folder, whose files move into place once all of them are written."""
         with (
             self.writing(),
             tempfile.TemporaryDirectory(prefix=".unfinished-", dir=self.path) as scratch,
         ):
             yield Path(scratch)
-            self._move_in(Path(scratch))
+            self._move_in(Path(scratch), keeps_others)
 
-    def _move_in(self, scratch: Path) -> None:
+    def _move_in(self, scratch: Path, keeps_others: bool) -> None:
         files = sorted(file for file in scratch.rglob("*") if file.is_file())
         names = [file.relative_to(scratch).as_posix() for file in files]
         self._refuse_foreign([self.path / name for name in names])
         owners = owners_in(self.path)
         outdated = {name for name, owner in owners.items() if owner == self.command} - set(names)
-        for name in outdated:
+        for name in () if keeps_others else outdated:
             # The marker is only a file, so it is not trusted to point outside the folder.
             file = self.path / name
             if file.parent.resolve().is_relative_to(self.path.resolve()) and file.name != "..":
