@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from labelclean.errors import InputError
 
 AnyPath = str | PathLike[str]
+Numbers = AnyPath | Any  # a file, or an array, a tensor, a list of rows or a DataFrame
 Action = Literal["drop", "relabel"]
 DecayForm = Literal["falling", "printed"]
 Device = Literal["auto", "cpu", "cuda", "mps"]

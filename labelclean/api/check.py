@@ -26,6 +26,7 @@ from labelclean.settings import (
     GateOptions,
     MethodName,
     MethodOptions,
+    Numbers,
     ReadOptions,
     TrainOptions,
     each_path,
@@ -44,7 +45,7 @@ class Check:
 
 
 def check(
-    data: AnyPath | None = None,
+    data: AnyPath | Any | None = None,
     *,
     out: AnyPath | None = None,
     gate: GateOptions | None = None,
@@ -53,8 +54,9 @@ def check(
     method: MethodName | None = None,
     action: Action | None = None,
     fix: Sequence[str] = (),
-    features: AnyPath | None = None,
-    pred_probs: AnyPath | None = None,
+    by: str | Sequence[str] = (),
+    features: Numbers | None = None,
+    pred_probs: Numbers | None = None,
     from_train: AnyPath | None = None,
     decisions: AnyPath | Sequence[AnyPath] = (),
     report_limit: int = REPORT_LIMIT,
@@ -96,6 +98,7 @@ def check(
         method=method or "posterior",
         action=action,
         fix=fix,
+        by=[by] if isinstance(by, str) else by,
         features=features,
         pred_probs=pred_probs,
         from_train=from_train,

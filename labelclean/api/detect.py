@@ -1,6 +1,7 @@
 """Finding a dataset's problems."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from labelclean.cleaning.outputs import OUTPUT_FILES, Detection, write_outputs
 from labelclean.cleaning.request import Request
@@ -17,6 +18,7 @@ from labelclean.settings import (
     GateOptions,
     MethodName,
     MethodOptions,
+    Numbers,
     ReadOptions,
     RuleName,
     TrainOptions,
@@ -25,15 +27,16 @@ from labelclean.settings import (
 
 
 def detect(
-    data: AnyPath | None = None,
+    data: AnyPath | Any | None = None,
     *,
     out: AnyPath | None = None,
     method: MethodName = "posterior",
     select: Sequence[RuleName] | None = None,
     action: Action | None = None,
     fix: Sequence[str] = (),
-    features: AnyPath | None = None,
-    pred_probs: AnyPath | None = None,
+    by: str | Sequence[str] = (),
+    features: Numbers | None = None,
+    pred_probs: Numbers | None = None,
     from_train: AnyPath | None = None,
     decisions: AnyPath | Sequence[AnyPath] = (),
     report_limit: int = REPORT_LIMIT,
@@ -47,15 +50,18 @@ def detect(
     """Find wrong labels and other problems. Writes them, a cleaned manifest and a report.
 
     Args:
-        data: A dataset in any format. By default what `from_train` was trained on, or else
-            the current folder.
+        data: The path of a dataset in any format, a DataFrame with a manifest's columns, or a
+            torchvision `ImageFolder`. With `features` or `pred_probs`, labels alone will do. By
+            default what `from_train` was trained on, or else the current folder.
         out: The folder to write into; by default `labelclean-out/detect`.
         method: The method that judges the labels.
         select: The only rules to run.
         action: What `cleaned.csv` does with a wrong training label. By default images are
             dropped, and objects relabelled.
         fix: More rules whose sure fixes go into `cleaned.csv`. `none` leaves out the usual ones.
-        features: The user's own features, as a table or a `.npy` file.
+        by: Columns or COCO attributes, such as an annotator, for whose values to give the noise.
+        features: The user's own features: a table or `.npy` file, an array, a tensor or a
+            DataFrame.
         pred_probs: The user's own out-of-fold probabilities, likewise.
         from_train: The output folder of `train`, whose evidence is used without training again.
         decisions: Files saved from a report, the latest last. They overrule the method.
@@ -75,6 +81,7 @@ def detect(
         method=method,
         action=action,
         fix=fix,
+        by=[by] if isinstance(by, str) else by,
         features=features,
         pred_probs=pred_probs,
         from_train=from_train,

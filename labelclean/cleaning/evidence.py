@@ -21,6 +21,7 @@ from labelclean.dataset.images import Rendering
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import Dataset, numbers_in
 from labelclean.errors import InputError
+from labelclean.formats.memory import InMemory, is_path
 from labelclean.methods.contract import Records
 from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence
 from labelclean.probe.backbones import Backbone, resolve_backbone
@@ -29,7 +30,7 @@ from labelclean.probe.pixels import decode_all
 from labelclean.probe.supplied import read_features, read_probabilities
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.processes import ProcessGroup
-from labelclean.settings import FINETUNED_BACKBONE, AnyPath, EmbedOptions
+from labelclean.settings import FINETUNED_BACKBONE, AnyPath, EmbedOptions, Numbers
 from labelclean.wording import listing
 
 
@@ -89,11 +90,12 @@ def gather(
     dataset: Dataset,
     embedding: EmbedOptions,
     observer: Observer,
-    features: AnyPath | None = None,
-    pred_probs: AnyPath | None = None,
+    features: Numbers | None = None,
+    pred_probs: Numbers | None = None,
     pixels_in: Path | None = None,
     files: list[Content] | None = None,
     backbone: Backbone | None = None,
+    memory: InMemory | None = None,
 ) -> Gathered:
     """Read the numbers that the user supplied or, without any, embed the images.
 
@@ -111,11 +113,17 @@ def gather(
     faults = box_faults(dataset) if dataset.has_objects else [""] * len(dataset)
     evidence = replace(
         bare_evidence(dataset, faults),
-        features=None if features is None else read_features(Path(features), dataset, observer),
-        probabilities=None if pred_probs is None else read_probabilities(Path(pred_probs), dataset),
+        features=None if features is None else read_features(features, dataset, observer, memory),
+        probabilities=None
+        if pred_probs is None
+        else read_probabilities(pred_probs, dataset, memory),
     )
     named = {"features": features, "pred_probs": pred_probs}
-    settings = {name: str(file) for name, file in named.items() if file is not None}
+    settings = {
+        name: str(given) if is_path(given) else "in memory"
+        for name, given in named.items()
+        if given is not None
+    }
     return Gathered(evidence, faults, None, settings)
 
 
@@ -231,6 +239,7 @@ def _unreadable_files(dataset: Dataset, faults: list[str]) -> list[str]:
 def _require_most(dataset: Dataset, faults: list[str]) -> None:
     advice = "Check the files."
     if dataset.format == "manifest":
-        advice = "A path must be absolute, or relative to the manifest's folder."
+        start = "the current folder" if dataset.lines is None else "the manifest's folder"
+        advice = f"A path must be absolute, or relative to {start}."
     lost = _unreadable_files(dataset, faults)
     require_most_readable(lost, len(set(dataset.files)), dataset.source, advice)

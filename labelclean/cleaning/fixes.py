@@ -18,7 +18,7 @@ _ACTIONS = ("", "ignore", "relabel", "drop")
 
 @dataclass(frozen=True)
 class Cleaning:
-    """Paths in the dataset and the tables hold for the output folder."""
+    """Paths in the dataset and the tables hold for the output folder. Tables are by position."""
 
     original: Dataset
     actions: Names  # on each annotation: ignore, relabel, drop or ""
@@ -62,7 +62,7 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     return Cleaning(
         original,
         actions,
-        _edited(original, changes).select(~dropped, kept_images).to_rows(),
+        _edited(original, changes).select(~dropped, kept_images).rows_by_position(),
         _described(original, changes[actions != ""], dropped_images),
         # A rule that was not selected may have run, for the sake of its fixes alone.
         [

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from labelclean.cleaning.callers_tables import CallersTerms
 from labelclean.cleaning.steps import Audit
 from labelclean.dataset.table import CORNER_COLUMNS, path_from
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
@@ -29,7 +30,10 @@ _DECIMALS = {"score": 6}
 
 @dataclass(frozen=True)
 class Detection:
-    """What `detect` wrote. Paths in the tables are relative to `out`, or absolute."""
+    """What `detect` wrote. Paths in the tables are relative to `out`, or absolute.
+
+    For data in memory, they open from the current folder, and the tables have the data's index.
+    """
 
     out: Path
     findings: pd.DataFrame
@@ -58,6 +62,14 @@ def write_outputs(
     outcomes = [outcome for outcome in audit.cleaning.outcomes if outcome.problem not in known]
     limit = audit.request.report_limit
     write_report(scratch / "report.html", audit.context, summary, outcomes, audit.rendering, limit)
+    if audit.memory is None:
+        findings, cleaned, changes, problems = (
+            table.reset_index(drop=True) for table in (findings, cleaned, changes, problems)
+        )
+    else:
+        terms = CallersTerms(audit.memory, audit.cleaning.original, out)
+        findings, cleaned, changes = map(terms.samples, (findings, cleaned, changes))
+        problems = terms.problems(problems)
     return Detection(out, findings, cleaned, changes, summary, problems)
 
 
@@ -78,7 +90,9 @@ def _findings(audit: Audit, annotations: pd.DataFrame) -> pd.DataFrame:
         ["wrong", "doubtful", "score", "status", *places],
         ascending=[False] * 4 + [True] * len(places),
     )
-    return findings.loc[order.index].round(_DECIMALS).reset_index(drop=True)
+    return (
+        findings.loc[order.index].round(_DECIMALS).set_axis(context.dataset.positions[order.index])
+    )
 
 
 def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFrame:
@@ -95,22 +109,29 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
     rows = [
         -1 if p.item is None or p.item.annotation is None else p.item.annotation for p in problems
     ]
+    positions = [audit.context.dataset.position_of(p.item) if p.item else -1 for p in problems]
     columns = ["label", *CORNER_COLUMNS, "source", "source_ref"]
     annotations = annotations.reindex(index=rows, columns=columns).astype(str).fillna("")
-    return pd.DataFrame(
-        {
-            "rule": texts(p.rule for p in problems),
-            "status": texts(p.status for p in problems),
-            "score": pd.Series(
-                [1 if p.score is None and p.sure else p.score for p in problems], dtype=float
-            ),
-            "path": texts(path_from(out, p.file) if p.file else path(p, 0) for p in problems),
-            **{name: texts(annotations[name]) for name in columns},
-            "fix": texts(p.fix.action if p.fix else "" for p in problems),
-            "new_label": texts(p.looks_like for p in problems),
-            **{f"new_{name}": texts([""] * len(problems)) for name in CORNER_COLUMNS},
-            "applied": pd.Series([each.applied for each in audit.cleaning.outcomes], dtype=bool),
-            "message": texts(p.message for p in problems),
-            "other_path": texts(path(p, 1) for p in problems),
-        }
-    ).round(_DECIMALS)
+    return (
+        pd.DataFrame(
+            {
+                "rule": texts(p.rule for p in problems),
+                "status": texts(p.status for p in problems),
+                "score": pd.Series(
+                    [1 if p.score is None and p.sure else p.score for p in problems], dtype=float
+                ),
+                "path": texts(path_from(out, p.file) if p.file else path(p, 0) for p in problems),
+                **{name: texts(annotations[name]) for name in columns},
+                "fix": texts(p.fix.action if p.fix else "" for p in problems),
+                "new_label": texts(p.looks_like for p in problems),
+                **{f"new_{name}": texts([""] * len(problems)) for name in CORNER_COLUMNS},
+                "applied": pd.Series(
+                    [each.applied for each in audit.cleaning.outcomes], dtype=bool
+                ),
+                "message": texts(p.message for p in problems),
+                "other_path": texts(path(p, 1) for p in problems),
+            }
+        )
+        .round(_DECIMALS)
+        .set_axis(pd.Index(positions, dtype=int))
+    )

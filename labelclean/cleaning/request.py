@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from labelclean.errors import InputError
 from labelclean.settings import (
@@ -11,6 +12,7 @@ from labelclean.settings import (
     GateOptions,
     MethodName,
     MethodOptions,
+    Numbers,
     ReadOptions,
     TrainOptions,
     require_choice,
@@ -22,12 +24,13 @@ from labelclean.settings import (
 class Request:
     """The arguments that `detect` and `check` document."""
 
-    data: AnyPath | None
+    data: AnyPath | Any | None
     method: MethodName
     action: Action | None
     fix: Sequence[str]
-    features: AnyPath | None
-    pred_probs: AnyPath | None
+    by: Sequence[str]
+    features: Numbers | None
+    pred_probs: Numbers | None
     from_train: AnyPath | None
     decisions: Sequence[AnyPath]
     report_limit: int
@@ -44,12 +47,17 @@ class Request:
             require_choice("--action", self.action, Action)
         require_range("--seed", self.seed, 0)
         require_range("--report-limit", self.report_limit, 0, 100_000)
-        if self.pred_probs and not self.from_train and self.method not in ("posterior", "cl"):
+        needs_training = self.method not in ("posterior", "cl")
+        if needs_training and self.pred_probs is not None and not self.from_train:
             raise InputError(
                 f"--method {self.method} watches a model train, so it cannot use --pred-probs. "
                 "Pass --features instead, or choose posterior or cl."
             )
 
     @property
+    def has_numbers(self) -> bool:
+        return self.features is not None or self.pred_probs is not None
+
+    @property
     def uses_images(self) -> bool:
-        return not (self.features or self.pred_probs or self.from_train)
+        return not (self.has_numbers or self.from_train)

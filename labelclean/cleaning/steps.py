@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from labelclean.arrays import Names
 from labelclean.cleaning import evidence
 from labelclean.cleaning.assessment import assess, unassessed
+from labelclean.cleaning.breakdown import columns_named
 from labelclean.cleaning.evidence import Gathered
 from labelclean.cleaning.fixes import Cleaning, clean
 from labelclean.cleaning.guards import require_apart, require_judgeable, require_room
@@ -22,6 +24,7 @@ from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError, TooLittleDataError
 from labelclean.formats import read_dataset
+from labelclean.formats.memory import InMemory, is_path, take
 from labelclean.probe.backbones import Backbone
 from labelclean.rules import registry
 from labelclean.rules.baseline import Baseline
@@ -48,6 +51,8 @@ class Audit:
     rendering: Rendering
     settings: dict[str, Any]  # that led to it
     trainers: TrainerFactory  # whose checkpoints must last until all is written
+    by: dict[str, "pd.Series[str]"]  # the columns that divide the figures
+    memory: InMemory | None  # if the data was no file
 
 
 def audit(
@@ -73,10 +78,13 @@ def audit(
         network = backbone.settings if backbone else {}
         baseline.require_same(baseline.settings | network | {"method": request.method})
 
-    dataset = read_dataset(request.data or ".", request.reading, observer)
+    data = take(request.data, request.reading, needs_images=request.uses_images)
+    memory = data if isinstance(data, InMemory) else None
+    dataset = read_dataset(data or ".", request.reading, observer)
+    by = columns_named(dataset, request.by)
     _require_usable(dataset, request, needs, folder)
     inputs = (dataset.source, request.features, request.pred_probs, baseline_file)
-    folder.reserve(outputs, (*inputs, *request.decisions))
+    folder.reserve(outputs, (*filter(is_path, inputs), *request.decisions))
     embeds = "judgement" in needs or ("features" in needs and not dataset.has_objects)
     shared_backbone = backbone if embeds and trainers.pixels_in is None else None
     contents = _identify(dataset, shared_backbone, request, observer)
@@ -85,7 +93,7 @@ def audit(
     changes = None if baseline is None else baseline.compare(dataset, keys)
 
     if saved_run is None:
-        gathered = _gather(dataset, contents, request, backbone, embeds, trainers)
+        gathered = _gather(dataset, contents, request, backbone, embeds, trainers, memory)
     else:
         gathered = saved_run.gather(dataset, observer)
     if baseline is not None:
@@ -127,12 +135,12 @@ def audit(
         **gathered.settings,
         **(asdict(request.parameters) if request.method != "posterior" else {}),
     }
-    return Audit(request, context, problems, cleaning, rendering, settings, trainers)
+    return Audit(request, context, problems, cleaning, rendering, settings, trainers, by, memory)
 
 
 def _following(run: SavedRun, request: Request, observer: Observer) -> Request:
     """Return the request with what the saved run has settled already."""
-    if request.features or request.pred_probs or request.training != TrainOptions():
+    if request.has_numbers or request.training != TrainOptions():
         observer.info("With --from-train, options for features and training are not used.")
     run.require(request.method)
     parameters = run.options(request.parameters)
@@ -187,13 +195,14 @@ def _gather(
     backbone: Backbone | None,
     embeds: bool,
     trainers: TrainerFactory,
+    memory: InMemory | None,
 ) -> Gathered:
     options, observer = request.embedding, trainers.observer
     if backbone is not None and not embeds:
         return evidence.gather_files(dataset, contents, backbone, options, observer)
     supplied = (request.features, request.pred_probs)
     return evidence.gather(
-        dataset, options, observer, *supplied, trainers.pixels_in, contents, backbone
+        dataset, options, observer, *supplied, trainers.pixels_in, contents, backbone, memory
     )
 
 

@@ -1,13 +1,15 @@
 """The figures of `summary.json`."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 
-from labelclean.arrays import Mask, sum_by
+from labelclean.arrays import Ints, Mask, rows_by, sum_by
 from labelclean.cleaning.steps import Audit
 from labelclean.dataset.table import SPLITS
 from labelclean.metrics import evaluate, share
@@ -29,7 +31,7 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         "method": assessment.method,
         "source": str(dataset.source),
         "input_format": dataset.format,
-        **_tallies(context),
+        **_tallies(context, audit.by),
         **{
             status: int((assessment.table["status"] == status).sum())
             for status in ("unassessed", "unreadable", "invalid")
@@ -50,8 +52,8 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
     }
 
 
-def _tallies(context: Context) -> dict[str, Any]:
-    """Count overall, by split and by class. The noise is the dataset's, before any decided fix."""
+def _tallies(context: Context, by: Mapping[str, "pd.Series[str]"]) -> dict[str, Any]:
+    """Count overall, by split, by class and by value. The noise is that before any decided fix."""
     dataset, status = context.dataset, context.assessment.table["status"]
     mislabelled, every = context.review.mislabelled, np.ones(len(dataset), dtype=bool)
     assessed = status.isin(("ok", "doubtful", "wrong")).to_numpy()
@@ -64,17 +66,29 @@ def _tallies(context: Context) -> dict[str, Any]:
         counts = zip(("samples", "assessed", "flagged", "doubtful"), sums, strict=False)
         return {name: int(count) for name, count in counts} | {"estimated_noise": share(*sums[-2:])}
 
-    interval = context.assessment.interval(assessed)
-    if interval and mislabelled.any():
-        interval = [
-            float((end * assessed.sum() + mislabelled.sum()) / counted.sum()) for end in interval
-        ]
+    def interval(rows: Ints) -> list[float] | None:
+        judged, mended = rows[assessed[rows]], mislabelled[rows].sum()
+        ends = context.assessment.interval(judged)
+        if ends and mended:
+            ends = [
+                min(float((end * len(judged) + mended) / counted[rows].sum()), 1.0) for end in ends
+            ]
+        return ends
+
+    def by_value(column: "pd.Series[str]") -> dict[str, Any]:
+        codes, values = pd.factorize(column, sort=True)
+        parts = (values.tolist(), sum_by(codes, measures, len(values)), rows_by(codes, len(values)))
+        return {
+            value: tally(sums) | {"noise_interval": interval(rows)}
+            for value, sums, rows in zip(*parts, strict=True)
+        }
+
     labelled = dataset.labels >= 0
     by_class = sum_by(dataset.labels[labelled], measures[labelled], len(dataset.classes))
     splits = {name: dataset.splits == n for n, name in enumerate(SPLITS)}
     return {
         **tally(measures.sum(axis=0)),
-        "noise_interval": interval and [min(end, 1.0) for end in interval],
+        "noise_interval": interval(np.flatnonzero(every)),
         **_evaluation(context, every),
         "splits": {
             name: tally(measures[rows].sum(axis=0)) | _evaluation(context, rows)
@@ -82,6 +96,7 @@ def _tallies(context: Context) -> dict[str, Any]:
             if rows.any()
         },
         "classes": {name: tally(row) for name, row in zip(dataset.classes, by_class, strict=True)},
+        **({"by": {name: by_value(column) for name, column in by.items()}} if by else {}),
     }
 
 

@@ -139,6 +139,7 @@ def _show(
         terminal.report(
             (place, "bold"), (rule, "bold red" if is_error else "yellow"), (message, "")
         )
+    terminal.tables_by_value(summary)
     terminal.say()
     for line in (
         *(f"Not checked: {note}" for note in gate["not_checked"]),

@@ -107,6 +107,7 @@ def show(result: "Detection", terminal: Terminal) -> None:
         terminal.say(f"Against true_label: {', '.join(figures)}")
     if len(summary["splits"]) > 1 and summary["method"]:
         _show_tallies(terminal, "Split", list(summary["splits"].items()))
+    terminal.tables_by_value(summary)
     if summary["flagged"]:
         _show_mistakes(result, terminal)
     if summary["problems"]:

@@ -129,6 +129,14 @@ def judging_options(
             "With none, only decisions change it.",
         ),
     ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="Give the noise for each value of a column or a COCO attribute, such as "
+            "annotator. Repeatable.",
+        ),
+    ] = None,
     decisions: Annotated[
         list[Path] | None,
         typer.Option(
@@ -158,7 +166,11 @@ def judging_options(
     seed: Seed = 0,
 ) -> dict[str, Any]:
     """The arguments that `detect` and `check` share."""
-    return locals() | {"decisions": decisions or (), "fix": words(",".join(fix or ()))}
+    return locals() | {
+        "by": by or (),
+        "decisions": decisions or (),
+        "fix": words(",".join(fix or ())),
+    }
 
 
 def read_options(

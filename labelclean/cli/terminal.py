@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.text import Text
 
 from labelclean.errors import InputError
+from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.runtime.observer import Observer
 from labelclean.wording import printable
 
@@ -149,6 +150,13 @@ class Terminal(Observer):
             joined = Text("  ").join([Text(), *line])
             joined.rstrip()
             self._out.print(joined)
+
+    def tables_by_value(self, summary: dict[str, Any]) -> None:
+        """Print the tables of --by."""
+        for column, rows, note in breakdowns(summary):
+            self.table((f"By {column}", *HEADER), rows)
+            if note:
+                self.say(f"  {note}", "dim")
 
     def finish(self, summary: dict[str, Any], *next_command: object) -> None:
         """End with the next command to run or, under --json, with the summary."""

@@ -167,22 +167,24 @@ class Dataset:
         With `folder`, its paths hold for a manifest that is kept there.
         """
         dataset = self if folder is None else self.seen_from(folder)
-        empty = dataset.images[dataset.image_is_empty]
-        return dataset.in_order(
-            dataset.annotation_rows(), empty.reindex(columns=self.columns, fill_value="")
-        )
+        return dataset.rows_by_position().reset_index(drop=True)
+
+    def rows_by_position(self) -> pd.DataFrame:
+        """Return the manifest, indexed by each row's position among those that were read."""
+        empty = self.images[self.image_is_empty].reindex(columns=self.columns, fill_value="")
+        return self.in_order(self.annotation_rows(), empty)
 
     def annotation_rows(self) -> pd.DataFrame:
         """Return the annotations, with their images' columns."""
         return pd.DataFrame({name: self.column(name) for name in self.columns})
 
     def in_order(self, annotations: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
-        """Merge tables of some annotations and some images, in the order that they were read."""
+        """Merge tables of some annotations and some images, by their positions as read."""
         if not len(images):
-            return annotations.reset_index(drop=True)
+            return annotations.set_axis(self.positions[annotations.index])
         order = np.r_[self.positions[annotations.index], self.image_positions[images.index]]
         rows = pd.concat([annotations, images.astype(annotations.dtypes)])
-        return rows.iloc[np.argsort(order)].reset_index(drop=True)
+        return rows.set_axis(order).sort_index()
 
     def __len__(self) -> int:
         return len(self.annotations)
@@ -389,16 +391,18 @@ class Dataset:
         names = [*self.images.get("source", ()), *self.annotations.get("source", ())]
         return [name for name in dict.fromkeys(names) if name]
 
+    def position_of(self, item: Item) -> int:
+        """Return an annotation's position among the rows that were read, or a scene's first."""
+        if item.annotation is None:
+            return int(self.image_positions[item.image])
+        return int(self.positions[item.annotation])
+
     def place_of(self, item: Item) -> Place:
         """Say where a person would go to mend an item."""
         file, annotation = self.image_files[item.image], item.annotation
         if self.lines is not None:
-            row = (
-                self.image_positions[item.image]
-                if annotation is None
-                else self.positions[annotation]
-            )
-            return Place(file, str(self.root / self.source.name), int(self.lines[row]))
+            line = int(self.lines[self.position_of(item)])
+            return Place(file, str(self.root / self.source.name), line)
         if annotation is None or "source_ref" not in self.columns:
             return Place(file)
         ref = self.annotations["source_ref"].iloc[annotation]

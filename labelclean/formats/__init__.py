@@ -10,6 +10,7 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, hrsc, voc, yolo
 from labelclean.formats.collecting import split_in
+from labelclean.formats.memory import InMemory
 from labelclean.formats.recognise import read_any
 from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath, ReadOptions
@@ -27,13 +28,15 @@ OBJECT_FORMATS = {
 
 
 def read_dataset(
-    data: AnyPath, options: ReadOptions, observer: Observer, changes_labels: bool = True
+    data: AnyPath | InMemory, options: ReadOptions, observer: Observer, changes_labels: bool = True
 ) -> Dataset:
     """Read a dataset in any format, and say what was read."""
-    source = Path(data)
-    if not source.exists():
-        raise InputError(f"{source}: no such file or folder. Name a dataset's folder or file.")
-    dataset, notes = read_any(source, options)
+    if isinstance(data, InMemory):
+        dataset, notes = data.dataset, list(data.notes)
+    elif Path(data).exists():
+        dataset, notes = read_any(Path(data), options)
+    else:
+        raise InputError(f"{Path(data)}: no such file or folder. Name a dataset's folder or file.")
     observer.info(f"Read {dataset.describe()}")
     for note in (
         *notes,

@@ -40,7 +40,7 @@ def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
     owner: dict[tuple[str, str], str] = {}  # in two splits, an image is read twice, as a leak
     for file in files:
         content = text_files.read_annotation_file(file, MAX_BYTES)
-        checksum, document = zlib.crc32(content), _load(content, file)
+        checksum, document = zlib.crc32(content), load(content, file)
         del content
         names, by_image = _annotations(document, file)
         classes |= dict.fromkeys(names.values())
@@ -57,7 +57,7 @@ def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
     return table.finish(_ADVICE, class_order=classes)
 
 
-def _load(content: bytes, file: object) -> Any:
+def load(content: bytes, file: object) -> Any:
     try:
         document = json.loads(text_files.text_of(content, file))
     except RecursionError as error:
@@ -86,7 +86,7 @@ def _load(content: bytes, file: object) -> Any:
     return document
 
 
-def _refs(annotations: list[Any]) -> list[str]:
+def refs_of(annotations: list[Any]) -> list[str]:
     """An annotation is known by its id or, where ids are absent or repeat, by its position."""
     ids = [str(annotation.get("id")) for annotation in annotations]
     usable = len(set(ids)) == len(ids) and "None" not in ids
@@ -98,7 +98,7 @@ def _annotations(document: Any, file: str) -> tuple[dict[str, str], dict[str, li
     images = {str(image["id"]) for image in document["images"]}
     entries, faults, polygons = [], [], []
     annotations = document.get("annotations", [])
-    for ref, entry in zip(_refs(annotations), annotations, strict=True):
+    for ref, entry in zip(refs_of(annotations), annotations, strict=True):
         try:
             for key, known in (("image_id", images), ("category_id", names)):
                 if str(entry.get(key)) not in known:
@@ -183,12 +183,12 @@ def _image_files(names: list[Any], file: Path) -> list[str]:
 
 def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     """Besides annotations' refs, `edits` may hold `image N`, which removes the Nth image."""
-    document = _load(content, original.source)
+    document = load(content, original.source)
     # A name may stand for a class, and also for an unused parent of the classes.
     uses = Counter(str(entry["category_id"]) for entry in document.get("annotations", []))
     by_use = sorted(document["categories"], key=lambda category: uses[str(category["id"])])
     ids = {str(category["name"]): category["id"] for category in by_use}
-    refs = _refs(document.get("annotations", []))
+    refs = refs_of(document.get("annotations", []))
 
     def annotation(position: int, text: str) -> str | None:
         edit = edits.get(refs[position])

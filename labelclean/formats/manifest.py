@@ -67,7 +67,12 @@ def is_manifest(file: Path, options: ReadOptions, strict: bool) -> bool:
 def read_manifest(file: Path, options: ReadOptions) -> Dataset:
     """Read a manifest, keeping every value as the text that it was."""
     table = read_table(file, lambda names: _is_header(names, options))
-    roles = _roles(list(table.columns), file, options)
+    return manifest_from(table, file, options)
+
+
+def manifest_from(table: pd.DataFrame, file: Path, options: ReadOptions) -> Dataset:
+    """Check a table, whose index is each row's line in `file`, and make it a dataset."""
+    roles = roles_of(list(table.columns), file, options)
     rows = _as_text(table.rename(columns=roles))
     _check_cells(rows, file)
     if not options.literal_labels:
@@ -161,7 +166,7 @@ def _is_header(names: Sequence[str], options: ReadOptions) -> bool:
     )
 
 
-def _roles(names: list[str], file: Path, options: ReadOptions) -> dict[str, str]:
+def roles_of(names: list[str], file: Path, options: ReadOptions) -> dict[str, str]:
     """Map the columns that have a meaning to labelclean's names for them."""
     renames = {}
     for role, tiers, chosen in (

@@ -1,10 +1,11 @@
 """Applying a method, and laying its verdict back over the samples."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from labelclean.arrays import Floats, Mask
+from labelclean.arrays import Floats, Ints, Mask
 from labelclean.methods.contract import Method, Records, Task, Verdict
 from labelclean.methods.indexing import IndexedLabels
 from labelclean.runtime.observer import Observer
@@ -21,7 +22,15 @@ class Judgement:
     flagged: Mask  # (samples,) the label is wrong
     doubtful: Mask  # (samples,) the evidence is against the label, but does not settle it
 
-    @property
+    def among(self, samples: Mask | Ints) -> "Judgement":
+        """Return the judgement of some samples, at a cost that depends on their number alone."""
+        indexed = replace(self.indexed, rows=self.indexed.rows[samples])
+        masks = (each[samples] for each in (self.assessed, self.flagged, self.doubtful))
+        part = Judgement(indexed, self.verdict, *masks)
+        vars(part)["error_probabilities"] = self.error_probabilities[samples]  # fills its cache
+        return part
+
+    @cached_property
     def error_probabilities(self) -> Floats:
         """The chance that each sample's label is wrong, or 0 where it was not assessed."""
         verdict, indexed = self.verdict, self.indexed

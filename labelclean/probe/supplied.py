@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,10 @@ from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError
 from labelclean.formats.manifest import LABEL_NAMES, PATH_NAMES, find_columns, locate
+from labelclean.formats.memory import InMemory, as_array, is_path, named, text_of
+from labelclean.probe.column_order import require_order
 from labelclean.runtime.observer import Observer
+from labelclean.settings import Numbers, ReadOptions
 from labelclean.wording import listing
 
 # A table may repeat the manifest. These columns are never evidence.
@@ -23,15 +26,27 @@ _ROW_NUMBERS = re.compile(r"unnamed:?\d+|index")
 # Two decimals in each cell put a row's sum off by up to half a hundredth for each class.
 _ROUNDING_PER_CLASS = 0.005
 _LARGEST_ROUNDING = 0.1
+_LEAST_PROBABILITY = 1e-9
 
 
-def read_features(file: Path, dataset: Dataset, observer: Observer) -> Floats:
+class _Supplied(NamedTuple):
+    """Numbers in the dataset's row order."""
+
+    name: str  # of the file, or of the argument
+    values: Floats | pd.DataFrame  # a table is indexed by line number, or in memory by position
+    first_row: int  # as messages count the rows of an array
+
+
+def read_features(
+    given: Numbers, dataset: Dataset, observer: Observer, memory: InMemory | None = None
+) -> Floats:
     """Return (n, d) features in the dataset's row order."""
-    if file.suffix.lower() == ".npy":
-        return _read_array(file, dataset)
-    table = _read_keyed(file, dataset)
+    source, table, _ = _load(given, "features", dataset, memory)
+    if not isinstance(table, pd.DataFrame):
+        return table
     described = list(dataset.role_columns)
-    if not file.samefile(dataset.source):
+    # In memory, features are often some columns of the very table that holds the labels.
+    if memory is None and not (is_path(given) and dataset.source.samefile(source)):
         described += list(dataset.columns)
     excluded = _NOT_FEATURES | set(map(column_key, described))
     names = [
@@ -40,44 +55,123 @@ def read_features(file: Path, dataset: Dataset, observer: Observer) -> Floats:
         if column_key(name) not in excluded and not _ROW_NUMBERS.fullmatch(column_key(name))
     ]
     names = [name for name in names if _vector(table[name].iloc[0])] or names
-    observer.info(f"Features are the columns {listing(names, 4)} of {file}")
-    return _numbers(table[names], file)
+    observer.info(f"Features are the columns {listing(names, 4)} of {source}")
+    return _numbers(table[names], source)
 
 
-def read_probabilities(file: Path, dataset: Dataset) -> Floats:
+def read_probabilities(given: Numbers, dataset: Dataset, memory: InMemory | None = None) -> Floats:
     """Return (n, classes) probabilities in the dataset's row and class order."""
-    classes = dataset.classes
-    if file.suffix.lower() == ".npy":
-        values = _read_array(file, dataset)
-        places = [f"{file}: row {row}" for row in range(1, len(values) + 1)]
-        if values.shape[1] != len(classes):
+    source, values, first_row = _load(given, "pred_probs", dataset, memory)
+    table = values if isinstance(values, pd.DataFrame) else None
+    if isinstance(values, pd.DataFrame):
+        order = dataset.classes
+        if absent := [name for name in order if name.strip() not in values]:
             raise InputError(
-                f"{file}: {values.shape[1]} columns for {len(classes)} classes. Give one column "
-                f"for each class, in this order: {listing(classes)}"
+                f"{source}: no column for {listing(absent)}. Name one probability column after "
+                f"each class. The header has: {listing(list(values.columns))}"
             )
+        values = _numbers(values[[name.strip() for name in order]], source)
     else:
-        table = _read_keyed(file, dataset)
-        places = [f"{file}:{line}" for line in table.index]
-        if absent := [name for name in classes if name.strip() not in table]:
-            raise InputError(
-                f"{file}: no column for {listing(absent)}. Name one probability column after "
-                f"each class. The header has: {listing(list(table.columns))}"
-            )
-        values = _numbers(table[[name.strip() for name in classes]], file)
+        order = _array_order(values.shape[1], source, dataset, memory)
     sums = values.sum(axis=1, dtype=np.float64)
-    slack = min(_ROUNDING_PER_CLASS * len(classes), _LARGEST_ROUNDING) + 1e-6
+    slack = min(_ROUNDING_PER_CLASS * len(order), _LARGEST_ROUNDING) + 1e-6
     if (faulty := np.flatnonzero((np.abs(sums - 1) > slack) | (values.min(axis=1) < -1e-6))).size:
         row = faulty[0]
+        place = f" row {row + first_row}" if table is None else table.index[row]
         raise InputError(
-            f"{places[row]}: the probabilities sum to {sums[row]:.4g}, and the least is "
+            f"{source}:{place}: the probabilities sum to {sums[row]:.4g}, and the least is "
             f"{values[row].min():.4g}. Each row must be non-negative and sum to one "
             f"({faulty.size:,} are not). If these are logits, apply a softmax. If the model "
             "knows more classes than the dataset has, leave those out and renormalise."
         )
-    return np.asarray(values.clip(min=0) / sums[:, None])
+    columns = pd.Index(order).get_indexer(pd.Index(dataset.classes))
+    require_order(values, np.append(columns, -1)[dataset.labels], order, source, table is not None)
+    values = values.clip(min=0)[:, columns]
+    if len(columns) < len(order):
+        values += _LEAST_PROBABILITY  # all of a row's may lie in classes that the dataset lacks
+        sums = values.sum(axis=1, dtype=np.float64)
+    return np.asarray(values / sums[:, None])
 
 
-def _read_array(file: Path, dataset: Dataset) -> Floats:
+def _array_order(width: int, source: str, dataset: Dataset, memory: InMemory | None) -> list[str]:
+    """Return the class that each column stands for, which the dataset may have no sample of."""
+    order = dataset.classes if memory is None else memory.column_order
+    if width == len(order):
+        return order
+    if width == len(dataset.classes):
+        return [name for name in order if name in set(dataset.classes)]
+    indices = [str(index) for index in range(width)]
+    if memory is not None and memory.has_numbers and set(order) <= set(indices):
+        return indices
+    raise InputError(
+        f"{source}: {width} columns for {len(order)} classes. Give one column for each class, in "
+        f"this order: {listing(order)}"
+        + ". If -1 means no label, make it a missing value."
+        * ("-1" in order)
+    )
+
+
+def _load(given: Numbers, argument: str, dataset: Dataset, memory: InMemory | None) -> _Supplied:
+    if is_path(given):
+        file = Path(given)
+        if file.suffix.lower() == ".npy":
+            return _Supplied(str(file), _checked(_read_array(file), str(file), dataset, 1), 1)
+        table = read_table(file, lambda names: len(names) > 1 and bool(_key_columns(names)))
+        return _Supplied(str(file), _keyed(table, str(file), file.parent, dataset), 1)
+    if isinstance(given, pd.DataFrame | pd.Series):
+        table = pd.DataFrame(given)
+        is_array = isinstance(given, pd.Series) or isinstance(table.columns, pd.RangeIndex)
+        table = named(table.rename(columns=text_of), argument, ReadOptions())
+        if _key_columns(list(table.columns)) and not isinstance(given, pd.Series):
+            table = _keyed(table.reset_index(drop=True), argument, Path(), dataset)
+        else:
+            rows = _aligned(table.index, argument, dataset, memory)
+            table = table.iloc[rows].set_axis(rows)
+        if not is_array:
+            return _Supplied(argument, table, 0)
+        given = _numbers(table, argument)
+    return _Supplied(argument, _checked(_in_memory(given, argument), argument, dataset, 0), 0)
+
+
+def _aligned(index: pd.Index, argument: str, dataset: Dataset, memory: InMemory | None) -> Ints:
+    """Return a table's row for each sample: by the index, as in pandas, if that says anything."""
+    is_plain = index.equals(pd.RangeIndex(len(index)))
+    if memory is not None and isinstance(memory.given, pd.DataFrame | pd.Series):
+        wanted = memory.table.index
+        if index.equals(wanted):
+            return dataset.positions
+        is_usable = index.is_unique and index.nlevels == wanted.nlevels
+        rows = index.get_indexer(wanted) if is_usable else np.full(len(wanted), -1)
+        if (rows >= 0).all() and not (is_plain and len(index) == len(wanted)):
+            return rows[dataset.positions]
+        if (rows >= 0).all() or not is_plain:
+            raise InputError(
+                f"{argument}: its index differs from the data's, so it is not clear which row "
+                f"describes which sample. Pass {argument}.loc[data.index] to match them by the "
+                f"index, or {argument}.to_numpy() to match them by position."
+            )
+    if len(index) != len(dataset):
+        raise InputError(
+            f"{argument} has {len(index)} rows, and {dataset.source} has {len(dataset)}. Give one "
+            "row for each, in order, or add an `id` or `path` column."
+        )
+    return np.arange(len(index))
+
+
+def _in_memory(given: Any, argument: str) -> Floats:
+    try:
+        values = as_array(given)
+        if values.dtype.kind in "fiubO":
+            return values.astype(float) if values.dtype == object else values
+    except (ValueError, TypeError):
+        pass
+    raise InputError(
+        f"{argument}: this {type(given).__name__} is not an array of numbers. Give every sample "
+        "a row of the same length, or pass a file's path."
+    )
+
+
+def _read_array(file: Path) -> Floats:
     try:
         values = np.load(file, mmap_mode="r", allow_pickle=False)
     except (OSError, ValueError, EOFError) as error:
@@ -85,16 +179,21 @@ def _read_array(file: Path, dataset: Dataset) -> Floats:
         raise InputError(f"{file}: {reason}. Write it with numpy.save.") from error
     if not isinstance(values, np.ndarray) or values.dtype.kind not in "fiub":
         raise InputError(f"{file}: not a .npy array of numbers. Write it with numpy.save.")
+    return values
+
+
+def _checked(values: Floats, source: str, dataset: Dataset, first_row: int) -> Floats:
+    """Return a copy, which the methods are free to change."""
     if values.ndim != 2 or len(values) != len(dataset) or not values.shape[1]:
         raise InputError(
-            f"{file}: the array's shape is {values.shape}, and {dataset.source} has "
+            f"{source}: the array's shape is {values.shape}, and {dataset.source} has "
             f"{len(dataset)} rows. Give a two-dimensional array with one row for each, in order."
         )
     with np.errstate(over="ignore"):
-        numbers = np.array(values, dtype=np.float32)
+        numbers = np.array(values, dtype=np.float32, order="C")
     if (faulty := np.flatnonzero(~np.isfinite(numbers).all(axis=1))).size:
         raise InputError(
-            f"{file}: NaN or infinity in row {listing((faulty + 1).tolist())}. "
+            f"{source}: NaN or infinity in row {listing((faulty + first_row).tolist())}. "
             "Compute those rows again, or take their samples out of the manifest and the array."
         )
     return numbers
@@ -104,9 +203,8 @@ def _key_columns(names: Sequence[str]) -> list[str]:
     return find_columns(names, [], "id")[:1] + find_columns(names, PATH_NAMES)[:1]
 
 
-def _read_keyed(file: Path, dataset: Dataset) -> pd.DataFrame:
+def _keyed(table: pd.DataFrame, file: str, folder: Path, dataset: Dataset) -> pd.DataFrame:
     """Return the table's row for each sample, without the key columns."""
-    table = read_table(file, lambda names: len(names) > 1 and bool(_key_columns(names)))
     columns = _key_columns(list(table.columns))
     if not columns:
         raise InputError(
@@ -120,7 +218,7 @@ def _read_keyed(file: Path, dataset: Dataset) -> pd.DataFrame:
             attempts.append(_match(keys, dataset.column("id").tolist()))
         root = dataset.source if dataset.source.is_dir() else dataset.source.parent
         if not dataset.has_objects:  # a path names a whole scene
-            attempts += [_match(locate(keys, base), dataset.files) for base in (root, file.parent)]
+            attempts += [_match(locate(keys, base), dataset.files) for base in (root, folder)]
     if not attempts:
         raise InputError(
             f"{file}: objects are matched by an `id` column in both tables. Add one, or save a "
@@ -155,19 +253,21 @@ def _match(keys: list[str], wanted: list[str]) -> tuple[Ints, list[tuple[int, in
     return np.array([first.get(key, -1) for key in wanted]), [(a, b) for a, b in pairs if a != b]
 
 
-def _vector(cell: object) -> list[Any]:
+def _vector(cell: Any) -> list[Any]:
     """Return the values of a cell that holds a whole vector, or nothing."""
     if isinstance(cell, str) and cell.startswith("["):
         return cell.strip("[]").replace(",", " ").split()
-    return cell if isinstance(cell, list) else []
+    return list(cell) if isinstance(cell, list) or getattr(cell, "ndim", 0) > 0 else []
 
 
-def _numbers(table: pd.DataFrame, file: Path) -> Floats:
+def _numbers(table: pd.DataFrame, file: str) -> Floats:
     if table.columns.empty:
         raise InputError(f"{file}: no columns of numbers. Add one for each feature.")
     blocks = []
     for name, column in table.items():
-        if _vector(column.iloc[0]):
+        if getattr(column.iloc[0], "ndim", 0):  # arrays, which need no parsing
+            block = pd.DataFrame(_in_memory(column, file).reshape(len(column), -1))
+        elif _vector(column.iloc[0]):
             block = pd.DataFrame([_vector(cell) or [None] for cell in column.tolist()])
         else:
             block = column.to_frame()

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
+from labelclean.report.breakdowns import markdown_tables
 from labelclean.settings import ReportFormat
 from labelclean.wording import counted, estimate, printable
 
@@ -128,7 +129,7 @@ def _joined(parts: tuple[str, str, str]) -> str:
 
 def _markdown(summary: Summary) -> str:
     gate = summary["gate"]
-    blocks = [f"### labelclean: {verdict(summary)}", *scope(summary)]
+    blocks = [f"### labelclean: {verdict(summary)}", *scope(summary), *markdown_tables(summary)]
     if found := [(name, rule) for name, rule in gate["rules"].items() if _count(rule)]:
         rows = [
             f"| `{n}` | {r['errors']:,} | {r['warnings']:,} | {r['description']} |"

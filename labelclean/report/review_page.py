@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from labelclean.dataset.images import Rendering
 from labelclean.report import gate_formats
+from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.report.cards import card_id, make_cards
 from labelclean.report.page import render_page
 from labelclean.report.pictures import draw_pictures
@@ -76,6 +77,8 @@ def write_report(
         note_count=len(notes),
         unassessed=int(context.having("unassessed").sum()),
         classes=by_noise[:_MOST_LISTED_CLASSES],
+        breakdowns=list(breakdowns(summary, _MOST_LISTED_CLASSES)),
+        breakdown_header=HEADER,
         matrix=_matrix(dataset.classes, context.assessment.confusion),
         suspects=suspects,
         suspect_count=len(with_items),

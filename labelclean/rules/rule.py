@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from labelclean.arrays import Floats, Mask, Names
+from labelclean.arrays import Floats, Ints, Mask, Names
 from labelclean.copies import Copies
 from labelclean.dataset.contents import Content
 from labelclean.dataset.table import Dataset, Item
@@ -33,7 +33,7 @@ class Assessment:
     # For each annotation: `score`, `status`, `reason`, `suggested_label` and `suggestion_score`.
     table: pd.DataFrame
     errors: Floats  # the chance that each label is wrong; their mean is the estimated noise
-    interval: Callable[[Mask], list[float] | None] = lambda rows: None  # of their noise
+    interval: Callable[[Mask | Ints], list[float] | None] = lambda rows: None  # of their noise
     confusion: csr_array  # expected samples, by true class and label
     typical: Callable[[Sequence[str]], dict[str, list[int]]] = lambda classes: {}  # examples
     held_out_accuracy: float | None = None
