@@ -299,7 +299,7 @@ def test_a_resized_scene_leaks_and_its_boxes_are_compared(check):
     result = check("d", gate=FILE_RULES)
     assert found(result) == ["duplicate-conflict", "duplicate-leak"]
     assert [place["line"] for place in result.violations[0]["locations"]] == [6, 3]
-    file = decide("d", {6: "keep", 54: "keep"})
+    file = decide("d", {6: "keep", 53: "keep"})
     assert found(check("d", gate=FILE_RULES, decisions=file)) == ["duplicate-leak"]
 
 
