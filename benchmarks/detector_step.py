@@ -21,13 +21,13 @@ from labelclean import DetectorOptions, EmbedOptions, LossOptions, Observer, Rea
 from labelclean.dataset.images import Rendering
 from labelclean.detector import recipes
 from labelclean.detector.annotated import read_objects
-from labelclean.detector.geometry.boxes import hulls
-from labelclean.detector.layers.backbones import trainable_maps
+from labelclean.detector.geometry.boxes import enclosing_boxes
+from labelclean.detector.layers.backbones import trainable_backbone
 from labelclean.detector.layers.pyramid import BINS, STRIDES
 from labelclean.detector.model import Detector
 from labelclean.detector.scenes import SceneStore, View
-from labelclean.detector.training.batches import Batch, Plan, load
-from labelclean.detector.training.data import divide
+from labelclean.detector.training.batches import Batch, EpochSampler, load
+from labelclean.detector.training.data import split_scenes
 from labelclean.detector.training.loop import DetectorTrainer
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device, choose_dtype
@@ -40,10 +40,10 @@ Step = Callable[[Batch], object]
 
 
 def ours(recipe: recipes.Recipe, class_count: int, dtype: torch.dtype) -> Step:
-    maps = trainable_maps(
+    maps = trainable_backbone(
         resolve_backbone(EmbedOptions(), recipe.architecture.backbone), Observer()
     )
-    detector = Detector(maps, recipe.architecture, class_count).placed(DEVICE).train()
+    detector = Detector(maps, recipe.architecture, class_count).on_device(DEVICE).train()
     trainer = DetectorTrainer(
         detector, recipe.schedule, LossOptions(dld=True), dtype, ProcessGroup()
     )
@@ -78,7 +78,9 @@ def theirs(recipe: recipes.Recipe, class_count: int) -> Step:
 
     def step(batch: Batch) -> float:
         pixels, _, objects = batch.to(DEVICE)
-        targets = [{"boxes": hulls(b[n >= 0]), "labels": n[n >= 0] + 1} for b, n in objects]
+        targets = [
+            {"boxes": enclosing_boxes(b[n >= 0]), "labels": n[n >= 0] + 1} for b, n in objects
+        ]
         loss = sum(model(list(pixels.permute(0, 3, 1, 2) / 255), targets).values())
         optimiser.zero_grad()
         loss.backward()
@@ -92,11 +94,13 @@ def first_batches(
     recipe: recipes.Recipe, steps: int, args: argparse.Namespace
 ) -> tuple[list[Batch], int]:
     """Return batches for the warm-up and the timed steps, and the number of classes."""
-    data = divide(read_objects(args.data, ReadOptions(), Observer()), None, args.work, Observer())
+    data = split_scenes(
+        read_objects(args.data, ReadOptions(), Observer()), None, args.work, Observer()
+    )
     scale = recipe.scale or recipes.scale_for([scene.corners for scene in data.training])
     store = SceneStore(args.work / "scenes", View(Rendering(), scale, recipe.tiling))
     with store.filled(data.contents, ProcessGroup(), Observer()):
-        plan = Plan(data.tiles(store, Observer()), data.classes, recipe.schedule)
+        plan = EpochSampler(data.tiles(store, Observer()), data.classes, recipe.schedule)
         draws = plan.epoch(np.random.default_rng(0))[: WARM_UP + steps]
         return [load(each, store) for each in draws], len(data.classes)
 

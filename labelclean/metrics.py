@@ -19,7 +19,7 @@ class Evaluation:
 
 
 def share(part: float, whole: float) -> float | None:
-    """Return a fraction, or None of nothing."""
+    """Return a fraction, or None if the denominator is zero."""
     return float(part / whole) if whole else None
 
 

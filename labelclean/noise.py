@@ -6,7 +6,7 @@ from labelclean.arrays import Floats, Ints, Mask, one_hot, rows_by, sum_by, unit
 
 _LEVEL_SPREAD = 0.05
 _HIGHEST_LEVEL = 0.95
-# Log-odds for each standard deviation of resemblance, under instance-dependent noise.
+# Log-odds for each standard deviation of similarity, under instance-dependent noise.
 _LOOKS_WEIGHT = 2.0
 
 
@@ -56,7 +56,9 @@ def corrupt(labels: Ints, transition: Floats, rate: float, rng: np.random.Genera
     return noisy
 
 
-def corrupt_by_looks(labels: Ints, features: Floats, rate: float, rng: np.random.Generator) -> Ints:
+def corrupt_by_features(
+    labels: Ints, features: Floats, rate: float, rng: np.random.Generator
+) -> Ints:
     """Mislabel ambiguous samples more often, and as the classes that they resemble."""
     present, own = np.unique(labels, return_inverse=True)
     points = unit_rows(features - features.mean(axis=0))

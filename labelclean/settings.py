@@ -101,7 +101,7 @@ def require_scales(scales: Sequence[float]) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """How a dataset is read into the table."""
+    """How a dataset is read."""
 
     input_format: InputFormat = "auto"
     path_column: str | None = None

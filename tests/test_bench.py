@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import labelclean
 from labelclean import Grid, InputError, TrainOptions
 from labelclean.cli.app import app
-from labelclean.study import atlas, tables
+from labelclean.study import projection, tables
 from labelclean.study.cells import Cell
 
 SHORT = TrainOptions(epochs=8)
@@ -18,7 +18,7 @@ SHORT = TrainOptions(epochs=8)
 @pytest.fixture(autouse=True)
 def without_umap(monkeypatch, request):
     if "umap" not in request.node.name:  # it compiles for half a minute
-        monkeypatch.setattr(atlas, "find_spec", lambda _: None)
+        monkeypatch.setattr(projection, "find_spec", lambda _: None)
 
 
 def study(separation=5, **grid):
@@ -100,7 +100,9 @@ def test_umap_keeps_like_results_together(monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # on 30 points, compiling is all of the time
     good = np.arange(30) < 15
     values = good[:, None] + np.random.default_rng(0).normal(0, 0.01, (30, len(tables.METRICS)))
-    places = atlas.lay_out(pd.DataFrame(values, columns=tables.METRICS), 0)[["x", "y"]].to_numpy()
+    places = projection.project(pd.DataFrame(values, columns=tables.METRICS), 0)[
+        ["x", "y"]
+    ].to_numpy()
     gaps = np.linalg.norm(places[:, None] - places, axis=2) + np.diag([np.inf] * 30)
     assert np.array_equal(good[gaps.argmin(axis=1)], good)
 

@@ -14,7 +14,7 @@ from test_cli import run
 
 import labelclean
 from labelclean import DetectorGrid, DetectorOptions, InputError, LossOptions
-from labelclean.detector.layers.backbones import blank_maps
+from labelclean.detector.layers.backbones import untrained_backbone
 from labelclean.study import detector_trials
 from labelclean.study.detector_tables import tables
 
@@ -203,7 +203,7 @@ def test_the_papers_commands_run_on_miniatures(backbone, script, arguments, clas
             assert option != "--weights" or Path(value).is_file()
             if option == "--backbone":
                 with torch.device("meta"):
-                    blank_maps(value)
+                    untrained_backbone(value)
         done = run(*words)
         assert done.exit_code == 0, done.stderr
     trained = [file.with_name("summary.json") for file in Path().rglob("detector.safetensors")]

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from labelclean import InputError, LossOptions, dld_loss, early_learning_end
 from labelclean.detector.recipes import PRESETS
-from labelclean.detector.training.curve import Curve
+from labelclean.detector.training.curve import AccuracyCurve
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_neither_a_steady_climb_nor_a_lucky_fit_is_flat():
 
 
 def follow(accuracy_at, steps_per_epoch, epochs, **options):
-    curve, pasts = Curve(steps_per_epoch, epochs, LossOptions(dld=True, **options)), []
+    curve, pasts = AccuracyCurve(steps_per_epoch, epochs, LossOptions(dld=True, **options)), []
     for step in range(steps_per_epoch * epochs):
         pasts.append(curve.periods_past)
         curve.record(accuracy_at(step / (steps_per_epoch * epochs)), 1)

@@ -10,10 +10,15 @@ from torch.nn import functional
 from torchvision.ops import box_iou, roi_align
 
 from labelclean.detector.geometry import overlap
-from labelclean.detector.geometry.boxes import from_corners, hulls, regular, to_corners
+from labelclean.detector.geometry.boxes import (
+    enclosing_boxes,
+    from_corners,
+    long_side_first,
+    to_corners,
+)
 from labelclean.detector.geometry.coders import MidpointCoder, RegionCoder
 from labelclean.detector.geometry.matching import Matcher
-from labelclean.detector.geometry.overlap import hull_overlaps, rotated_nms, rotated_overlaps
+from labelclean.detector.geometry.overlap import rotated_nms, rotated_overlaps, upright_overlaps
 from labelclean.detector.inference.tiled import is_seen_whole
 from labelclean.detector.layers.pyramid import STRIDES, Pyramid
 
@@ -25,7 +30,7 @@ any_box = st.tuples(place, place, side, side, st.floats(-4, 4, width=32))
 def random_boxes(count, seed, spread=100):
     rng = np.random.default_rng(seed)
     values = rng.uniform((0, 0, 4, 4, -3), (spread, spread, 40, 40, 3), (count, 5))
-    return regular(*torch.tensor(values, dtype=torch.float32).T)
+    return long_side_first(*torch.tensor(values, dtype=torch.float32).T)
 
 
 def dense(found, first, second):
@@ -79,8 +84,8 @@ def test_iou_far_into_a_large_scene_and_in_several_steps(device, monkeypatch):
 
 
 def test_hull_iou_agrees_with_torchvision():
-    first, second = hulls(random_boxes(50, 0)), hulls(random_boxes(30, 1))
-    found = dense(hull_overlaps(first, second), first, second)
+    first, second = enclosing_boxes(random_boxes(50, 0)), enclosing_boxes(random_boxes(30, 1))
+    found = dense(upright_overlaps(first, second), first, second)
     np.testing.assert_allclose(found, box_iou(first, second), atol=1e-6)
 
 
@@ -117,7 +122,7 @@ def test_corners_and_hulls_describe_the_same_box(box):
     assert again[0, 2] >= again[0, 3]
     assert abs(again[0, 4]) <= math.pi / 2 + 1e-6
     extent = torch.cat([corners.amin(dim=1), corners.amax(dim=1)], dim=1)
-    torch.testing.assert_close(hulls(boxes), extent, atol=1e-4, rtol=0)
+    torch.testing.assert_close(enclosing_boxes(boxes), extent, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("angle", [None, 0, 0.005, -0.005, 1.566, -math.pi / 2, math.pi / 4])
@@ -125,7 +130,7 @@ def test_coders_decode_what_they_encode(angle):
     boxes, regions = random_boxes(200, 0), random_boxes(200, 1)
     if angle is not None:
         boxes[:, 4] = angle
-    for coder, start in ((MidpointCoder(), hulls(regions)), (RegionCoder(), regions)):
+    for coder, start in ((MidpointCoder(), enclosing_boxes(regions)), (RegionCoder(), regions)):
         decoded = coder.decode(start, coder.encode(start, boxes))
         assert np.diag(shapely_iou(decoded, boxes)).min() > 0.97
     assert RegionCoder((1,) * 5).encode(regions, boxes)[:, 4].abs().max() <= math.pi / 4 + 1e-6
@@ -151,7 +156,7 @@ def test_pooling_upright_regions_is_torchvisions_roi_align_with_its_gradients(de
     regions = torch.tensor([[15 + 60 * n, 99, *size, 0.0] for n, size in enumerate(sizes)])
     tiles = torch.tensor([1, 0, 1, 1])
     ours = Pyramid(maps).pool(tiles.to(device), regions.to(device), 56).permute(0, 3, 1, 2)
-    rois = torch.cat([tiles[:, None], hulls(regions)], dim=1).to(device)
+    rois = torch.cat([tiles[:, None], enclosing_boxes(regions)], dim=1).to(device)
     theirs = torch.cat(
         [roi_align(maps[n], rois[n : n + 1], 7, 1 / STRIDES[n], 2, aligned=True) for n in range(4)]
     )
@@ -186,7 +191,7 @@ def test_ignored_objects_are_neither_targets_nor_background():
     objects = torch.tensor([[0.0, 0, 10, 10], [50, 0, 60, 10], [100, 0, 200, 100]])
     candidates = torch.cat([objects, torch.tensor([[120.0, 10, 130, 20], [300, 0, 310, 10]])])
     sample = Matcher(0.5, 0.5, count=100, positive_share=0.5, rescues=True).sample(
-        hull_overlaps(candidates, objects), torch.tensor([3, -1, -1]), torch.ones(5, dtype=bool)
+        upright_overlaps(candidates, objects), torch.tensor([3, -1, -1]), torch.ones(5, dtype=bool)
     )
     assert [part.tolist() for part in sample] == [[0], [0], [4]]
 
@@ -195,7 +200,7 @@ def test_an_object_takes_its_best_anchor_and_the_sample_is_balanced():
     objects, labels = torch.tensor([[0.0, 0, 10, 10]]), torch.tensor([0])
     anchors = torch.tensor([[0.0, 0, 10, 20], [0, 0, 10, 25], *[[50, 50, 60, 60]] * 9])
     matcher = Matcher(0.7, 0.3, count=4, positive_share=0.5, rescues=True)
-    sample = matcher.sample(hull_overlaps(anchors, objects), labels, torch.ones(11, dtype=bool))
+    sample = matcher.sample(upright_overlaps(anchors, objects), labels, torch.ones(11, dtype=bool))
     assert sample.positives.tolist() == [0]
     assert len(sample.negatives) == 3
     assert sample.negatives.min() >= 2

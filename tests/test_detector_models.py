@@ -15,12 +15,12 @@ import labelclean
 from labelclean import DetectorOptions, EmbedOptions, InputError, LossOptions, Observer
 from labelclean.detector import checkpoints, recipes
 from labelclean.detector.designs import DESIGNS
-from labelclean.detector.geometry.boxes import hulls, upright
-from labelclean.detector.geometry.coders import HullCoder
+from labelclean.detector.geometry.boxes import enclosing_boxes, upright
+from labelclean.detector.geometry.coders import UprightCoder
 from labelclean.detector.geometry.matching import Targets
 from labelclean.detector.layers import lsknet
-from labelclean.detector.layers.backbones import blank_maps, trainable_maps
-from labelclean.detector.layers.equivariant import FieldNorm, TurningConvolution, aligned_to
+from labelclean.detector.layers.backbones import trainable_backbone, untrained_backbone
+from labelclean.detector.layers.equivariant import EquivariantConvolution, FieldNorm, aligned_to
 from labelclean.detector.model import Detector
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.optimising import mixed_precision
@@ -31,7 +31,7 @@ CPU = torch.device("cpu")
 def build(model, name, preset="cpu", pretrained=False):
     torch.manual_seed(0)
     architecture = replace(recipes.PRESETS[preset].architecture, model=model)
-    return Detector(blank_maps(name).prepare(pretrained), architecture, 3).placed(CPU)
+    return Detector(untrained_backbone(name).prepare(pretrained), architecture, 3).on_device(CPU)
 
 
 def turned(maps, steps):
@@ -48,7 +48,7 @@ def turned(maps, steps):
 )
 def test_each_system_takes_a_step_and_loads_as_it_was_saved(model, name):
     torch.manual_seed(0)
-    start = blank_maps(name).network.state_dict()
+    start = untrained_backbone(name).network.state_dict()
     save_file({f"backbone.network.{k}": v for k, v in start.items()}, "start.safetensors")
     result = labelclean.train_det(
         write_dota(Path("d"), scenes=2),
@@ -104,14 +104,14 @@ def test_every_trained_weight_gets_a_gradient_even_without_objects(model, name, 
 
 def test_a_network_that_needs_large_images_is_refused():
     with pytest.raises(InputError, match="images of any size"):
-        blank_maps("inception_v3").prepare(is_pretrained=False)
+        untrained_backbone("inception_v3").prepare(is_pretrained=False)
 
 
 def test_the_hull_coder_returns_the_hull():
     boxes = torch.tensor([[50.0, 40, 60, 10, 0.6], [9, 9, 8, 4, -math.pi / 2]])
     anchors = torch.tensor([[0.0, 0, 64, 32], [4, 4, 12, 20]])
-    decoded = HullCoder().decode(anchors, HullCoder().encode(anchors, boxes))
-    torch.testing.assert_close(hulls(decoded), hulls(boxes))
+    decoded = UprightCoder().decode(anchors, UprightCoder().encode(anchors, boxes))
+    torch.testing.assert_close(enclosing_boxes(decoded), enclosing_boxes(boxes))
     torch.testing.assert_close(decoded, upright(boxes))
     assert decoded[1].tolist() == pytest.approx([9, 9, 4, 8, 0], abs=1e-5)
 
@@ -147,7 +147,7 @@ def test_redet_turns_with_the_image_and_its_regions_do_not(name, training):
 
 def test_an_eighth_of_a_turn_moves_the_orientations_by_about_one():
     torch.manual_seed(0)
-    layer = TurningConvolution(nn.Conv2d(3, 256, 7, bias=False))
+    layer = EquivariantConvolution(nn.Conv2d(3, 256, 7, bias=False))
     y, x = torch.meshgrid(*[torch.arange(-3.0, 4)] * 2, indexing="ij")
     slopes = [
         (x * math.cos(a) + y * math.sin(a)).expand(1, 3, 7, 7) for a in (0.2, 0.2 + math.pi / 4)
@@ -175,7 +175,7 @@ def test_field_norm_is_batch_norm_over_each_field():
 
 @pytest.mark.parametrize(("name", "published"), [("lsknet-t", 4.3), ("lsknet-s", 14.4)])
 def test_lsknet_has_the_published_size(name, published):
-    maps = blank_maps(name)
+    maps = untrained_backbone(name)
     classifier = 1000 * (maps.widths[-1] + 1)
     count = sum(weight.numel() for weight in maps.parameters()) + classifier
     assert round(count / 1e6, 2) == pytest.approx(published - 0.05)
@@ -215,7 +215,7 @@ def test_lsknet_takes_the_published_checkpoints():
 
     def load(name):
         backbone = resolve_backbone(EmbedOptions(backbone=name, weights="lsk.safetensors"))
-        return trainable_maps(backbone, Observer())
+        return trainable_backbone(backbone, Observer())
 
     block = load("lsknet-t").network.stages["3"].blocks[4]
     for ours, theirs in (
@@ -237,7 +237,7 @@ def test_a_deeper_networks_weights_are_refused(prefix):
     save_file({prefix + name: each for name, each in deeper.items()}, "deeper.safetensors")
     backbone = resolve_backbone(EmbedOptions(backbone="resnet18", weights="deeper.safetensors"))
     with pytest.raises(InputError, match=r"layer1\.2\.conv1"):
-        trainable_maps(backbone, Observer())
+        trainable_backbone(backbone, Observer())
 
 
 @pytest.mark.parametrize(("model", "name"), [("redet", None), ("oriented-rcnn", "mobilenetv2_035")])

@@ -20,7 +20,7 @@ def rng(seed=0):
 def test_the_realised_rate_is_the_requested_one(kind, sizes, rate, sparsity):
     features, truth = blobs(sizes)
     if kind == "instance":
-        labels = noise.corrupt_by_looks(truth, features, rate, rng())
+        labels = noise.corrupt_by_features(truth, features, rate, rng())
     elif kind == "asym":
         transition = noise.asymmetric_transition(np.array(sizes), rate, sparsity, rng())
         labels = noise.corrupt(truth, transition, rate, rng())
@@ -51,7 +51,7 @@ def test_asymmetric_noise_has_class_levels_and_few_targets(sparsity, targets):
 def test_instance_noise_follows_looks():
     features, truth = blobs([200] * 4)
     features[:40, 2] += 4  # these resemble class 2
-    labels = noise.corrupt_by_looks(truth, features, 0.1, rng())
+    labels = noise.corrupt_by_features(truth, features, 0.1, rng())
     assert (labels[:40] == 2).sum() >= 12  # uniform noise would give one or two
 
 

@@ -20,19 +20,21 @@ import labelclean
 from labelclean import DetectorOptions, EmbedOptions, FusionOptions, InputError
 from labelclean.dataset.tiles import Tiling
 from labelclean.detector import checkpoints, recipes
-from labelclean.detector.geometry.boxes import from_corners, regular, to_corners
+from labelclean.detector.geometry.boxes import from_corners, long_side_first, to_corners
 from labelclean.detector.geometry.flips import every_flip
 from labelclean.detector.geometry.overlap import paired_iou
 from labelclean.detector.inference.eigencam import eigencams
 from labelclean.detector.inference.fusion import Vote, fused
-from labelclean.detector.inference.tiled import Voter
-from labelclean.detector.model import Found
-from labelclean.detector.training.averaging import Averages
+from labelclean.detector.inference.tiled import TiledDetector
+from labelclean.detector.model import ScoredBoxes
+from labelclean.detector.training.averaging import WeightAverages
 
 
 def vote(rows, weight=1):
     rows = torch.tensor(rows, dtype=torch.float64).view(-1, 7)
-    return Vote(Found(rows[:, :5], rows[:, 5], rows[:, 6].long()), torch.full((2,), float(weight)))
+    return Vote(
+        ScoredBoxes(rows[:, :5], rows[:, 5], rows[:, 6].long()), torch.full((2,), float(weight))
+    )
 
 
 def test_fusion_weights_boxes_by_score_and_lowers_lone_ones():
@@ -85,11 +87,11 @@ def test_fusion_equals_taking_the_boxes_one_by_one(seed):
 
 
 def test_every_flip_is_undone():
-    boxes = regular(*torch.tensor([[20.0, 30, 16, 6, 0.4], [70, 10, 9, 8, -1.1]]).T)
+    boxes = long_side_first(*torch.tensor([[20.0, 30, 16, 6, 0.4], [70, 10, 9, 8, -1.1]]).T)
     assert [len(every_flip(name)) for name in ("none", "horizontal", "both", "all")] == [1, 2, 4, 8]
     for flip in every_flip("all"):
         seen = from_corners(flip.corners(to_corners(boxes).numpy(), (90, 50)))
-        torch.testing.assert_close(flip.undone(seen, (90, 50)), boxes, atol=0.05, rtol=0)
+        torch.testing.assert_close(flip.inverse(seen, (90, 50)), boxes, atol=0.05, rtol=0)
 
 
 def relabelled(result, name, classes):
@@ -151,7 +153,9 @@ def test_eigencam_shows_the_objects_whatever_the_sign_of_the_features(trained, t
     detectors = [checkpoints.read(result.out, torch.device("cpu")).detector for _ in range(2)]
     for weight in detectors[1].pyramid.outputs.parameters():
         weight.data.neg_()
-    looks = [(pixels, Voter(each, tiling, torch.float32, range(3), 3)) for each in detectors]
+    looks = [
+        (pixels, TiledDetector(each, tiling, torch.float32, range(3), 3)) for each in detectors
+    ]
     heat, negated = eigencams(looks)
     np.testing.assert_allclose(heat, negated, atol=1e-4)
     assert (heat.min(), heat.max()) == (0, 1)
@@ -199,7 +203,7 @@ def test_ema_trails_the_weights_and_leaves_training_alone(train, backbone):
 def test_ema_leaves_indices_as_they_are():
     network = torch.nn.Linear(2, 2)
     network.indices = torch.nn.Buffer(torch.arange(1000))
-    averages = Averages(network, replace(recipes.PRESETS["cpu"].schedule, ema=True))
+    averages = WeightAverages(network, replace(recipes.PRESETS["cpu"].schedule, ema=True))
     for _ in range(200):
         averages.after_step()
     assert averages.result.indices.tolist() == list(range(1000))

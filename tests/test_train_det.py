@@ -26,8 +26,8 @@ from labelclean.detector.annotated import scenes_of
 from labelclean.detector.geometry.boxes import to_corners
 from labelclean.detector.geometry.flips import Flip, every_flip
 from labelclean.detector.scenes import SceneStore, Tile, View
-from labelclean.detector.training.batches import Draw, Plan, load
-from labelclean.detector.training.data import divide
+from labelclean.detector.training.batches import AugmentedTile, EpochSampler, load
+from labelclean.detector.training.data import split_scenes
 from labelclean.runtime.processes import ProcessGroup
 
 
@@ -213,7 +213,8 @@ def test_its_own_split_keeps_groups_whole_and_ignores_labels(train):
     rows.to_csv("many/clean.csv", index=False)
     labelclean.inject("many/clean.csv", rate=0.4, out="noisy")
     splits = [
-        divide(read(name), None, Path(), Listener()).split for name in ("many/clean.csv", "noisy")
+        split_scenes(read(name), None, Path(), Listener()).split
+        for name in ("many/clean.csv", "noisy")
     ]
     assert splits[0]["split"].tolist() == splits[1]["split"].tolist()
     assert splits[0].query("split == 'val'")["group"].nunique() == 1
@@ -235,7 +236,7 @@ def test_a_rare_class_is_not_held_out_whole():
         rows.assign(
             label=rows["label"].mask((rows["path"] == path) & (rows["label"] != ""), "rare")
         ).to_csv("d/rows.csv", index=False)
-        data = divide(read("d/rows.csv"), None, Path(), Listener())
+        data = split_scenes(read("d/rows.csv"), None, Path(), Listener())
         assert not any("rare" in scene.labels for scene in data.validation)
 
 
@@ -249,14 +250,14 @@ def test_flipped_and_turned_tiles_keep_their_boxes_on_their_objects():
         assert {n for tile in tiles for n in tile.objects[tile.labels >= 0]} == set(range(6))
         assert any((tile.labels < 0).any() for tile in tiles)
         for flip, degrees in itertools.product(every_flip("all"), (0, 90, -37)):
-            batch = load([Draw(tile, flip, degrees) for tile in tiles], store)
+            batch = load([AugmentedTile(tile, flip, degrees) for tile in tiles], store)
             for pixels, size, (boxes, labels) in zip(*batch, strict=True):
                 inner = to_corners(boxes * torch.tensor([1, 1, 0.6, 0.4, 1]))[labels >= 0].long()
                 x, y = inner.minimum(size - 1).clamp(min=0).unbind(-1)
                 assert (
                     pixels[y, x].sum(dim=1).argmax(dim=1).tolist() == labels[labels >= 0].tolist()
                 )
-    plan = Plan(
+    plan = EpochSampler(
         tiles,
         ["red", "green", "blue"],
         replace(recipes.PRESETS["paper"].schedule, flips="horizontal"),
@@ -268,7 +269,9 @@ def test_flipped_and_turned_tiles_keep_their_boxes_on_their_objects():
 def test_tiles_with_a_round_class_turn_by_right_angles_only():
     tiles = [Tile(None, 1, (0, 0, 9, 9), None, None, np.array([0, n % 2])) for n in range(400)]
     schedule = replace(recipes.PRESETS["cpu"].schedule, rotation=0.5)
-    batches = Plan(tiles, ["ship", "Storage_tank"], schedule).epoch(np.random.default_rng(0))
+    batches = EpochSampler(tiles, ["ship", "Storage_tank"], schedule).epoch(
+        np.random.default_rng(0)
+    )
     free, limited = (
         [d.degrees for b in batches for d in b if d.tile.labels[1] == n] for n in (0, 1)
     )

@@ -65,7 +65,7 @@ def detect(
         embedding: How images become features.
         training: The probe that the published methods train.
         parameters: Those methods' own parameters.
-        observer: Hears progress and warnings. Nothing is printed.
+        observer: Receives progress and warnings. Nothing is printed.
 
     Raises:
         InputError: The input cannot be used. The message says why, and what to do.

@@ -98,7 +98,7 @@ def eval_det(
         )
         classes, found, faults = predictor.classes, [], {}
         is_unsplit = split == "auto" and not dataset.image_splits.any()
-        scenes = _fair(scenes, predictor.has_learnt_from, is_unsplit, recorder)
+        scenes = _held_out_scenes(scenes, predictor.has_learnt_from, is_unsplit, recorder)
         annotated.check_classes(scenes, classes, recorder)
         results = predictor.run([scene.content for scene in scenes], MIN_SCORE, recorder)
         for number, result in enumerate(results):
@@ -125,10 +125,10 @@ def eval_det(
     return DetectorEvaluation(folder.path, table, summary)
 
 
-def _fair(
+def _held_out_scenes(
     scenes: list[Scene], was_learnt: Callable[[Content], bool], may_choose: bool, observer: Observer
 ) -> list[Scene]:
-    """Scenes that were trained on flatter a detector. Leave them out, or say that they count."""
+    """Scenes that were trained on inflate the scores. Leave them out, or warn that they count."""
     unseen = [scene for scene in scenes if not was_learnt(scene.content)]
     seen = counted(len(scenes) - len(unseen), "image")
     if may_choose and 0 < len(unseen) < len(scenes):

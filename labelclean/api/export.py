@@ -13,7 +13,7 @@ from labelclean.dataset.tiles import Tiling
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS, read_dataset
 from labelclean.formats.export import class_folders, corrections, source
-from labelclean.formats.export.files import Target
+from labelclean.formats.export.files import ExportFolder
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.runtime.observer import Observer, Recorder
@@ -67,7 +67,7 @@ def export(
     recorder = Recorder(observer)
     dataset = read_dataset(data, reading or ReadOptions(), recorder)
     origin = corrections.source_format(dataset)
-    chosen = _settle(format, origin, dataset)
+    chosen = _resolve_format(format, origin, dataset)
     if chosen not in OBJECT_FORMATS and (tiling or classes):
         raise InputError(
             f"--tile and --classes are for the object formats: {', '.join(OBJECT_FORMATS)}."
@@ -81,7 +81,7 @@ def export(
         "format": chosen,
     }
     with folder.publishing() as scratch:
-        target = Target(scratch, link, recorder)
+        target = ExportFolder(scratch, link, recorder)
         if chosen in ("csv", "parquet"):
             _write_table(dataset, chosen, folder.path, target)
         elif chosen == "moves":
@@ -114,8 +114,8 @@ def export(
     return Export(folder.path, content)
 
 
-def _settle(format: str, origin: str | None, dataset: Dataset) -> str:
-    """Turn `source`, and either word for the changes alone, into what suits the dataset."""
+def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
+    """Resolve `source`, `patch` and `moves` to the format that suits the dataset."""
     if not dataset.has_objects:
         if format in OBJECT_FORMATS:
             raise InputError(
@@ -134,7 +134,7 @@ def _settle(format: str, origin: str | None, dataset: Dataset) -> str:
 
 
 def _require_new(folder: OutputFolder, dataset: Dataset) -> None:
-    """An export replaces an earlier one whole, so it must not stand on it."""
+    """An export replaces the earlier one in its folder, so its input must not lie there."""
     out = folder.path.resolve()
     earlier = {str(out / name) for name, owner in owners_in(out).items() if owner == "export"}
     files = dataset.image_files
@@ -164,7 +164,7 @@ def _class_order(dataset: Dataset, given: Sequence[str] | None, observer: Observ
     return list(given)
 
 
-def _write_table(dataset: Dataset, format: str, out: Path, target: Target) -> None:
+def _write_table(dataset: Dataset, format: str, out: Path, target: ExportFolder) -> None:
     rows = dataset.to_rows(out)
     if format == "csv":
         write_exact(rows, target.path(MANIFEST_NAME))

@@ -74,7 +74,7 @@ def inject(
         seed: Seeds the split, the thinning and the noise.
         reading: How the dataset is read.
         embedding: How images become features.
-        observer: Hears progress and warnings. Nothing is printed.
+        observer: Receives progress and warnings. Nothing is printed.
 
     Raises:
         InputError: The input cannot be used. The message says why, and what to do.
@@ -92,10 +92,12 @@ def inject(
 
     if split is not None:
         dataset = with_split(dataset, split, seed, recorder)
-    looks = None
+    embeddings = None
     if type == "instance":
-        looks = gather(dataset, embedding or EmbedOptions(), recorder, features).evidence.features
-    noisy, _, figures = plant(dataset, type, rate, sparsity, imbalance, seed, looks)
+        embeddings = gather(
+            dataset, embedding or EmbedOptions(), recorder, features
+        ).evidence.features
+    noisy, _, figures = plant(dataset, type, rate, sparsity, imbalance, seed, embeddings)
     if hidden := figures["unidentifiable_classes"]:
         recorder.warn(
             f"A wrong label is as frequent as the right one in {listing(hidden)}, so no method "
@@ -121,7 +123,7 @@ def inject(
 
 
 def with_truth(dataset: Dataset, observer: Observer) -> Dataset:
-    """Add `true_label`. Where it exists, training rows start from it, so noise never stacks."""
+    """Add `true_label`. Where it exists, it resets the training labels, so noise never adds up."""
     labels, truth = dataset.annotations["label"], dataset.truth
     restored = (truth != labels) & dataset.training & (dataset.labels >= 0)
     if restored.any():
@@ -176,7 +178,7 @@ def plant(
     sparsity: float,
     imbalance: float,
     seed: int,
-    looks: Floats | None,
+    embeddings: Floats | None,
 ) -> tuple[Dataset, Ints, dict[str, Any]]:
     """Return the noisy dataset, the annotations that it keeps, and what was done."""
     thinning, corrupting = (np.random.default_rng([seed, stream]) for stream in (1, 2))
@@ -193,8 +195,10 @@ def plant(
     kept = long_tail(truth, imbalance, thinning) if imbalance > 1 else np.ones(len(truth), bool)
     labels = truth.copy()
     if type == "instance":
-        assert looks is not None
-        labels[kept] = noise.corrupt_by_looks(truth[kept], looks[images[kept]], rate, corrupting)
+        assert embeddings is not None
+        labels[kept] = noise.corrupt_by_features(
+            truth[kept], embeddings[images[kept]], rate, corrupting
+        )
     else:
         transition = (
             noise.uniform_transition(len(present), rate)

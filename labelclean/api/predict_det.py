@@ -17,13 +17,13 @@ from labelclean.detector.annotated import report_unreadable
 from labelclean.detector.inference.eigencam import eigencams
 from labelclean.detector.inference.evaluation import Detections
 from labelclean.detector.inference.predictor import FusedOutput, Predictor
-from labelclean.detector.inference.tiled import agreed
+from labelclean.detector.inference.tiled import fuse_views
 from labelclean.errors import InputError
 from labelclean.formats import read_dataset, submission
 from labelclean.formats.export.files import safe_name
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.tree import Tree
-from labelclean.report.drawings import draw_detections, heated, side_by_side
+from labelclean.report.drawings import draw_detections, side_by_side, with_heat_map
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, write_json
 from labelclean.runtime.versions import versions
@@ -77,7 +77,7 @@ def predict_det(
         fusion: More views of each scene, and the checkpoints' weights.
         reading: How a dataset file is read.
         embedding: The bands, device and precision.
-        observer: Hears progress and warnings.
+        observer: Receives progress and warnings.
     """
     require_range("--min-score", min_score, 0, 1)
     require_range("--picture-score", picture_score, 0, 1)
@@ -141,16 +141,19 @@ def predict_det(
 
 
 def _detections_picture(seen: FusedOutput, classes: Sequence[str], least: float) -> Image.Image:
-    look = seen.looks[0]
-    return draw_detections(look.pixels, *seen.found.scaled(look.zoom).scoring(least), classes)
+    output = seen.outputs[0]
+    return draw_detections(output.pixels, *seen.found.scaled(output.zoom).scoring(least), classes)
 
 
 def _heat_picture(seen: FusedOutput, classes: Sequence[str], least: float) -> Image.Image:
-    panels, heats = [], eigencams([(look.pixels, look.member.voter) for look in seen.looks])
-    for look, heat in zip(seen.looks, heats, strict=True):
-        found = agreed(look.votes).scaled(look.zoom).scoring(least)
+    panels, heats = [], eigencams([(output.pixels, output.member.tiled) for output in seen.outputs])
+    for output, heat in zip(seen.outputs, heats, strict=True):
+        found = fuse_views(output.votes).scaled(output.zoom).scoring(least)
         panels.append(
-            (look.member.name, draw_detections(heated(look.pixels, heat), *found, classes))
+            (
+                output.member.name,
+                draw_detections(with_heat_map(output.pixels, heat), *found, classes),
+            )
         )
     return side_by_side(panels)
 
@@ -163,7 +166,7 @@ def _images_in(source: Path, reading: ReadOptions, observer: Observer) -> list[s
         tree = Tree(source).with_images
         if not tree.images:
             raise InputError(f"{source} holds no images. Name an image, or a folder of them.")
-        return sorted(tree.path(route) for route in tree.images)
+        return sorted(tree.path(relpath) for relpath in tree.images)
     return sorted(set(read_dataset(source, reading, observer, changes_labels=False).image_files))
 
 

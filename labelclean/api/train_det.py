@@ -14,13 +14,13 @@ from labelclean.dataset.scaling import choose_rendering
 from labelclean.detector import annotated, recipes
 from labelclean.detector.checkpoints import WEIGHTS
 from labelclean.detector.designs import DESIGNS
-from labelclean.detector.layers.backbones import trainable_maps
+from labelclean.detector.layers.backbones import trainable_backbone
 from labelclean.detector.model import Detector, check_pairing
 from labelclean.detector.scenes import SceneStore, View
 from labelclean.detector.training import runs
-from labelclean.detector.training.batches import Plan
-from labelclean.detector.training.curve import Curve
-from labelclean.detector.training.data import divide, fingerprint
+from labelclean.detector.training.batches import EpochSampler
+from labelclean.detector.training.curve import AccuracyCurve
+from labelclean.detector.training.data import fingerprint, split_scenes
 from labelclean.detector.training.loop import DetectorTrainer
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device, choose_dtype, describe
@@ -78,7 +78,7 @@ def train_det(
         loss: Dynamic Loss Decay, or label smoothing.
         reading: How the datasets are read.
         embedding: The backbone, bands, device, precision and batch size.
-        observer: Hears progress and warnings. Under torchrun, only the first process's does.
+        observer: Receives progress and warnings. Under torchrun, only the first process's does.
     """
     with prepared_run(
         data,
@@ -130,7 +130,7 @@ def prepared_run(
     other = None if val is None else annotated.read_objects(val, reading, recorder)
     inputs = (whole.source, None if other is None else other.source, backbone.weights_file)
     folder.reserve(runs.OUTPUT_FILES, inputs)
-    scenes = divide(whole, other, folder.path, recorder)
+    scenes = split_scenes(whole, other, folder.path, recorder)
     is_training = np.arange(len(scenes.contents)) < len(scenes.training)
     rendering = choose_rendering(scenes.contents, is_training, embedding, recorder)
     scale = recipe.scale or recipes.scale_for([scene.corners for scene in scenes.training])
@@ -140,7 +140,7 @@ def prepared_run(
 
     store = SceneStore(folder.path / ".labelclean-scenes", view)
     with seeded(seed, device), processes.joined(device):
-        maps = trainable_maps(backbone, recorder)
+        maps = trainable_backbone(backbone, recorder)
         check_pairing(architecture, maps, recorder)
         settings["pretrained"] = maps.is_pretrained
         if resumes:
@@ -150,14 +150,14 @@ def prepared_run(
             annotated.check_classes(scenes.validation, scenes.classes, recorder)
             tiles = scenes.tiles(store, recorder)
             settings["data_sha256"] = fingerprint(tiles, scenes.classes)
-            network = Detector(maps, architecture, len(scenes.classes)).placed(device)
+            network = Detector(maps, architecture, len(scenes.classes)).on_device(device)
             trainer, plan = (
                 DetectorTrainer(network, schedule, loss, dtype, processes),
-                Plan(tiles, scenes.classes, schedule),
+                EpochSampler(tiles, scenes.classes, schedule),
             )
             if unknown := sorted(set(plan.unknown_round_classes) - set(ROUND_CLASSES)):
                 recorder.warn(f"--round-classes names no class of this data: {listing(unknown)}")
-            curve = Curve(plan.steps, schedule.epochs, loss)
+            curve = AccuracyCurve(plan.steps, schedule.epochs, loss)
             run = runs.DetectorRun(scenes, settings, trainer, plan, curve, store, folder, recorder)
             recorder.info(
                 f"Training {DESIGNS[architecture.model].title} with {backbone.name} "

@@ -1,1 +1,1 @@
-"""The command line: options in, one workflow call, output. Nothing else prints."""
+"""The command line: options in, one API call, output. Nothing else prints."""

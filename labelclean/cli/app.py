@@ -107,7 +107,7 @@ def main() -> None:
     """Run the command line."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class's name may not fit the output's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Importing torch makes a million lasting objects. Sweeping them costs most of a second.
+    # Importing torch makes a million objects, and scanning them for garbage takes a second.
     gc.set_threshold(100_000)
     try:
         app(prog_name="labelclean")

@@ -1,4 +1,4 @@
-"""Groups of options: a function that builds a record stands for its own parameters."""
+"""Groups of options that commands share. A function's parameters declare each group."""
 
 import functools
 import inspect

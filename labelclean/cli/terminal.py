@@ -21,12 +21,12 @@ from labelclean.runtime.observer import Observer
 from labelclean.wording import printable
 
 _SECONDS_BETWEEN_LOG_LINES = 15
-# Status 1 means a failed gate, and nothing else. The last two follow the shell's use for signals.
+# Status 1 means a failed gate, and nothing else. The last two are the shell's codes for signals.
 _BAD_INPUT, _CRASHED, _INTERRUPTED, _PIPE_CLOSED = 2, 3, 130, 141
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Keep users' text as text: neither rich markup nor the terminal's own codes."""
+    """Escape users' text, so that it is read neither as rich markup nor as terminal codes."""
     return Text(printable(str(text)), style)
 
 

@@ -1,1 +1,1 @@
-"""The table of samples, the formats it is read from, and the pixels behind it."""
+"""The tables of images and annotations, image decoding, and box geometry."""

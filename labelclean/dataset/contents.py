@@ -1,4 +1,4 @@
-"""Knowing files by their bytes, so that neither a move nor a new file of the same name misleads."""
+"""Identifying files by a hash of their bytes, whatever their names and folders."""
 
 import hashlib
 import os

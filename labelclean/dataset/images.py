@@ -23,7 +23,7 @@ MAX_PIXELS = 500_000_000
 
 ONE_AT_A_TIME_PIXELS = 50_000_000
 _large_image = threading.Lock()
-# Grey shows both dark and light drawings on a transparent ground.
+# Transparency becomes grey, on which both dark and light drawings stay visible.
 _BEHIND_TRANSPARENCY = (128, 128, 128, 255)
 _DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 IMAGE_SUFFIXES = frozenset(
@@ -253,7 +253,7 @@ def resized(image: Image.Image, side: int, square: bool) -> Image.Image:
     """Make an image square, or else fit it inside that square without enlarging it."""
     scale = min(1, side / max(image.size))
     fitted = (max(1, round(image.width * scale)), max(1, round(image.height * scale)))
-    # A network knows a much enlarged image better the sharper it is.
+    # When an image is enlarged a lot, a sharper filter gives better features.
     is_tiny = square and 2 * max(image.size) <= side
     method = Image.Resampling.LANCZOS if is_tiny else Image.Resampling.BICUBIC
     return image.resize((side, side) if square else fitted, method, reducing_gap=3)

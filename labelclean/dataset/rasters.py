@@ -125,7 +125,7 @@ def tiff_shape(stream: BinaryIO) -> tuple[tuple[int, int], int]:
 
 
 def _axes(series: Any) -> str:
-    # An array saved bands-last, with no word on what its axes mean, looks like many thin pages.
+    # An array saved with its bands last and no axis metadata looks like many thin pages.
     bands_last = series.axes == "QYX" and series.shape[2] < min(series.shape[:2])
     return "YXS" if bands_last else str(series.axes)
 

@@ -1,4 +1,4 @@
-"""One scaling to 8 bits for all of a dataset's deep images, coarse enough to stay put."""
+"""One scaling to 8 bits for a dataset's 16-bit and float images, rounded to stay stable."""
 
 import json
 import math

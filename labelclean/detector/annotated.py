@@ -50,7 +50,7 @@ def in_split(dataset: Dataset, split: SplitChoice, observer: Observer) -> Datase
 
 
 def scenes_of(dataset: Dataset, observer: Observer, by_content: bool = True) -> list[Scene]:
-    """Gather each image's usable objects, in an order that neither rows nor names decide.
+    """Gather each image's usable objects, in an order independent of rows and file names.
 
     Without `by_content`, the images need not exist.
     """
@@ -88,7 +88,7 @@ def readable(
 def report_unreadable(
     faults: Sequence[tuple[str, str]], source: object, observer: Observer
 ) -> None:
-    """Take each image with the reason that it cannot be read, or ""."""
+    """Warn of unreadable images, or stop if most are. Each comes with its reason, or ""."""
     lost = [f"{file} ({reason})" for file, reason in faults if reason]
     require_most_readable(lost, len(faults), source, "Check the files and their paths.")
     if lost:

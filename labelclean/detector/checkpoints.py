@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from labelclean.dataset.contents import Content
-from labelclean.detector.layers.backbones import blank_maps
+from labelclean.detector.layers.backbones import untrained_backbone
 from labelclean.detector.model import Detector
 from labelclean.detector.recipes import Architecture
 from labelclean.detector.scenes import View
@@ -31,11 +31,11 @@ class Checkpoint:
     detector: Detector
     classes: list[str]
     view: View
-    trained_on: set[str]  # each scene's `mark`
+    trained_on: set[str]  # each scene's `scene_key`
 
 
-def mark(content: Content) -> str:
-    """How a checkpoint knows a scene that it was trained on."""
+def scene_key(content: Content) -> str:
+    """Return the short hash by which a checkpoint lists a scene that it was trained on."""
     return content.digest[:8].hex()
 
 
@@ -67,10 +67,10 @@ def read(path: Path, device: torch.device) -> Checkpoint:
     with _reading(file):
         settings, classes = described["settings"], described["classes"]
         architecture = Architecture(**{f.name: settings[f.name] for f in fields(Architecture)})
-        detector = Detector(blank_maps(architecture.backbone), architecture, len(classes))
+        detector = Detector(untrained_backbone(architecture.backbone), architecture, len(classes))
         detector.load_state_dict(weights_in(load_file(file)))
         view, trained_on = View.of(settings), set(described["trained_on"])
-    return Checkpoint(file, detector.placed(device), classes, view, trained_on)
+    return Checkpoint(file, detector.on_device(device), classes, view, trained_on)
 
 
 def weights_in(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -3,12 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from labelclean.detector.geometry.coders import HullCoder, MidpointCoder, ProposalCoder, RegionCoder
+from labelclean.detector.geometry.coders import (
+    MidpointCoder,
+    ProposalCoder,
+    RegionCoder,
+    UprightCoder,
+)
 from labelclean.settings import ModelName
 
 
 @dataclass(frozen=True, kw_only=True)
-class Stage:
+class RefinementStage:
     """A region head. It refines the proposals, or the boxes of the stage before it."""
 
     coder: RegionCoder
@@ -22,13 +27,13 @@ class Design:
     title: str
     proposal_coder: ProposalCoder
     proposal_nms_iou: float
-    stages: tuple[Stage, ...]
+    stages: tuple[RefinementStage, ...]
     is_equivariant: bool = False
     backbones: Mapping[str, str] = field(default_factory=dict)  # in place of a preset's own
 
 
-# The angle's standard deviation in a stage that takes hulls is the preset's `hull_turn_std`.
-_FROM_HULLS = Stage(coder=RegionCoder(), takes_hulls=True)
+# A stage that takes upright boxes gets its angle's standard deviation from `hull_turn_std`.
+_FROM_HULLS = RefinementStage(coder=RegionCoder(), takes_hulls=True)
 _FINE = RegionCoder(stds=(0.05, 0.05, 0.1, 0.1, 0.5))
 
 DESIGNS: dict[ModelName, Design] = {
@@ -36,21 +41,21 @@ DESIGNS: dict[ModelName, Design] = {
         title="Oriented R-CNN",
         proposal_coder=MidpointCoder(),
         proposal_nms_iou=0.8,
-        stages=(Stage(coder=RegionCoder()),),
+        stages=(RefinementStage(coder=RegionCoder()),),
     ),
     "roi-transformer": Design(
         title="RoI Transformer",
-        proposal_coder=HullCoder(),
+        proposal_coder=UprightCoder(),
         proposal_nms_iou=0.7,
-        stages=(_FROM_HULLS, Stage(coder=_FINE, has_box_for_each_class=True)),
+        stages=(_FROM_HULLS, RefinementStage(coder=_FINE, has_box_for_each_class=True)),
     ),
     "redet": Design(
         title="ReDet",
-        proposal_coder=HullCoder(),
+        proposal_coder=UprightCoder(),
         proposal_nms_iou=0.7,
         stages=(
             _FROM_HULLS,
-            Stage(coder=_FINE, has_box_for_each_class=True, aligns_orientations=True),
+            RefinementStage(coder=_FINE, has_box_for_each_class=True, aligns_orientations=True),
         ),
         is_equivariant=True,
         backbones={"cpu": "reresnet18", "paper": "reresnet50"},

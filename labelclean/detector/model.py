@@ -22,7 +22,7 @@ NMS_IOU = 0.1
 OUTPUT_LAYERS = ("output", "classifier", "regressor")
 
 
-class Found(NamedTuple):
+class ScoredBoxes(NamedTuple):
     """Detected objects, best first."""
 
     boxes: Tensor
@@ -30,13 +30,13 @@ class Found(NamedTuple):
     labels: Tensor
 
     @staticmethod
-    def joined(parts: Sequence["Found"]) -> "Found":
-        return Found(*(torch.cat(values) for values in zip(*parts, strict=True)))
+    def joined(parts: Sequence["ScoredBoxes"]) -> "ScoredBoxes":
+        return ScoredBoxes(*(torch.cat(values) for values in zip(*parts, strict=True)))
 
-    def select(self, rows: Tensor) -> "Found":
-        return Found(*(values[rows] for values in self))
+    def select(self, rows: Tensor) -> "ScoredBoxes":
+        return ScoredBoxes(*(values[rows] for values in self))
 
-    def suppressed(self) -> "Found":
+    def suppressed(self) -> "ScoredBoxes":
         return self.select(rotated_nms(self.boxes, self.scores, self.labels, NMS_IOU))
 
 
@@ -68,7 +68,7 @@ class Detector(nn.Module):
         return stages, loss
 
     @torch.no_grad()
-    def detect(self, pixels: Tensor, min_score: float) -> list[Found]:
+    def detect(self, pixels: Tensor, min_score: float) -> list[ScoredBoxes]:
         """Return each tile's objects. The stages' logits are averaged."""
         pyramid = self.pyramid(self.backbone(pixels))
         regions, votes = self.proposals.propose(pyramid), []
@@ -86,10 +86,10 @@ class Detector(nn.Module):
             best = scores[pairs.unbind(1)].topk(min(len(pairs), self._most_candidates))
             rows, labels = pairs[best.indices].T
             boxes = self.head.boxes(own[rows], offsets[rows], labels)
-            found.append(Found(boxes, best.values, labels).suppressed())
+            found.append(ScoredBoxes(boxes, best.values, labels).suppressed())
         return found
 
-    def placed(self, device: torch.device) -> "Detector":
+    def on_device(self, device: torch.device) -> "Detector":
         """Move to a device, in the memory layout that its convolutions run fastest on."""
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 

@@ -14,8 +14,8 @@ from labelclean.detector.designs import DESIGNS
 from labelclean.errors import InputError
 from labelclean.settings import ROUND_CLASSES, DetectorOptions, Flips, ModelName
 
-# Scenes are reduced by the first of these that leaves all but the smallest tenth of the objects
-# this large, as the root of their area.
+# Scenes are reduced by the first of these scales that keeps 90% of the objects at least this
+# large, measured as the square root of their area.
 _SCALES, _SMALL_OBJECT_PX = (0.125, 0.25, 0.375, 0.5, 0.75), 14
 _LONGEST_WARM_UP, _WARM_UP_SHARE = 500, 0.05
 
@@ -34,7 +34,7 @@ class Architecture:
     proposals: int  # for each tile
     regions: int  # sampled from each tile in training
     jittered_copies: int  # of each object, added to its tile's proposals in training
-    hull_turn_std: float = math.tau  # divides the angle that a stage regresses from a hull
+    hull_turn_std: float = math.tau  # divides the angle regressed from an upright box
 
 
 @dataclass(frozen=True, kw_only=True)

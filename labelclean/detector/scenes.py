@@ -161,7 +161,7 @@ class SceneStore:
         return self._folder / f"{content.digest.hex()}-{zoom}.rgb"
 
 
-def stacked(tiles: Sequence[Pixels]) -> Pixels:
+def padded_batch(tiles: Sequence[Pixels]) -> Pixels:
     """Join tiles into a batch, padded below and to the right."""
     # BatchNorm cannot learn from a single position, so the coarsest map gets at least two.
     sides = np.max([(1, SIDE_MULTIPLE + 1), *(tile.shape[:2] for tile in tiles)], axis=0)

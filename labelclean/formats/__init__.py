@@ -1,4 +1,4 @@
-"""The formats that are read into the table, and written from it."""
+"""The formats that a dataset is read from, and written in."""
 
 import re
 import unicodedata

@@ -16,7 +16,7 @@ from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
 from labelclean.formats.manifest import locate
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Format, Parsed
+from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, ObjectFormat, Parsed
 from labelclean.formats.tree import Tree
 
 MAX_BYTES = 2 << 30
@@ -126,7 +126,7 @@ def _annotations(document: Any, file: str) -> tuple[dict[str, str], dict[str, li
 
 
 def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
-    """Return a box's eight coordinates, or a polygon's other number of them."""
+    """Return the coordinates of a box (eight) or of a polygon (any other number)."""
     parts = entry.get("segmentation")
     if isinstance(parts, list) and parts and not isinstance(parts[0], list):
         parts = [parts]
@@ -151,7 +151,7 @@ def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
 
 
 def _is_rectangle(points: list[float]) -> bool:
-    """Equal diagonals that halve each other. Such corners are kept in their own order."""
+    """A rectangle's diagonals are equal and halve each other. Its corners keep their order."""
     a, b, c, d = (complex(*points[at : at + 2]) for at in (0, 2, 4, 6))
     return abs(a + c - b - d) < 0.01 and abs(abs(a - c) - abs(b - d)) < 0.01
 
@@ -249,4 +249,4 @@ def _shape(box: Box) -> dict[str, Any]:
     }
 
 
-FORMAT = Format(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))
+FORMAT = ObjectFormat(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))

@@ -1,4 +1,4 @@
-"""Gathering annotation files, with their images, into the table."""
+"""Gathering annotation files, with their images, into a dataset."""
 
 import os
 import re
@@ -18,7 +18,7 @@ from labelclean.dataset.table import CORNER_COLUMNS, SPLITS, Dataset, SplitOverl
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.objects import Annotation, Parsed, number
 from labelclean.formats.text_files import read_annotation_file
-from labelclean.formats.tree import Route, Tree
+from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import listing
 
 _OPTIONAL = ("split", "difficult", "ignore", "gsd", "invalid")
@@ -165,22 +165,22 @@ class ObjectTable:
 
 
 def pair_with_images(
-    tree: Tree, routes: list[Route], table: ObjectTable
-) -> list[tuple[Route, str]]:
+    tree: Tree, relpaths: list[RelPath], table: ObjectTable
+) -> list[tuple[RelPath, str]]:
     """Find each annotation file's image: of the same name, and nearest in the tree."""
     around = tree.with_images
     images = defaultdict(list)
-    for route in around.images:
-        images[os.path.splitext(route[-1])[0]].append(around.path(route))
+    for relpath in around.images:
+        images[os.path.splitext(relpath[-1])[0]].append(around.path(relpath))
     pairs = []
     owner: dict[str, str] = {}
-    for route in routes:
-        file, stem = tree.path(route), os.path.splitext(route[-1])[0]
+    for relpath in relpaths:
+        file, stem = tree.path(relpath), os.path.splitext(relpath[-1])[0]
         if stem not in images:
             table.imageless.append(file)
             pairs.append(
                 (
-                    route,
+                    relpath,
                     os.path.join(os.path.dirname(os.path.dirname(file)), "images", f"{stem}.png"),
                 )
             )
@@ -191,7 +191,7 @@ def pair_with_images(
                 f"{image} is annotated twice: in {owner[image]} and {file}. "
                 "Name the one folder of annotations to read."
             )
-        pairs.append((route, image))
+        pairs.append((relpath, image))
     folders = (
         {os.path.basename(os.path.dirname(image)) for image in owner} if around is tree else set()
     )

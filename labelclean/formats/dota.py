@@ -7,8 +7,8 @@ from functools import partial
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files
-from labelclean.formats.objects import Annotation, Edit, Edits, ExportedImage, Format, Parsed
-from labelclean.formats.tree import Route, Tree
+from labelclean.formats.objects import Annotation, Edit, Edits, ExportedImage, ObjectFormat, Parsed
+from labelclean.formats.tree import RelPath, Tree
 
 _HEADER = re.compile(r"\s*([A-Za-z][\w ]*):(.*)")
 _FIRST_LINES = re.compile(
@@ -20,36 +20,36 @@ _UPRIGHT_COPIES = ("hbb", "reclabeltxt")  # how the download's folders for its T
 _FILES_SAMPLED = 20
 
 
-def label_files(tree: Tree) -> list[Route]:
+def label_files(tree: Tree) -> list[RelPath]:
     """Return the text files in folders that are named, or read, like DOTA's."""
-    folders: dict[Route, list[Route]] = {}
-    for route in tree.ending_in(".txt"):
-        folders.setdefault(route[:-1], []).append(route)
+    folders: dict[RelPath, list[RelPath]] = {}
+    for relpath in tree.ending_in(".txt"):
+        folders.setdefault(relpath[:-1], []).append(relpath)
 
-    def reads_like_dota(route: Route) -> bool:
-        return bool(_FIRST_LINES.search(text_files.head_of(tree.path(route))))
+    def reads_like_dota(relpath: RelPath) -> bool:
+        return bool(_FIRST_LINES.search(text_files.head_of(tree.path(relpath))))
 
     return [
-        route
-        for folder, routes in folders.items()
+        relpath
+        for folder, relpaths in folders.items()
         if _LABEL_FOLDER.search((folder or (tree.root,))[-1].rpartition("/")[2])
-        or any(map(reads_like_dota, routes[:_FILES_SAMPLED]))
+        or any(map(reads_like_dota, relpaths[:_FILES_SAMPLED]))
         if not "/".join(folder).lower().endswith(_UPRIGHT_COPIES)
-        for route in routes
-        if not route[-1].lower().startswith(("readme", "license", "classes"))
+        for relpath in relpaths
+        if not relpath[-1].lower().startswith(("readme", "license", "classes"))
     ]
 
 
 def read(tree: Tree) -> tuple[Dataset, list[str]]:
     table = collecting.ObjectTable(tree.source, "dota")
-    routes = label_files(tree)
-    versions = {route: _VERSION.findall("/".join(route[:-1])) or [""] for route in routes}
+    relpaths = label_files(tree)
+    versions = {relpath: _VERSION.findall("/".join(relpath[:-1])) or [""] for relpath in relpaths}
     if len(found := sorted({version[0] for version in versions.values()})) > 1 and all(found):
-        routes = [route for route in routes if versions[route][0] == found[-1]]
+        relpaths = [relpath for relpath in relpaths if versions[relpath][0] == found[-1]]
         table.notes.append(f"Read the labels of {found[-1]}. For {found[0]}, name its folder.")
-    for route, image in collecting.pair_with_images(tree, routes, table):
-        file = tree.path(route)
-        table.add_file(image, collecting.split_in(route[:-1]), file, partial(parse, file=file))
+    for relpath, image in collecting.pair_with_images(tree, relpaths, table):
+        file = tree.path(relpath)
+        table.add_file(image, collecting.split_in(relpath[:-1]), file, partial(parse, file=file))
     return table.finish(
         "Write eight coordinates, a class and optionally a difficulty on each line."
     )
@@ -104,7 +104,7 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
         yield f"{scene.split or '.'}/labelTxt/{scene.stem}.txt", "".join(lines)
 
 
-FORMAT = Format(
+FORMAT = ObjectFormat(
     lambda split: f"{split or '.'}/images",
     write,
     patch,

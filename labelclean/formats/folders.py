@@ -6,48 +6,50 @@ from collections import Counter
 import pandas as pd
 
 from labelclean.dataset.table import Dataset, split_named
-from labelclean.formats.tree import Route, Tree
+from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import listing
 
 
 def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:
     """Return the images under a folder, sorted by path, and notes on any that were left out."""
-    routes = tree.images
-    placed = dict(zip(routes, place(routes), strict=True))
+    relpaths = tree.images
+    placed = dict(zip(relpaths, place(relpaths), strict=True))
     rows = pd.DataFrame(
-        [("/".join(route), *where) for route, where in placed.items() if where],
+        [("/".join(relpath), *where) for relpath, where in placed.items() if where],
         columns=["path", "label", "split"],
         dtype=str,
     )
     if (rows["split"] == "").all():
         rows = rows.drop(columns="split")
-    files = [tree.path(route) for route, where in placed.items() if where]
-    strays = sorted({route[0] for route, where in placed.items() if not where})
+    files = [tree.path(relpath) for relpath, where in placed.items() if where]
+    strays = sorted({relpath[0] for relpath, where in placed.items() if not where})
     notes = [f"Left out, being in no class folder: {listing(strays)}"] if strays else []
     return Dataset.from_rows(rows, files, tree.source, "class folders"), notes
 
 
-def place(routes: list[Route]) -> list[tuple[str, str] | None]:
+def place(relpaths: list[RelPath]) -> list[tuple[str, str] | None]:
     """Return each image's label and split, or None where the layout gives it no place."""
     # Archives often unpack into train/train/.
-    routes = [r[1:] if len(r) > 3 and r[0] == r[1] else r for r in routes]
-    if splits := _split_folders(routes):
+    relpaths = [r[1:] if len(r) > 3 and r[0] == r[1] else r for r in relpaths]
+    if splits := _split_folders(relpaths):
         return [
-            (route[1] if len(route) > 2 else "", splits[route[0]]) if route[0] in splits else None
-            for route in routes
+            (relpath[1] if len(relpath) > 2 else "", splits[relpath[0]])
+            if relpath[0] in splits
+            else None
+            for relpath in relpaths
         ]
-    inner = [split_named(route[1]) if len(route) > 2 else None for route in routes]
-    split_inside = 2 * sum(map(bool, inner)) > len(routes)
+    inner = [split_named(relpath[1]) if len(relpath) > 2 else None for relpath in relpaths]
+    split_inside = 2 * sum(map(bool, inner)) > len(relpaths)
     return [
-        (route[0], split if split and split_inside else "") if len(route) > 1 else None
-        for route, split in zip(routes, inner, strict=True)
+        (relpath[0], split if split and split_inside else "") if len(relpath) > 1 else None
+        for relpath, split in zip(relpaths, inner, strict=True)
     ]
 
 
-def _split_folders(routes: list[Route]) -> dict[str, str]:
+def _split_folders(relpaths: list[RelPath]) -> dict[str, str]:
     """Return the top folders that are splits: none, if the top folders are classes."""
-    tops = {route[0] for route in routes if len(route) > 1}
-    children = Counter(top for top, _ in {route[:2] for route in routes if len(route) > 2})
+    tops = {relpath[0] for relpath in relpaths if len(relpath) > 1}
+    children = Counter(top for top, _ in {relpath[:2] for relpath in relpaths if len(relpath) > 2})
     splits = {top: split for top in tops if (split := split_named(top))}
     if splits.keys() == tops:
         return splits

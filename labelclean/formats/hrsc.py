@@ -11,8 +11,16 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, text_files, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Format, Parsed, number
-from labelclean.formats.tree import Route, Tree
+from labelclean.formats.objects import (
+    Annotation,
+    Box,
+    Edits,
+    ExportedImage,
+    ObjectFormat,
+    Parsed,
+    number,
+)
+from labelclean.formats.tree import RelPath, Tree
 
 ROOT_TAG = "HRSC_Image"
 
@@ -22,7 +30,7 @@ _FIRST_ID = 100_000_001
 _FINEST = 3
 
 
-def read(tree: Tree, routes: list[Route], level: int) -> tuple[Dataset, list[str]]:
+def read(tree: Tree, relpaths: list[RelPath], level: int) -> tuple[Dataset, list[str]]:
     around = [
         *(tree.path(r) for r in tree.ending_in(_CLASS_FILE)),
         str(Path(tree.root).parent / _CLASS_FILE),
@@ -39,13 +47,13 @@ def read(tree: Tree, routes: list[Route], level: int) -> tuple[Dataset, list[str
         tree.source, "hrsc" if level == _FINEST else f"hrsc:{level}", names
     )
     # The full download holds each image in FullDataSet, and again in Train or Test.
-    routes = [route for route in routes if collecting.split_in(route[:-1])] or routes
+    relpaths = [relpath for relpath in relpaths if collecting.split_in(relpath[:-1])] or relpaths
     sets = ImageSets(tree)
-    pairs = collecting.pair_with_images(tree, routes, table)
+    pairs = collecting.pair_with_images(tree, relpaths, table)
     table.split_lists += sets.split_lists(pairs)
-    for route, image in pairs:
-        file = tree.path(route)
-        table.add_file(image, sets.split_of(route), file, partial(parse, file=file, names=names))
+    for relpath, image in pairs:
+        file = tree.path(relpath)
+        table.add_file(image, sets.split_of(relpath), file, partial(parse, file=file, names=names))
     return table.finish(
         "Each <HRSC_Object> needs a known <Class_ID> and its mbox numbers.",
         [*class_files, *sets.files],
@@ -133,6 +141,6 @@ def _object(box: Box, class_id: int) -> dict[str, Any]:
     return flags | dict(bounds) | dict(zip(_ROTATED, texts, strict=True))
 
 
-FORMAT = Format(
+FORMAT = ObjectFormat(
     lambda split: "AllImages", write, patch, frozenset({"oriented", "difficult", "gsd"})
 )

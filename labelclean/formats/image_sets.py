@@ -9,7 +9,7 @@ from typing import NamedTuple
 from labelclean.dataset.table import SPLITS, split_named
 from labelclean.formats import collecting, text_files
 from labelclean.formats.objects import ExportedImage
-from labelclean.formats.tree import Route, Tree
+from labelclean.formats.tree import RelPath, Tree
 
 
 class _StemList(NamedTuple):
@@ -24,29 +24,29 @@ class ImageSets:
 
     def __init__(self, tree: Tree) -> None:
         self._tree, around = tree, tree.with_images
-        routes = [r for r in around.ending_in(".txt") if "ImageSets" in r[-3:-1]]
-        self.files = [around.path(route) for route in routes]
+        relpaths = [r for r in around.ending_in(".txt") if "ImageSets" in r[-3:-1]]
+        self.files = [around.path(relpath) for relpath in relpaths]
         self._lists = [
             _StemList(
                 split,
-                around.path(route),
-                os.path.join(around.path(route[: route.index("ImageSets")]), ""),
-                frozenset(text_files.listed_in(around.path(route))),
+                around.path(relpath),
+                os.path.join(around.path(relpath[: relpath.index("ImageSets")]), ""),
+                frozenset(text_files.listed_in(around.path(relpath))),
             )
             for split in reversed(SPLITS)  # an image in two lists is read in the later split
-            for route in routes
-            if split_named(route[-1][:-4]) == split and route[-2] in ("ImageSets", "Main")
+            for relpath in relpaths
+            if split_named(relpath[-1][:-4]) == split and relpath[-2] in ("ImageSets", "Main")
         ]
 
-    def split_of(self, route: Route) -> str:
-        naming = self._naming(route)
-        return naming[0].split if naming else collecting.split_in(route[:-1])
+    def split_of(self, relpath: RelPath) -> str:
+        naming = self._naming(relpath)
+        return naming[0].split if naming else collecting.split_in(relpath[:-1])
 
-    def split_lists(self, pairs: Iterable[tuple[Route, str]]) -> list[collecting.SplitList]:
+    def split_lists(self, pairs: Iterable[tuple[RelPath, str]]) -> list[collecting.SplitList]:
         """Return the lists in terms of images, given each annotation file's image."""
         images: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for route, image in pairs:
-            naming = self._naming(route)
+        for relpath, image in pairs:
+            naming = self._naming(relpath)
             # trainval.txt holds the validation images by definition.
             if any(each.split == "val" for each in naming):
                 naming = [each for each in naming if not _is_trainval(each.file)]
@@ -54,18 +54,20 @@ class ImageSets:
                 images[each.split, each.file].append(image)
         return [collecting.SplitList(*key, listed) for key, listed in images.items()]
 
-    def _naming(self, route: Route) -> list[_StemList]:
-        file, stem = self._tree.path(route), os.path.splitext(route[-1])[0]
+    def _naming(self, relpath: RelPath) -> list[_StemList]:
+        file, stem = self._tree.path(relpath), os.path.splitext(relpath[-1])[0]
         naming = [e for e in self._lists if stem in e.stems and file.startswith(e.folder)]
         # Splits that have folders of their own may each have an image of this name.
-        own = collecting.split_in(route[:-1]) if len(naming) > 1 else ""
+        own = collecting.split_in(relpath[:-1]) if len(naming) > 1 else ""
         if own and stem in self._repeated_stems:
             return [each for each in naming if each.split == own] or naming
         return naming
 
     @cached_property
     def _repeated_stems(self) -> set[str]:
-        stems = Counter(os.path.splitext(route[-1])[0] for route in self._tree.ending_in(".xml"))
+        stems = Counter(
+            os.path.splitext(relpath[-1])[0] for relpath in self._tree.ending_in(".xml")
+        )
         return {stem for stem, count in stems.items() if count > 1}
 
 

@@ -247,7 +247,7 @@ def compound_labels(labels: list[str]) -> list[str]:
     for items in parts.values():
         for position, item in enumerate(items):
             places[item].add(position if len(items) > 1 else -1)
-    # An item of a list turns up alone, or elsewhere in another. A level of a hierarchy does not.
+    # A tag also occurs alone or at other positions. A level of a hierarchy keeps its position.
     listed = [
         label
         for label, items in parts.items()

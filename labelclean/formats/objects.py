@@ -71,7 +71,7 @@ class ExportedImage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Format:
+class ObjectFormat:
     """How a format is written."""
 
     image_folder: Callable[[str], str]  # by split

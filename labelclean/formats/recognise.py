@@ -8,7 +8,7 @@ from labelclean.errors import InputError
 from labelclean.formats import coco, dota, hrsc, text_files, voc, yolo, yolo_config
 from labelclean.formats.folders import read_folders
 from labelclean.formats.manifest import MANIFEST_NAME, is_manifest, read_manifest
-from labelclean.formats.tree import Route, Tree
+from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
 
@@ -65,10 +65,10 @@ def _read_objects(tree: Tree, wanted: str, options: ReadOptions) -> Reading | No
     if is_dota:
         return dota.read(tree)
     root_tags = _root_tags(tree) if allowed("hrsc") or allowed("voc") else {}
-    if allowed("hrsc") and (routes := _xml_files(root_tags, hrsc.ROOT_TAG)):
-        return hrsc.read(tree, routes, options.class_level)
-    if allowed("voc") and (routes := _xml_files(root_tags, voc.ROOT_TAG)):
-        return voc.read(tree, routes)
+    if allowed("hrsc") and (relpaths := _xml_files(root_tags, hrsc.ROOT_TAG)):
+        return hrsc.read(tree, relpaths, options.class_level)
+    if allowed("voc") and (relpaths := _xml_files(root_tags, voc.ROOT_TAG)):
+        return voc.read(tree, relpaths)
     if allowed("coco") and (files := coco.annotation_files(tree)):
         return coco.read(tree.source, files)
     if wanted == "yolo" or (wanted == "auto" and yolo.has_labels(tree.with_images)):
@@ -78,20 +78,22 @@ def _read_objects(tree: Tree, wanted: str, options: ReadOptions) -> Reading | No
     return None
 
 
-def _root_tags(tree: Tree) -> dict[Route, str | None]:
+def _root_tags(tree: Tree) -> dict[RelPath, str | None]:
     """Return each XML file's root tag, or None where it shows none."""
     tags = {}
-    for route in tree.ending_in(".xml"):
-        found = _ROOT_TAG.search(text_files.head_of(tree.path(route)).replace("\0", ""))
-        tags[route] = found[1] if found else None
+    for relpath in tree.ending_in(".xml"):
+        found = _ROOT_TAG.search(text_files.head_of(tree.path(relpath)).replace("\0", ""))
+        tags[relpath] = found[1] if found else None
     return tags
 
 
-def _xml_files(tags: dict[Route, str | None], root_tag: str) -> list[Route]:
+def _xml_files(tags: dict[RelPath, str | None], root_tag: str) -> list[RelPath]:
     """Return the files with this root, and any broken ones among them, which must be reported."""
-    folders = {route[:-1] for route, tag in tags.items() if tag == root_tag}
+    folders = {relpath[:-1] for relpath, tag in tags.items() if tag == root_tag}
     return [
-        route for route, tag in tags.items() if route[:-1] in folders and tag in (root_tag, None)
+        relpath
+        for relpath, tag in tags.items()
+        if relpath[:-1] in folders and tag in (root_tag, None)
     ]
 
 
@@ -99,7 +101,11 @@ def _read_images(tree: Tree, wanted: str, options: ReadOptions) -> Reading:
     source = tree.source
     dataset, notes = read_folders(tree)
     needs_table = wanted == "manifest" or (wanted == "auto" and len(dataset.classes) < 2)
-    files = [source / route[0] for route in tree.routes if len(route) == 1 and wanted != "folders"]
+    files = [
+        source / relpath[0]
+        for relpath in tree.relpaths
+        if len(relpath) == 1 and wanted != "folders"
+    ]
     manifests = [file for file in files if is_manifest(file, options, needs_table)]
     if not needs_table:
         notes += [

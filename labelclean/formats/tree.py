@@ -12,7 +12,7 @@ from labelclean.errors import InputError, refuse_faults
 from labelclean.runtime.output import MARKER, owners_in
 from labelclean.settings import OUTPUT_ROOT, AnyPath
 
-Route = tuple[str, ...]  # the names from the folder down to a file
+RelPath = tuple[str, ...]  # the names from the folder down to a file
 
 _LABEL_FOLDER = re.compile(r"^(labeltxt|labels?$|ann|xmls?$)|bounding boxes", re.IGNORECASE)
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", OUTPUT_ROOT}
@@ -25,9 +25,9 @@ class Tree:
         self.source, self.root = source, str(source.resolve())
 
     @cached_property
-    def routes(self) -> list[Route]:
+    def relpaths(self) -> list[RelPath]:
         refuse_dangling(self._listing.dangling)
-        return self._listing.routes
+        return self._listing.relpaths
 
     @cached_property
     def _listing(self) -> "_Listing":
@@ -43,8 +43,8 @@ class Tree:
         ]
 
     @cached_property
-    def images(self) -> list[Route]:
-        return [_as_text(route) for route in self.routes if is_image_file(self.path(route))]
+    def images(self) -> list[RelPath]:
+        return [_as_text(relpath) for relpath in self.relpaths if is_image_file(self.path(relpath))]
 
     @cached_property
     def with_images(self) -> "Tree":
@@ -55,11 +55,13 @@ class Tree:
                 folder = folder.parent
         return self if folder == Path(self.root) else Tree(folder)
 
-    def ending_in(self, *suffixes: str) -> list[Route]:
-        return [_as_text(route) for route in self.routes if route[-1].lower().endswith(suffixes)]
+    def ending_in(self, *suffixes: str) -> list[RelPath]:
+        return [
+            _as_text(relpath) for relpath in self.relpaths if relpath[-1].lower().endswith(suffixes)
+        ]
 
-    def path(self, route: Route) -> str:
-        return os.path.join(self.root, *route)
+    def path(self, relpath: RelPath) -> str:
+        return os.path.join(self.root, *relpath)
 
 
 class _Listing:
@@ -68,10 +70,10 @@ class _Listing:
     def __init__(self, root: str) -> None:
         self.dangling: list[str] = []
         self.exports: list[str] = []  # folders of exported images that were left out
-        self._outputs: set[Route] = set()
-        self.routes = sorted(self._walk(root, (), frozenset()), key="/".join)
+        self._outputs: set[RelPath] = set()
+        self.relpaths = sorted(self._walk(root, (), frozenset()), key="/".join)
 
-    def _walk(self, folder: str, route: Route, ancestors: frozenset[str]) -> Iterator[Route]:
+    def _walk(self, folder: str, relpath: RelPath, ancestors: frozenset[str]) -> Iterator[RelPath]:
         real = os.path.realpath(folder)
         if real in ancestors:  # a link back up the tree
             return
@@ -81,10 +83,10 @@ class _Listing:
             raise InputError(
                 f"{folder}: {error.strerror}. Make it readable, or move it."
             ) from error
-        if route and any(entry.name == MARKER for entry in entries):
-            self._leave_out_output(folder, route)
+        if relpath and any(entry.name == MARKER for entry in entries):
+            self._leave_out_output(folder, relpath)
         for entry in entries:
-            inner = (*route, entry.name)
+            inner = (*relpath, entry.name)
             if entry.name.startswith(".") or entry.name in _CLUTTER or inner in self._outputs:
                 continue
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
@@ -94,15 +96,15 @@ class _Listing:
             else:
                 yield inner
 
-    def _leave_out_output(self, folder: str, route: Route) -> None:
+    def _leave_out_output(self, folder: str, relpath: RelPath) -> None:
         """An export into a folder with a split's name is that split. Elsewhere it is a copy."""
         owners = owners_in(Path(folder))
         exported = {name for name, command in owners.items() if command == "export"}
-        if split_named(re.split("[-_ ]", route[-1])[-1]) or split_named(route[-1]):
+        if split_named(re.split("[-_ ]", relpath[-1])[-1]) or split_named(relpath[-1]):
             owners = {name: owners[name] for name in owners.keys() - exported}
         elif any(is_image_file(os.path.join(folder, name)) for name in exported):
             self.exports.append(folder)
-        self._outputs.update((*route, *name.split("/")) for name in owners)
+        self._outputs.update((*relpath, *name.split("/")) for name in owners)
 
 
 def refuse_dangling(links: Iterable[AnyPath]) -> None:
@@ -113,11 +115,11 @@ def refuse_dangling(links: Iterable[AnyPath]) -> None:
     )
 
 
-def _as_text(route: Route) -> Route:
+def _as_text(relpath: RelPath) -> RelPath:
     try:
-        "".join(route).encode()
+        "".join(relpath).encode()
     except UnicodeEncodeError as error:
         raise InputError(
-            f"{'/'.join(route)!a}: the name is not UTF-8, so no manifest can hold it. Rename it."
+            f"{'/'.join(relpath)!a}: the name is not UTF-8, so no manifest can hold it. Rename it."
         ) from error
-    return route
+    return relpath

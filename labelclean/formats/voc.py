@@ -10,8 +10,16 @@ from labelclean.dataset import geometry
 from labelclean.dataset.table import Dataset
 from labelclean.formats import collecting, objects, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Format, Parsed, number
-from labelclean.formats.tree import Route, Tree
+from labelclean.formats.objects import (
+    Annotation,
+    Box,
+    Edits,
+    ExportedImage,
+    ObjectFormat,
+    Parsed,
+    number,
+)
+from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.xml_tree import Element
 
 ROOT_TAG = "annotation"
@@ -25,16 +33,18 @@ _DIOR_CORNERS = tuple(
 )
 
 
-def read(tree: Tree, routes: list[Route]) -> tuple[Dataset, list[str]]:
+def read(tree: Tree, relpaths: list[RelPath]) -> tuple[Dataset, list[str]]:
     # DIOR-R holds every image's upright boxes too, in a folder of their own.
-    routes = [route for route in routes if "oriented" in "/".join(route[:-1]).lower()] or routes
+    relpaths = [
+        relpath for relpath in relpaths if "oriented" in "/".join(relpath[:-1]).lower()
+    ] or relpaths
     table, sets, dialects = collecting.ObjectTable(tree.source, "voc"), ImageSets(tree), set[str]()
-    pairs = collecting.pair_with_images(tree, routes, table)
+    pairs = collecting.pair_with_images(tree, relpaths, table)
     table.split_lists += sets.split_lists(pairs)
-    for route, image in pairs:
-        file = tree.path(route)
+    for relpath, image in pairs:
+        file = tree.path(relpath)
         table.add_file(
-            image, sets.split_of(route), file, partial(parse, file=file, dialects=dialects)
+            image, sets.split_of(relpath), file, partial(parse, file=file, dialects=dialects)
         )
     table.format = next((name for name in ("dior", "rolabelimg") if name in dialects), "voc")
     return table.finish(
@@ -113,8 +123,8 @@ def _object(dialect: str, box: Box) -> dict[str, Any]:
     return {"type": "robndbox", **common, "robndbox": values}
 
 
-def _format(dialect: str, *keeps: str) -> Format:
-    return Format(
+def _format(dialect: str, *keeps: str) -> ObjectFormat:
+    return ObjectFormat(
         lambda split: "JPEGImages",
         partial(_write, dialect),
         patch,

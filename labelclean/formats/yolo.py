@@ -14,7 +14,15 @@ from labelclean.dataset.images import shape_of
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files, yolo_config
-from labelclean.formats.objects import Annotation, Box, Edit, Edits, ExportedImage, Format, Parsed
+from labelclean.formats.objects import (
+    Annotation,
+    Box,
+    Edit,
+    Edits,
+    ExportedImage,
+    ObjectFormat,
+    Parsed,
+)
 from labelclean.formats.tree import Tree
 from labelclean.formats.yolo_config import Config
 
@@ -27,11 +35,11 @@ _FARTHEST = 3
 
 def has_labels(tree: Tree) -> bool:
     """Say whether a folder holds YOLO label files that are named after its images."""
-    routes = tree.ending_in(".txt")
-    stems = {os.path.splitext(route[-1])[0] for route in tree.images} if routes else set()
-    named = [route for route in routes if route[-1][:-4] in stems]
+    relpaths = tree.ending_in(".txt")
+    stems = {os.path.splitext(relpath[-1])[0] for relpath in tree.images} if relpaths else set()
+    named = [relpath for relpath in relpaths if relpath[-1][:-4] in stems]
     sample = named[:: len(named) // _FILES_SAMPLED + 1]
-    return any(_LINE.match(text_files.head_of(tree.path(route))) for route in sample)
+    return any(_LINE.match(text_files.head_of(tree.path(relpath))) for relpath in sample)
 
 
 def read(source: Path, config: Config) -> tuple[Dataset, list[str]]:
@@ -164,5 +172,5 @@ def _image_folder(split: str) -> str:
     return f"images/{split or 'train'}"
 
 
-FORMAT = Format(_image_folder, partial(_write, False), patch, frozenset())
-ORIENTED_FORMAT = Format(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))
+FORMAT = ObjectFormat(_image_folder, partial(_write, False), patch, frozenset())
+ORIENTED_FORMAT = ObjectFormat(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))

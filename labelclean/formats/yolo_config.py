@@ -52,7 +52,9 @@ class Config:
 def find(tree: Tree) -> Path | None:
     """Return a folder's yaml: the one inside it, or the one of its own name beside it."""
     folder = Path(tree.root)
-    inside = [tree.source / route[0] for route in tree.ending_in(*SUFFIXES) if len(route) == 1]
+    inside = [
+        tree.source / relpath[0] for relpath in tree.ending_in(*SUFFIXES) if len(relpath) == 1
+    ]
     beside = [Path(f"{folder}{suffix}") for suffix in SUFFIXES]
     for files in (inside, beside):
         heads = {file: text_files.head_of(str(file), _MAX_BYTES) for file in files}
@@ -72,14 +74,14 @@ def find(tree: Tree) -> Path | None:
 
 def from_folder(tree: Tree) -> Config:
     """Describe a dataset that has no yaml."""
-    lists = [tree.path(r) for r in tree.routes if r[-1] in _NAME_LISTS]
+    lists = [tree.path(r) for r in tree.relpaths if r[-1] in _NAME_LISTS]
     names = text_files.listed_in(lists[0]) if lists else []
-    images = [(collecting.split_in(route[:-1]), tree.path(route)) for route in tree.images]
+    images = [(collecting.split_in(relpath[:-1]), tree.path(relpath)) for relpath in tree.images]
     split_lists = tuple(  # Darknet's train.txt and valid.txt
-        SplitList(split, tree.path(route), _listed_images(Path(tree.path(route))))
-        for route in tree.ending_in(".txt")
-        if len(route) <= 2 and (split := split_named(route[-1][:-4]))
-        if not route[-1].lower().startswith("trainval")
+        SplitList(split, tree.path(relpath), _listed_images(Path(tree.path(relpath))))
+        for relpath in tree.ending_in(".txt")
+        if len(relpath) <= 2 and (split := split_named(relpath[-1][:-4]))
+        if not relpath[-1].lower().startswith("trainval")
     )
     return Config(lists[0] if lists else "", tuple(names), images, split_lists=split_lists)
 
@@ -106,7 +108,7 @@ def load(file: Path) -> Config:
                 is_listed, naming_file, found = True, place, _listed_images(place)
             else:
                 tree, naming_file = Tree(place), file.resolve()
-                found = [os.path.join(place, *route) for route in tree.images]
+                found = [os.path.join(place, *relpath) for relpath in tree.images]
                 notes += tree.notes
             for image in found:
                 splits.setdefault(image, split)

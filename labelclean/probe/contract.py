@@ -22,7 +22,7 @@ class Learner(Protocol):
         """Train once over these rows, and return the logits that each had in its own step."""
 
     def evaluate(self, rows: Ints) -> tuple[Floats, Floats]:
-        """Return logits, and the features beneath them, without training."""
+        """Return logits, and the penultimate features, without training."""
 
     def weights(self) -> Weights:
         """Return the trained parameters."""
@@ -37,7 +37,7 @@ class Probe(Protocol):
         """Begin a run from fresh weights."""
 
     def untrained_features(self) -> Floats:
-        """Return every row's features, which no label has shaped."""
+        """Return every row's features before any training."""
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ class Embedder:
                 else:
                     yield position, picture
 
-        # Files that do not decode must not, by themselves, cost a rerun the network.
+        # Do not load the network if the only uncached files are those that do not decode.
         remaining = decoded()
         if not (first := next(remaining, None)):
             return

@@ -20,7 +20,7 @@ from labelclean.probe.journal import Journal
 from labelclean.probe.networks import Normaliser, timm_model
 from labelclean.runtime.device import choose_device, choose_dtype, fitting_memory, reuse_memory
 from labelclean.runtime.observer import Observer
-from labelclean.runtime.optimising import Group, Optimiser, mixed_precision, seeded
+from labelclean.runtime.optimising import Optimiser, ParameterGroup, mixed_precision, seeded
 from labelclean.settings import EmbedOptions
 
 
@@ -94,7 +94,7 @@ class _Network:
         self._model.to(probe.device, memory_format=torch.channels_last)
         if probe.device.type == "cpu":
             multiply_small_maps(self._model)
-        weights = Group(list(self._model.parameters()), probe.recipe.learning_rate)
+        weights = ParameterGroup(list(self._model.parameters()), probe.recipe.learning_rate)
         self._optimiser = Optimiser([weights], probe.dtype)
         self._class_count = class_count
 
@@ -144,7 +144,7 @@ class _Network:
         return self.weights() | _arrays(self._optimiser.state()) | epoch
 
     def restore(self, state: Weights) -> None:
-        """Take up a state that `state` returned."""
+        """Load what `state` returned."""
         self._epoch = int(state["run/epoch"].item())
         tensors = {name: torch.tensor(values) for name, values in state.items()}
         self._model.load_state_dict({name: t for name, t in tensors.items() if "/" not in name})

@@ -27,8 +27,8 @@ _ROWS_FOR_PROJECTION = 10_000
 class FrozenProbe:
     """Trains heads on the leading principal components of centred features."""
 
-    # Regularised against noise, a head is far less sure than a deep network, and Confident
-    # Learning's thresholds are made for those.
+    # A regularised head is far less confident than a deep network, for which Confident Learning's
+    # thresholds were designed.
     sharpening = 2.5
 
     def __init__(self, features: Floats, train_count: int, learning_rate: float) -> None:
@@ -39,7 +39,7 @@ class FrozenProbe:
     def _projection(self) -> Floats:
         sample = self._features[: min(self._train_count, _ROWS_FOR_PROJECTION)]
         basis = np.eye(sample.shape[1], dtype=np.float32)
-        # With nearly as many inputs as samples, the head would learn wrong labels by heart.
+        # With nearly as many inputs as samples, the head would memorise wrong labels.
         width = int(
             np.clip(self._train_count // _SAMPLES_PER_INPUT, _NARROWEST_INPUT, _INPUT_WIDTH)
         )

@@ -27,14 +27,14 @@ from labelclean.settings import EmbedOptions
 # A CPU is fastest on a batch that stays in its cache; a GPU wants a large one.
 _CPU_BATCH_PIXELS = 16 * 112**2
 _GPU_BATCH_PIXELS = 256 * 112**2
-# Past this many Python threads, the interpreter lock costs more than another lane gains.
+# Past this many Python threads, the interpreter lock costs more than another worker gains.
 _MOST_LANES = 12
 
 
 class Inference:
-    """Embeds pictures in lanes, while the next ones are being decoded.
+    """Embeds pictures on worker threads, while the next ones are being decoded.
 
-    On a CPU every lane has its own cores, which beats sharing all cores for every small operator.
+    On a CPU each worker has its own cores, which is faster than sharing all for each operator.
     """
 
     def __init__(self, backbone: Backbone, options: EmbedOptions, observer: Observer) -> None:
@@ -52,7 +52,7 @@ class Inference:
 
     def run(self, pictures: Iterator[tuple[int, Pixels]]) -> Iterator[tuple[list[int], Floats]]:
         """Yield batches of positions, each with a thumbnail and then its features."""
-        lanes = min(self._cores, _MOST_LANES) if self._device.type == "cpu" else 2
+        workers = min(self._cores, _MOST_LANES) if self._device.type == "cpu" else 2
         batches = iter(lambda: list(islice(pictures, self._batch_size)), [])
         threads = torch.get_num_threads()
         reuse_memory()
@@ -60,8 +60,8 @@ class Inference:
             yield from stream(
                 self._embed,
                 batches,
-                lanes,
-                lambda: torch.set_num_threads(max(1, self._cores // lanes)),
+                workers,
+                lambda: torch.set_num_threads(max(1, self._cores // workers)),
             )
         finally:
             torch.set_num_threads(threads)

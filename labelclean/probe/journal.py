@@ -1,7 +1,7 @@
-"""Resuming training, without the methods knowing.
+"""Resuming training by replay, so that the methods need no checkpoint code.
 
-Every answer that a learner gives is written down, with its latest state. After an interruption
-a method simply runs again: it is told the old answers until they run out, and training goes on.
+Every output of a learner is saved, with its latest state. After an interruption the method runs
+again from the start: it gets the saved outputs until they run out, and then training goes on.
 """
 
 import hashlib
@@ -65,7 +65,7 @@ class Journal:
         return self._caught_up().weights()
 
     def finish(self) -> None:
-        """Free the state, which is large, of a run that mattered only for its answers."""
+        """Free the state, which is large, of a run that mattered only for its outputs."""
         if not self._is_wanted:
             self._drop_states()
 

@@ -1,6 +1,6 @@
 """DINOv2's forward pass, straight from timm's weights.
 
-Going round timm saves its import, and lets the last block skip the tokens that nobody reads.
+Bypassing timm saves its import, and lets the last block skip the tokens that are not used.
 """
 
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class _Affine(NamedTuple):
     bias: Tensor
 
 
-class _Block(NamedTuple):
+class _VitBlock(NamedTuple):
     attention_norm: _Affine
     query_key_value: _Affine
     attention_out: _Affine
@@ -60,7 +60,7 @@ class VisionTransformer:
         query_scale[: self._width] = _HEAD_WIDTH**-0.5
         depth = sum(name.endswith("attn.qkv.weight") for name in weights)
         self._blocks = [
-            _Block(
+            _VitBlock(
                 affine(f"blocks.{n}.norm1"),
                 affine(f"blocks.{n}.attn.qkv", query_scale),
                 affine(f"blocks.{n}.attn.proj", weights[f"blocks.{n}.ls1.gamma"]),
@@ -92,7 +92,7 @@ class VisionTransformer:
         features.append(self._norm(class_token, self._final_norm)[:, 0].float())
         return torch.cat(features, dim=1)
 
-    def _run(self, block: _Block, tokens: Tensor, kept: int) -> Tensor:
+    def _run(self, block: _VitBlock, tokens: Tensor, kept: int) -> Tensor:
         """Apply a block, computing its output for the first `kept` tokens only."""
         count, length, _ = tokens.shape
         mixed = functional.linear(self._norm(tokens, block.attention_norm), *block.query_key_value)

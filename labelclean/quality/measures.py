@@ -64,7 +64,7 @@ def _reduced(image: Image.Image, side: int) -> Image.Image:
 def _detail(levels: Floats) -> list[float]:
     """Return the 4-norm of the second differences in each direction.
 
-    The fourth power lets a few crisp edges speak for an image that is mostly sky or sea.
+    With the fourth power, a few crisp edges suffice in an image that is mostly sky or sea.
     """
     height, width = levels.shape
 

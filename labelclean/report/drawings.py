@@ -45,8 +45,8 @@ def draw_detections(
     return image
 
 
-def heated(pixels: Pixels, heat: Floats) -> Pixels:
-    """Lay heat from 0 to 1, of any resolution, over a grey copy of the scene."""
+def with_heat_map(pixels: Pixels, heat: Floats) -> Pixels:
+    """Lay a heat map from 0 to 1, of any resolution, over a grey copy of the scene."""
     from matplotlib import colormaps
 
     scene = Image.fromarray(pixels).convert("L").convert("RGB")
@@ -63,7 +63,7 @@ def side_by_side(panels: Sequence[tuple[str, Image.Image]]) -> Image.Image:
     font = ImageFont.load_default(_TITLE_PX * 0.6)
     for number, (title, picture) in enumerate(panels):
         left, top = number % columns * cell[0], number // columns * cell[1]
-        # A path ends in what tells it apart.
+        # Keep the end of a long path, which tells it from the others.
         while title and font.getlength(title) > width - _GAP_PX:
             title = title[1:]
         ImageDraw.Draw(sheet).text((left + 4, top + 4), " ".join(title.split()), "white", font)

@@ -63,18 +63,18 @@ def _draw_metric(axes: Axes, rows: pd.DataFrame, metric: str) -> None:
     _lighten(axes)
 
 
-def result_map(atlas: pd.DataFrame) -> bytes:
+def result_map(projected: pd.DataFrame) -> bytes:
     """Plot the map: colour is the cluster, shape the method, and size the noise rate."""
     figure = Figure(figsize=(8, 5), layout="constrained")
     axes, keys = figure.subplots(), []
-    for colour, (name, members) in zip(_COLOURS, atlas.groupby("cluster"), strict=False):
+    for colour, (name, members) in zip(_COLOURS, projected.groupby("cluster"), strict=False):
         keys.append(Line2D([], [], color=colour, linewidth=6, label=f"cluster {name}"))
         for method, rows in members.groupby("method"):
             marker, sizes = _METHODS[str(method)], 15 + 130 * rows["rate"]
             axes.scatter(
                 rows["x"], rows["y"], sizes, colour, marker=marker, alpha=0.75, linewidths=0
             )
-    for method in atlas["method"].unique():
+    for method in projected["method"].unique():
         keys.append(
             Line2D([], [], color="#444", marker=_METHODS[method], linestyle="", label=method)
         )

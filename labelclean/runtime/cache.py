@@ -69,7 +69,7 @@ class Cache:
         return part
 
     def absorb_parts(self) -> None:
-        """Take in what such processes wrote, also if they were killed."""
+        """Merge the files that single processes wrote, even if they were killed."""
         for file in sorted(self._file.parent.glob(f"{self._file.stem}.part*")):
             if number := re.fullmatch(r"\.part(\d+)", file.suffix):
                 with self.part(int(number[1])) as part, part._tolerating_faults():

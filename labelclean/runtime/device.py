@@ -49,7 +49,7 @@ def describe(device: torch.device, dtype: torch.dtype) -> str:
 
 
 def reuse_memory() -> None:
-    """Freeing one large block makes glibc reuse smaller ones, rather than fault each in anew."""
+    """Raise glibc's mmap threshold by freeing one large block, which avoids page faults later."""
     torch.empty(31 << 20, dtype=torch.uint8)
 
 

@@ -5,17 +5,17 @@ from contextlib import contextmanager
 
 
 class Observer:
-    """Hears about a run as it goes. This base class ignores everything; override what you need."""
+    """Receives a run's messages and progress. Override what you need; the base ignores all."""
 
     def info(self, message: str) -> None:
-        """Hear a fact about the run, such as what was read."""
+        """Receive a fact about the run, such as what was read."""
 
     def warn(self, message: str) -> None:
-        """Hear about something the user should look at."""
+        """Receive a warning that the user should see."""
 
     @contextmanager
     def progress(self, description: str, total: int) -> Iterator[Callable[[int], None]]:
-        """Span a piece of long work. The yielded function counts finished steps."""
+        """Wrap a long piece of work. The yielded function counts finished steps."""
         yield lambda steps: None
 
 

@@ -24,7 +24,7 @@ def mixed_precision(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
 
 
-class Group(NamedTuple):
+class ParameterGroup(NamedTuple):
     weights: Sequence[nn.Parameter]
     learning_rate: float
     weight_decay: float = 0.0
@@ -35,7 +35,10 @@ class Optimiser:
     """Fused AdamW or Muon, with loss scaling for fp16 and optional clipping of the gradient."""
 
     def __init__(
-        self, groups: Sequence[Group], dtype: torch.dtype, largest_norm: float | None = None
+        self,
+        groups: Sequence[ParameterGroup],
+        dtype: torch.dtype,
+        largest_norm: float | None = None,
     ) -> None:
         self._largest_norm = largest_norm
         # The fused kernel would copy every channels-last weight at each step, so it gets views.
@@ -101,7 +104,7 @@ class Optimiser:
         return moments | {f"scaler/{name}": torch.tensor([value]) for name, value in scaler.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        """Take up what `state` returned. Other keys are passed over."""
+        """Load what `state` returned. Other keys are ignored."""
         parts, scaler = {kind: part.state_dict() for kind, part in self._parts.items()}, {}
         for key, value in state.items():
             match key.split("/"):

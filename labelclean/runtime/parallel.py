@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Job = TypeVar("Job")
-Outcome = TypeVar("Outcome")
+Result = TypeVar("Result")
 
 
 def core_count() -> int:
@@ -18,14 +18,14 @@ def core_count() -> int:
 
 
 def stream(
-    work: Callable[[Job], Outcome],
+    work: Callable[[Job], Result],
     jobs: Iterable[Job],
     workers: int,
     prepare_worker: Callable[[], object] | None = None,
-) -> Iterator[Outcome]:
+) -> Iterator[Result]:
     """Yield work(job) in order, with few jobs in flight so that memory stays flat."""
     pool = ThreadPoolExecutor(workers, initializer=prepare_worker)
-    pending: deque[Future[Outcome]] = deque()
+    pending: deque[Future[Result]] = deque()
     try:
         for job in jobs:
             pending.append(pool.submit(work, job))

@@ -72,7 +72,7 @@ class ProcessGroup:
         """Return once every process has got this far."""
         self.gathered([])
 
-    def follow(self, values: "torch.Tensor") -> None:
+    def broadcast(self, values: "torch.Tensor") -> None:
         """Overwrite a tensor with the leader's."""
         if self.size > 1:
             from torch import distributed

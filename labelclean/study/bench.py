@@ -30,7 +30,7 @@ from labelclean.settings import (
     TrainOptions,
     each_path,
 )
-from labelclean.study import atlas, tables
+from labelclean.study import projection, tables
 from labelclean.study.cells import Cell, Noise, SplitDataset
 from labelclean.study.page import write_study_report
 from labelclean.wording import listing
@@ -104,7 +104,7 @@ def bench(
     means = tables.over_seeds(results)
     wins = tables.wins_and_losses(means)
     recorder.info("Drawing the report")
-    mapped = atlas.lay_out(means, grid.seed)
+    mapped = projection.project(means, grid.seed)
     _caution(results, mapped is not None, recorder)
     content = {
         "format_version": FORMAT_VERSION,
@@ -115,7 +115,7 @@ def bench(
             metric: cells.drop(columns="metric").set_index("method").to_dict("index")
             for metric, cells in wins.groupby("metric", sort=False)
         },
-        "map": None if mapped is None else atlas.projection_name(),
+        "map": None if mapped is None else projection.projection_name(),
         "warnings": recorder.warnings,
         "settings": asdict(grid) | trainers.settings | asdict(parameters),
         "versions": versions(),
@@ -193,12 +193,14 @@ def _run(
 
 
 def _caution(results: pd.DataFrame, mapped: bool, observer: Observer) -> None:
-    hopeless = results[~results["identifiable"]].drop_duplicates(tables.SETTING)
-    if len(hopeless):
-        names = [f"{row.dataset} at {row.rate:.0%} {row.noise}" for row in hopeless.itertuples()]
+    unidentifiable = results[~results["identifiable"]].drop_duplicates(tables.SETTING)
+    if len(unidentifiable):
+        names = [
+            f"{row.dataset} at {row.rate:.0%} {row.noise}" for row in unidentifiable.itertuples()
+        ]
         observer.warn(
             "A wrong label is as frequent as the right one in some class, so no method can "
             f"identify the truth: {listing(names)}"
         )
-    if mapped and atlas.projection_name() != "UMAP":
+    if mapped and projection.projection_name() != "UMAP":
         observer.warn("The map is drawn with PCA. For UMAP, run: pip install umap-learn")

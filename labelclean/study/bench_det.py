@@ -13,7 +13,7 @@ from labelclean.api.inject import with_truth
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import write_exact
 from labelclean.detector import annotated, recipes
-from labelclean.detector.training.data import DetectorData, divide
+from labelclean.detector.training.data import DetectorData, split_scenes
 from labelclean.errors import InputError
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.runtime.device import choose_device
@@ -22,7 +22,7 @@ from labelclean.runtime.output import OutputFolder, write_json
 from labelclean.runtime.processes import ProcessGroup
 from labelclean.runtime.versions import versions
 from labelclean.settings import AnyPath, DetectorGrid, DetectorOptions, EmbedOptions, ReadOptions
-from labelclean.study.detector_tables import Table, tables
+from labelclean.study.detector_tables import ResultsTable, tables
 from labelclean.study.detector_trials import TrialRunner, planned
 from labelclean.wording import counted
 
@@ -35,7 +35,7 @@ class DetectorStudy:
 
     out: Path
     results: pd.DataFrame  # every run
-    tables: list[Table]
+    tables: list[ResultsTable]
     summary: dict[str, Any]
 
 
@@ -74,7 +74,7 @@ def bench_det(
     whole = with_truth(annotated.read_objects(data, reading, recorder), recorder)
     other = None if val is None else annotated.read_objects(val, reading, recorder)
     folder.reserve(("results.csv", "tables.md", "summary.json"), inputs=(data, val))
-    scenes = divide(whole, other, folder.path, recorder)
+    scenes = split_scenes(whole, other, folder.path, recorder)
     settings = {
         **asdict(
             replace(recipe, architecture=replace(recipe.architecture, backbone=backbone.name))
@@ -84,7 +84,9 @@ def bench_det(
         "pixel_range": embedding.pixel_range,
     }
     runs = folder.path / f"runs-{_identity(scenes, settings)}"
-    runner = TrialRunner(runs, *_sides(whole, other, scenes), options, embedding, recorder)
+    runner = TrialRunner(
+        runs, *_training_and_validation(whole, other, scenes), options, embedding, recorder
+    )
 
     trials, rows = planned(grid), []
     epochs = counted(recipe.schedule.epochs, "epoch")
@@ -123,7 +125,9 @@ def _identity(scenes: DetectorData, settings: dict[str, Any]) -> str:
     return digest.hexdigest()[:10]
 
 
-def _sides(whole: Dataset, other: Dataset | None, scenes: DetectorData) -> tuple[Dataset, Dataset]:
+def _training_and_validation(
+    whole: Dataset, other: Dataset | None, scenes: DetectorData
+) -> tuple[Dataset, Dataset]:
     """Return the training and the validation rows, which every run shares."""
 
     def with_only(dataset: Dataset, files: set[str]) -> Dataset:

@@ -92,27 +92,27 @@ class Cell:
         ]
         noisy = [*clean, str(self._noise), self._rate]
 
-        def remembered(question: object, answer: Callable[[], Figures]) -> Figures:
-            key = hashlib.sha256(json.dumps(question).encode()).digest()
+        def cached(inputs: object, compute: Callable[[], Figures]) -> Figures:
+            key = hashlib.sha256(json.dumps(inputs).encode()).digest()
             for _, value in finished.fetch([key]):
                 return dict(json.loads(value))
-            figures = answer()
+            figures = compute()
             finished.store([(key, json.dumps(figures).encode())])
             self._trainers.discard_checkpoints()
             return figures
 
-        references = remembered(clean, self._clean) | remembered(noisy, self._unfiltered)
+        references = cached(clean, self._clean) | cached(noisy, self._unfiltered)
         for method in methods:
-            question = [*noisy, method, asdict(parameters)]
+            inputs = [*noisy, method, asdict(parameters)]
             yield (
                 method,
-                remembered(question, partial(self._filtered, method, parameters)) | references,
+                cached(inputs, partial(self._filtered, method, parameters)) | references,
             )
 
     @cached_property
     def _planted(self) -> tuple[Dataset, Ints, Figures]:
         data, noise = self._data, self._noise
-        looks = data.embedded.evidence.features
+        embeddings = data.embedded.evidence.features
         return plant(
             data.dataset,
             noise.type,
@@ -120,7 +120,7 @@ class Cell:
             noise.sparsity,
             self._imbalance,
             data.seed,
-            looks,
+            embeddings,
         )
 
     @cached_property

@@ -12,7 +12,7 @@ _LOSS_TITLES = {
 }
 
 
-class Table(NamedTuple):
+class ResultsTable(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -22,7 +22,7 @@ class Table(NamedTuple):
         return "\n".join([f"## {self.title}", "", *(f"| {' | '.join(c)} |" for c in lines), ""])
 
 
-def tables(results: pd.DataFrame) -> list[Table]:
+def tables(results: pd.DataFrame) -> list[ResultsTable]:
     """Each table varies one thing, and leaves the others at their usual values."""
     decayed = results[results["loss"] == "dld"]
     by_loss = results[results["usual_topk"] & (results["offset"] == 0)]
@@ -38,7 +38,7 @@ def tables(results: pd.DataFrame) -> list[Table]:
     return found
 
 
-def _table(title: str, runs: pd.DataFrame, columns: pd.Series) -> Table:
+def _table(title: str, runs: pd.DataFrame, columns: pd.Series) -> ResultsTable:
     header = list(dict.fromkeys(columns))
     rows = [
         [
@@ -47,7 +47,7 @@ def _table(title: str, runs: pd.DataFrame, columns: pd.Series) -> Table:
         ]
         for rate in sorted(set(runs["rate"]))
     ]
-    return Table(title, ["Noise", *header], rows)
+    return ResultsTable(title, ["Noise", *header], rows)
 
 
 def _cell(scores: pd.Series) -> str:

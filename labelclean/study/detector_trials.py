@@ -142,7 +142,7 @@ class TrialRunner:
     def _train(self, trial: Trial, loss: LossOptions, out: Path) -> None:
         training, validation = self._labels(trial, out / "labels")
         fork, state = self._plain_folder(trial) / _FORK, out / checkpoints.STATE
-        # Until decay starts, a run is the plain one, so it takes up that run's earlier epochs.
+        # Until decay starts, this run equals the plain one, so it resumes from that run.
         starts_later = loss.dld and fork.is_file() and not state.exists()
         if starts_later and loss.el is not None:
             starts_later = len(checkpoints.description_of(fork)["history"]) <= loss.el

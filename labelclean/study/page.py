@@ -7,7 +7,7 @@ import pandas as pd
 
 from labelclean.report import plots
 from labelclean.report.page import data_url, render_page
-from labelclean.study.atlas import describe_clusters
+from labelclean.study.projection import describe_clusters
 from labelclean.study.tables import METRICS
 
 
@@ -15,7 +15,7 @@ def write_study_report(
     folder: Path,
     results: pd.DataFrame,
     means: pd.DataFrame,
-    atlas: pd.DataFrame | None,
+    projection: pd.DataFrame | None,
     summary: dict[str, Any],
 ) -> None:
     """Write the page, and each of its plots as a file too."""
@@ -38,8 +38,8 @@ def write_study_report(
             for metric, row in summary["wins"].items()
         },
         curves=curves,
-        map="" if atlas is None else keep("map.png", plots.result_map(atlas)),
-        clusters=[] if atlas is None else describe_clusters(atlas).to_dict("records"),
+        map="" if projection is None else keep("map.png", plots.result_map(projection)),
+        clusters=[] if projection is None else describe_clusters(projection).to_dict("records"),
         means=means.to_dict("records"),
         metrics=METRICS,
     )

@@ -37,7 +37,7 @@ def over_seeds(results: pd.DataFrame) -> pd.DataFrame:
     return means.assign(identifiable=cells["identifiable"].all()).reset_index()
 
 
-def _merits(means: pd.DataFrame, metric: str) -> pd.DataFrame:
+def _signed_scores(means: pd.DataFrame, metric: str) -> pd.DataFrame:
     """Return settings by methods, higher being better."""
     table: pd.DataFrame = means.pivot(index=SETTING, columns="method", values=metric)[
         means["method"].unique()
@@ -50,7 +50,7 @@ def wins_and_losses(means: pd.DataFrame) -> pd.DataFrame:
     """Count the settings in which each method is best, nearly so, and worst. Ties count for all."""
     rows = []
     for metric in _SIGNS:
-        table = _merits(means, metric)
+        table = _signed_scores(means, metric)
         behind = table.rsub(table.max(axis=1), axis=0)
         last = table.eq(table.min(axis=1), axis=0) & (behind > 0)
         rows += [

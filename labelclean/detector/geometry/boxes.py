@@ -1,6 +1,6 @@
 """Oriented boxes as (..., 5) tensors: x, y, width, height, and a clockwise angle in radians.
 
-A hull is the upright box around one: left, top, right, bottom.
+An enclosing box is the upright one around it: left, top, right, bottom.
 """
 
 import math
@@ -18,7 +18,7 @@ def wrapped(angles: Tensor) -> Tensor:
     return (angles + math.pi / 2) % math.pi - math.pi / 2
 
 
-def regular(x: Tensor, y: Tensor, width: Tensor, height: Tensor, angle: Tensor) -> Tensor:
+def long_side_first(x: Tensor, y: Tensor, width: Tensor, height: Tensor, angle: Tensor) -> Tensor:
     """Stack boxes in the one form where the width is the longer side."""
     angle = wrapped(torch.where(width < height, angle + math.pi / 2, angle))
     return torch.stack([x, y, width.maximum(height), width.minimum(height), angle], dim=-1)
@@ -27,7 +27,7 @@ def regular(x: Tensor, y: Tensor, width: Tensor, height: Tensor, angle: Tensor) 
 def from_corners(corners: Floats) -> Tensor:
     """Return the rectangles of least area around (n, 4, 2) corners."""
     centre, *shape = geometry.rectangles(corners)
-    return regular(*(torch.from_numpy(values) for values in (*centre.T, *shape))).float()
+    return long_side_first(*(torch.from_numpy(values) for values in (*centre.T, *shape))).float()
 
 
 def corner_offsets(boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,7 +45,7 @@ def to_corners(boxes: Tensor) -> Tensor:
     return torch.stack(corner_offsets(boxes), dim=-1).transpose(0, 1) + boxes[:, None, :2]
 
 
-def hulls(boxes: Tensor) -> Tensor:
+def enclosing_boxes(boxes: Tensor) -> Tensor:
     """Return the (n, 4) upright boxes around oriented ones."""
     cos, sin = boxes[:, 4:].cos().abs(), boxes[:, 4:].sin().abs()
     reach = (boxes[:, 2:4] * cos + boxes[:, 2:4].flip(1) * sin) / 2
@@ -53,13 +53,13 @@ def hulls(boxes: Tensor) -> Tensor:
 
 
 def upright(boxes: Tensor) -> Tensor:
-    """Return the boxes' hulls, themselves as boxes at an angle of 0."""
-    low, high = hulls(boxes).split(2, dim=1)
+    """Return the enclosing boxes, in the form of oriented boxes at an angle of 0."""
+    low, high = enclosing_boxes(boxes).split(2, dim=1)
     return torch.cat([boxes[:, :2], high - low, torch.zeros_like(boxes[:, 4:])], dim=1)
 
 
-def seen_from(boxes: Tensor, angles: Tensor) -> Tensor:
-    """Restate boxes by their least turn from these angles. After a quarter turn, sides swap."""
+def nearest_rotation(boxes: Tensor, angles: Tensor) -> Tensor:
+    """Express each box by the rotation nearest to its given angle. A quarter turn swaps sides."""
     turn = wrapped(boxes[:, 4:] - angles[:, None])
     crosswise = turn.abs() > math.pi / 4
     sides = torch.where(crosswise, boxes[:, 2:4].flip(1), boxes[:, 2:4])

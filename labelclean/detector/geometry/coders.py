@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from labelclean.detector.geometry.boxes import corner_offsets, in_frame, regular, seen_from, upright
+from labelclean.detector.geometry.boxes import (
+    corner_offsets,
+    in_frame,
+    long_side_first,
+    nearest_rotation,
+    upright,
+)
 
 _MOST_LOG_GROWTH = math.log(1000 / 16)
 _TIE_PX = 0.1
@@ -14,8 +20,8 @@ _THINNEST_PX = 0.1
 
 
 @dataclass(frozen=True)
-class HullCoder:
-    """From an upright anchor: the object's hull. It decodes to a box at an angle of 0."""
+class UprightCoder:
+    """Codes an object's enclosing box against an upright anchor. It decodes at an angle of 0."""
 
     stds: tuple[float, ...] = (1, 1, 1, 1)
 
@@ -34,7 +40,7 @@ class HullCoder:
 
 @dataclass(frozen=True)
 class MidpointCoder:
-    """From an upright anchor: the object's hull, and where its top and right corners lie on it."""
+    """Oriented R-CNN's coding: the enclosing box, and the top and right corners' offsets on it."""
 
     stds: tuple[float, ...] = (1, 1, 1, 1, 0.5, 0.5)
 
@@ -42,15 +48,15 @@ class MidpointCoder:
         x, y = corner_offsets(boxes)
         right, bottom = x.amax(dim=0), y.amax(dim=0)
         top = x.masked_fill(y > _TIE_PX - bottom, -math.inf).argmax(dim=0, keepdim=True)
-        hull = 2 * torch.stack([right, bottom], dim=1)
-        # The right corner is the next one round. A tie of its own could choose the top one again.
-        offsets = torch.cat([x.gather(0, top), y.gather(0, (top + 1) % 4)]).T / hull
-        deltas = torch.cat([HullCoder().encode(anchors, boxes), offsets], dim=1)
+        enclosing = 2 * torch.stack([right, bottom], dim=1)
+        # Take the next corner as the right one: a search for it could tie with the top one.
+        offsets = torch.cat([x.gather(0, top), y.gather(0, (top + 1) % 4)]).T / enclosing
+        deltas = torch.cat([UprightCoder().encode(anchors, boxes), offsets], dim=1)
         return deltas / deltas.new_tensor(self.stds)
 
     def decode(self, anchors: Tensor, deltas: Tensor) -> Tensor:
         deltas = deltas * deltas.new_tensor(self.stds)
-        x, y, width, height, _ = HullCoder().decode(anchors, deltas[:, :4]).unbind(1)
+        x, y, width, height, _ = UprightCoder().decode(anchors, deltas[:, :4]).unbind(1)
         along_top, along_right = deltas[:, 4:].clamp(-0.5, 0.5).unbind(1)
         # A parallelogram becomes a rectangle once its diagonals are equal.
         diagonals = torch.stack(
@@ -62,7 +68,7 @@ class MidpointCoder:
         lengths = diagonals[:, 0].hypot(diagonals[:, 1])
         top, right = diagonals * (lengths.amax(dim=0) / lengths)[:, None]
         side, other = right - top, right + top
-        return regular(
+        return long_side_first(
             x,
             y,
             torch.hypot(*side).clamp(min=_THINNEST_PX),
@@ -71,18 +77,18 @@ class MidpointCoder:
         )
 
 
-ProposalCoder = HullCoder | MidpointCoder
+ProposalCoder = UprightCoder | MidpointCoder
 
 
 @dataclass(frozen=True)
 class RegionCoder:
-    """From an oriented region, in its own frame, by the smaller of the two turns that fit."""
+    """Codes a box in an oriented region's frame, with the smaller of the two fitting rotations."""
 
     stds: tuple[float, ...] = (0.1, 0.1, 0.2, 0.2, 0.1)
 
     def encode(self, regions: Tensor, boxes: Tensor) -> Tensor:
         shift = in_frame((boxes[:, :2] - regions[:, :2]).T, regions[:, 4])
-        _, sides, turn = seen_from(boxes, regions[:, 4]).split(2, dim=1)
+        _, sides, turn = nearest_rotation(boxes, regions[:, 4]).split(2, dim=1)
         size = regions[:, 2:4]
         deltas = torch.cat([torch.stack(shift, dim=1) / size, (sides / size).log(), turn], dim=1)
         return deltas / deltas.new_tensor(self.stds)
@@ -92,11 +98,13 @@ class RegionCoder:
         x, y = in_frame((deltas[:, :2] * regions[:, 2:4]).T, -regions[:, 4])
         width, height = (regions[:, 2:4] * _growth(deltas[:, 2:4])).unbind(1)
         angle = regions[:, 4] + deltas[:, 4]
-        return regular(regions[:, 0] + x, regions[:, 1] + y, width, height, angle)
+        return long_side_first(regions[:, 0] + x, regions[:, 1] + y, width, height, angle)
 
 
-def _centre_and_size(hulls: Tensor) -> tuple[Tensor, Tensor]:
-    return (hulls[:, :2] + hulls[:, 2:]) / 2, hulls[:, 2:] - hulls[:, :2]
+def _centre_and_size(enclosing_boxes: Tensor) -> tuple[Tensor, Tensor]:
+    return (enclosing_boxes[:, :2] + enclosing_boxes[:, 2:]) / 2, enclosing_boxes[
+        :, 2:
+    ] - enclosing_boxes[:, :2]
 
 
 def _growth(logarithms: Tensor) -> Tensor:

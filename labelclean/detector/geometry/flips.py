@@ -1,4 +1,4 @@
-"""The eight ways to lay a picture down, for its pixels and for its boxes."""
+"""The eight flips and right-angle rotations, applied to pixels and to boxes."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from labelclean.arrays import Floats, Pixels
-from labelclean.detector.geometry.boxes import regular
+from labelclean.detector.geometry.boxes import long_side_first
 from labelclean.settings import Flips
 
 _RGB = np.dtype("V3")  # NumPy flips whole pixels much faster than their three bytes
@@ -31,7 +31,7 @@ class Flip(NamedTuple):
         mirrored = np.where(self[:2], size - corners, corners)
         return mirrored[..., ::-1] if self.transposes else mirrored
 
-    def undone(self, boxes: Tensor, size: Sequence[int]) -> Tensor:
+    def inverse(self, boxes: Tensor, size: Sequence[int]) -> Tensor:
         """Return boxes that were found in the flipped picture, as they lie in the original."""
         x, y, width, height, angle = boxes.unbind(1)
         if self.transposes:
@@ -40,7 +40,7 @@ class Flip(NamedTuple):
             x, angle = size[0] - x, -angle
         if self.mirrors_y:
             y, angle = size[1] - y, -angle
-        return regular(x, y, width, height, angle)
+        return long_side_first(x, y, width, height, angle)
 
 
 def allowed(flips: Flips) -> Flip:

@@ -1,4 +1,4 @@
-"""Choosing the anchors or regions that a step learns from, and the object that each stands for."""
+"""Assigning anchors or regions to objects, and sampling those that a step learns from."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class Targets(NamedTuple):
     labels: Tensor
 
 
-class Sample(NamedTuple):
+class SampledMatches(NamedTuple):
     positives: Tensor
     objects: Tensor  # one for each positive
     negatives: Tensor
@@ -35,7 +35,7 @@ class Matcher:
     positive_share: float
     rescues: bool = False  # an object also takes its best candidates, down to `negative_iou`
 
-    def sample(self, overlaps: Overlaps, labels: Tensor, usable: Tensor) -> Sample:
+    def sample(self, overlaps: Overlaps, labels: Tensor, usable: Tensor) -> SampledMatches:
         """Draw from the candidates that are `usable`, a mask over all of them."""
         candidates, objects, iou, inside = overlaps
         iou = iou * usable[candidates]
@@ -51,7 +51,7 @@ class Matcher:
         owners = iou.new_full(usable.shape, -1)  # MPS before macOS 15 cannot reduce int64
         owners.scatter_reduce_(0, candidates[matched], objects[matched].to(iou), "amax")
         positives = _draw(owners >= 0, round(self.count * self.positive_share))
-        return Sample(
+        return SampledMatches(
             positives, owners[positives].long(), _draw(background, self.count - len(positives))
         )
 

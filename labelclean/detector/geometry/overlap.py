@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from labelclean.detector.geometry.boxes import corner_offsets, hulls, in_frame
+from labelclean.detector.geometry.boxes import corner_offsets, enclosing_boxes, in_frame
 
 _COMPARISONS_AT_ONCE = 1 << 22
 _FEWEST_ROWS_AT_ONCE = 256
@@ -49,7 +49,7 @@ def shared_areas(first: Tensor, second: Tensor) -> Tensor:
 
 
 def touching(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """List the pairs of hulls that meet. It is quickest where `first` is in spatial order."""
+    """List the pairs of upright boxes that meet. It is quickest if `first` is in spatial order."""
     rows_at_once = max(_FEWEST_ROWS_AT_ONCE, _COMPARISONS_AT_ONCE // max(1, len(second)))
     pairs = [torch.zeros((2, 0), dtype=torch.int64, device=first.device)]
     for start in range(0, len(first), rows_at_once):
@@ -64,7 +64,7 @@ def touching(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     return rows, columns
 
 
-def hull_overlaps(first: Tensor, second: Tensor) -> Overlaps:
+def upright_overlaps(first: Tensor, second: Tensor) -> Overlaps:
     """Compare every upright box of one set with every one of another."""
     rows, columns = touching(first, second)
     a, b = first.index_select(0, rows), second.index_select(0, columns)
@@ -74,7 +74,7 @@ def hull_overlaps(first: Tensor, second: Tensor) -> Overlaps:
 
 def rotated_overlaps(first: Tensor, second: Tensor) -> Overlaps:
     """Compare every oriented box of one set with every one of another."""
-    return _rotated(first, second, *touching(hulls(first), hulls(second)))
+    return _rotated(first, second, *touching(enclosing_boxes(first), enclosing_boxes(second)))
 
 
 def paired_iou(first: Tensor, second: Tensor) -> Tensor:
@@ -83,12 +83,12 @@ def paired_iou(first: Tensor, second: Tensor) -> Tensor:
     return _rotated(first, second, rows, rows).iou
 
 
-def rivals(boxes: Tensor, groups: Tensor) -> Overlaps:
+def overlaps_in_groups(boxes: Tensor, groups: Tensor) -> Overlaps:
     """Compare each box with the later ones of its group."""
     if not len(boxes):
         return rotated_overlaps(boxes, boxes)
     # Groups are laid side by side, and swept from the left, so that few pairs are compared.
-    spread = hulls(boxes)
+    spread = enclosing_boxes(boxes)
     spread[:, ::2] += groups[:, None] * (spread.max() - spread.min() + 1)
     spread[:, :2] -= 1  # wider than the rounding that the shift brings
     sweep = spread[:, 0].argsort()
@@ -101,11 +101,11 @@ def rivals(boxes: Tensor, groups: Tensor) -> Overlaps:
 def rotated_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
     """Return the boxes that greedy suppression keeps within each group, best first."""
     ranking = scores.argsort(descending=True, stable=True)
-    found = rivals(boxes[ranking], groups[ranking])
+    found = overlaps_in_groups(boxes[ranking], groups[ranking])
     close = found.iou > threshold
     better, worse = found.first[close], found.second[close]
 
-    # A box that nothing undecided outranks is kept, and settles the boxes that it suppresses.
+    # Keep each box that no undecided, higher-scoring box overlaps, and drop those it overlaps.
     kept = torch.ones_like(scores, dtype=torch.bool)
     while len(better):
         outranked = torch.zeros_like(kept).index_fill_(0, worse, True)

@@ -9,17 +9,17 @@ from torch import Tensor
 
 from labelclean.arrays import Floats, Pixels
 from labelclean.dataset.tiles import Window
-from labelclean.detector.inference.tiled import Voter
+from labelclean.detector.inference.tiled import TiledDetector
 from labelclean.detector.layers.pyramid import POOLED_LEVELS, STRIDES
-from labelclean.detector.scenes import stacked
+from labelclean.detector.scenes import padded_batch
 from labelclean.runtime.optimising import mixed_precision
 
 
-def eigencams(looks: Sequence[tuple[Pixels, Voter]]) -> list[Floats]:
+def eigencams(looks: Sequence[tuple[Pixels, TiledDetector]]) -> list[Floats]:
     """Return each detector's heat on one scene, from 0 to 1, on one grid.
 
-    A direction has no sign of its own. The first detector's is that of its longer tail, since
-    objects are rare. The others follow it, or a mere sign would pass for a difference.
+    A principal component's sign is arbitrary. The first detector takes the sign of its longer tail,
+    since objects are rare. The others are aligned with it, so that their maps can be compared.
     """
     first, *others = (_projections(*look) for look in looks)
     first = [level * np.sign((level**3).sum()) for level in first]
@@ -32,19 +32,19 @@ def eigencams(looks: Sequence[tuple[Pixels, Voter]]) -> list[Floats]:
 
 
 @torch.no_grad()
-def _projections(pixels: Pixels, voter: Voter) -> list[Floats]:
+def _projections(pixels: Pixels, tiled: TiledDetector) -> list[Floats]:
     """Project each level on its first principal direction, at the finest level's stride.
 
     Tiles are run twice: to find each level's direction for the whole scene, so that they agree,
     and then to project on it. Memory therefore does not grow with the scene's features.
     """
     height, width, _ = pixels.shape
-    windows = voter.tiling.windows(width, height)
-    first = list(_levels(pixels, windows[:1], voter))
+    windows = tiled.tiling.windows(width, height)
+    first = list(_levels(pixels, windows[:1], tiled))
 
     def tiles() -> Iterator[list[Tensor]]:
         yield from first
-        yield from _levels(pixels, windows[1:], voter)
+        yield from _levels(pixels, windows[1:], tiled)
 
     moments = sum(torch.stack([_moments(level) for level in levels]) for levels in tiles())
     assert isinstance(moments, Tensor)
@@ -65,13 +65,13 @@ def _projections(pixels: Pixels, voter: Voter) -> list[Floats]:
     return list(sums / covers)
 
 
-def _levels(pixels: Pixels, windows: list[Window], voter: Voter) -> Iterator[list[Tensor]]:
+def _levels(pixels: Pixels, windows: list[Window], tiled: TiledDetector) -> Iterator[list[Tensor]]:
     """Yield each tile's levels as (height, width, channels), without the padding."""
-    detector = voter.detector.eval()
+    detector = tiled.detector.eval()
     device = next(detector.parameters()).device
     for left, top, right, bottom in windows:
-        tile = torch.from_numpy(stacked([pixels[top:bottom, left:right]])).to(device)
-        with mixed_precision(device, voter.dtype):
+        tile = torch.from_numpy(padded_batch([pixels[top:bottom, left:right]])).to(device)
+        with mixed_precision(device, tiled.dtype):
             levels = detector.pyramid(detector.backbone(tile)).levels[:POOLED_LEVELS]
         yield [
             level[0, :, : -((top - bottom) // stride), : -((left - right) // stride)]
@@ -83,7 +83,7 @@ def _levels(pixels: Pixels, windows: list[Window], voter: Voter) -> Iterator[lis
 
 
 def _moments(level: Tensor) -> Tensor:
-    """The features' sums of products. A last feature of 1 adds their sums, and their count."""
+    """Return the features' Gram matrix. An appended constant also gives their sums and count."""
     rows = torch.nn.functional.pad(level.flatten(0, 1), (0, 1), value=1)
     return rows.T @ rows
 

@@ -28,7 +28,7 @@ class Detections(NamedTuple):
 
 
 class Objects(NamedTuple):
-    """What one scene holds. A detection of any class is passed over inside an object of -1."""
+    """What one scene holds. Any detection inside an object labelled -1 is ignored."""
 
     corners: Floats
     labels: Ints
@@ -70,14 +70,14 @@ def mean_of(values: Sequence[float | None]) -> float | None:
 
 
 def _outcomes(held: Objects, found: Detections) -> Ints:
-    """Return 1 for each true detection, 0 for a false one, and -1 for one that is passed over."""
+    """Return 1 for each true detection, 0 for a false one, and -1 for one that is ignored."""
     outcomes = np.zeros(len(found.scores), dtype=np.int64)
     if not len(outcomes) or not len(held.labels):
         return outcomes
     objects, detections = np.asarray(shapely.polygons(held.corners)), _polygons(found.corners)
     rows, columns = shapely.STRtree(objects).query(detections)
     related = (held.labels[columns] == found.labels[rows]) | (held.labels[columns] < 0)
-    # Intersecting is slow, and most neighbours' hulls share too little to match.
+    # Intersecting is slow, and most enclosing boxes overlap too little for a match.
     lows = np.maximum(found.corners.min(axis=1)[rows], held.corners.min(axis=1)[columns])
     highs = np.minimum(found.corners.max(axis=1)[rows], held.corners.max(axis=1)[columns])
     related &= (highs - lows).prod(axis=1) > _IOU * shapely.area(detections)[rows]
@@ -99,7 +99,7 @@ def _outcomes(held: Objects, found: Detections) -> Ints:
 
 
 def _polygons(corners: Floats) -> NDArray[np.object_]:
-    """Another tool's box may cross itself, and then stands for its hull."""
+    """Another tool's box may cross itself. Its convex hull is used then."""
     polygons = np.asarray(shapely.polygons(corners))
     crossed = ~shapely.is_valid(polygons)
     polygons[crossed] = shapely.convex_hull(polygons[crossed])

@@ -15,7 +15,7 @@ from labelclean.detector import checkpoints
 from labelclean.detector.geometry.flips import every_flip
 from labelclean.detector.inference.evaluation import Detections
 from labelclean.detector.inference.fusion import Vote
-from labelclean.detector.inference.tiled import Voter, agreed
+from labelclean.detector.inference.tiled import TiledDetector, fuse_views
 from labelclean.detector.scenes import View
 from labelclean.errors import InputError
 from labelclean.runtime.device import choose_device, choose_dtype, describe, reuse_memory
@@ -28,19 +28,19 @@ Zoomed = dict[float, Pixels]
 
 
 @dataclass
-class Member:
+class EnsembleMember:
     """A checkpoint, ready to run."""
 
     name: str  # as the user gave it
     file: Path
-    voter: Voter
+    tiled: TiledDetector
     view: View
 
 
 class MemberOutput(NamedTuple):
-    """What one member made of a scene."""
+    """One member's detections in a scene."""
 
-    member: Member
+    member: EnsembleMember
     zoom: float  # of the pixels: the nearest to the member's own scale
     pixels: Pixels
     votes: list[Vote]
@@ -48,7 +48,7 @@ class MemberOutput(NamedTuple):
 
 class FusedOutput(NamedTuple):
     found: Detections
-    looks: list[MemberOutput]
+    outputs: list[MemberOutput]
 
 
 class Predictor:
@@ -76,7 +76,7 @@ class Predictor:
         self._trained_on = set().union(*(each.trained_on for each in stored))
         self.members = []
         for path, each, weight in zip(paths, stored, weights, strict=True):
-            voter = Voter(
+            tiled = TiledDetector(
                 each.detector,
                 each.view.tiling,
                 self._dtype,
@@ -87,7 +87,7 @@ class Predictor:
             )
             scales = tuple(sorted(fusion.scales or each.view.scales))
             view = replace(each.view, scale=scale or each.view.scale, scales=scales)
-            self.members.append(Member(str(path), each.file, voter, view))
+            self.members.append(EnsembleMember(str(path), each.file, tiled, view))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -96,19 +96,19 @@ class Predictor:
             **self.members[0].view.settings,
             "test_flips": self._fusion.flips,
             "checkpoints": [
-                {"file": str(each.file), "weight": each.voter.weight, **each.view.settings}
+                {"file": str(each.file), "weight": each.tiled.weight, **each.view.settings}
                 for each in self.members
             ],
         }
 
     def has_learnt_from(self, content: Content) -> bool:
-        return checkpoints.mark(content) in self._trained_on
+        return checkpoints.scene_key(content) in self._trained_on
 
     def run(
         self, contents: list[Content], min_score: float, observer: Observer
     ) -> Iterator[FusedOutput | str]:
         """Yield each scene's objects, or the reason that it cannot be read."""
-        self._settle_renderings(contents, observer)
+        self._choose_renderings(contents, observer)
         self._announce(len(contents), observer)
         sizes = image_sizes([content.file for content in contents], observer)
         copies = sum(zoom**2 for view in self._views for zoom in view.zooms)
@@ -117,14 +117,14 @@ class Predictor:
         reuse_memory()
         with observer.progress("Detecting", len(contents)) as advance:
             for scene in decoded:
-                yield scene if isinstance(scene, str) else self._sight(scene, min_score)
+                yield scene if isinstance(scene, str) else self._predict(scene, min_score)
                 advance(1)
 
     @property
     def _views(self) -> set[View]:
         return {member.view for member in self.members}
 
-    def _settle_renderings(self, contents: list[Content], observer: Observer) -> None:
+    def _choose_renderings(self, contents: list[Content], observer: Observer) -> None:
         given, everything = self._options, np.ones(len(contents), dtype=bool)
         for member in self.members:
             trained = member.view.rendering
@@ -144,7 +144,7 @@ class Predictor:
             f"{listing([f'{zoom:.0%}' for zoom in sorted(set(zooms))])} of full size"
             f"{f', fusing {views} passes' * (views > 1)} ({describe(self._device, self._dtype)})"
         )
-        known = (set(member.voter.labels) for member in self.members)
+        known = (set(member.tiled.labels) for member in self.members)
         if partial := sorted(set(range(len(self.classes))) - set.intersection(*known)):
             observer.warn(
                 "Only some of the checkpoints know these classes, and decide them alone: "
@@ -157,14 +157,14 @@ class Predictor:
         except UnreadableImageError as error:
             return str(error)
 
-    def _sight(self, scene: dict[View, Zoomed], min_score: float) -> FusedOutput:
-        looks = []
+    def _predict(self, scene: dict[View, Zoomed], min_score: float) -> FusedOutput:
+        outputs = []
         for member in self.members:
             zoomed = scene[member.view]
-            # Faint votes count too, so that a higher --min-score changes no score.
-            votes = list(member.voter.votes(zoomed, min(min_score, MIN_SCORE)))
+            # Low scores are fused too, so that a higher --min-score changes no score.
+            votes = list(member.tiled.votes(zoomed, min(min_score, MIN_SCORE)))
             _, zoom = min((abs(zoom - member.view.scale), zoom) for zoom in zoomed)
-            looks.append(MemberOutput(member, zoom, zoomed[zoom], votes))
+            outputs.append(MemberOutput(member, zoom, zoomed[zoom], votes))
         return FusedOutput(
-            agreed([vote for look in looks for vote in look.votes], min_score), looks
+            fuse_views([vote for output in outputs for vote in output.votes], min_score), outputs
         )

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from labelclean.arrays import Pixels
 from labelclean.dataset.tiles import Tiling, Window
-from labelclean.detector.geometry.boxes import hulls, to_corners
+from labelclean.detector.geometry.boxes import enclosing_boxes, to_corners
 from labelclean.detector.geometry.flips import every_flip
 from labelclean.detector.inference.evaluation import Detections
 from labelclean.detector.inference.fusion import Vote, fused
-from labelclean.detector.model import Detector, Found
-from labelclean.detector.scenes import stacked
+from labelclean.detector.model import Detector, ScoredBoxes
+from labelclean.detector.scenes import padded_batch
 from labelclean.runtime.device import fitting_memory
 from labelclean.runtime.optimising import mixed_precision
 from labelclean.settings import MIN_SCORE, Flips
@@ -23,14 +23,14 @@ _EDGE_PX = 4
 
 
 @dataclass(frozen=True)
-class Voter:
-    """A detector, and how it looks at scenes."""
+class TiledDetector:
+    """A detector, with the tiling and flips that it applies to scenes."""
 
     detector: Detector
     tiling: Tiling
     dtype: torch.dtype
-    labels: Sequence[int]  # the place of each of its classes among those of all the voters
-    class_count: int  # of all the voters
+    labels: Sequence[int]  # its classes' indices in the ensemble's classes
+    class_count: int  # of the ensemble
     weight: float = 1
     flips: Flips = "none"
 
@@ -43,11 +43,11 @@ class Voter:
                 boxes, scores, labels = self._in_tiles(
                     flip.pixels(pixels) if any(flip) else pixels, min_score
                 )
-                boxes = flip.undone(boxes.double(), pixels.shape[1::-1])
+                boxes = flip.inverse(boxes.double(), pixels.shape[1::-1])
                 boxes[:, :4] /= zoom
-                yield Vote(Found(boxes, scores.double(), places[labels]), weights)
+                yield Vote(ScoredBoxes(boxes, scores.double(), places[labels]), weights)
 
-    def _in_tiles(self, pixels: Pixels, min_score: float) -> Found:
+    def _in_tiles(self, pixels: Pixels, min_score: float) -> ScoredBoxes:
         device = next(self.detector.eval().parameters()).device
         size = (pixels.shape[1], pixels.shape[0])
         windows = self.tiling.windows(*size)
@@ -55,17 +55,21 @@ class Voter:
         parts = []
         for start in range(0, len(windows), at_once):
             batch = windows[start : start + at_once]
-            tiles = stacked([pixels[top:bottom, left:right] for left, top, right, bottom in batch])
+            tiles = padded_batch(
+                [pixels[top:bottom, left:right] for left, top, right, bottom in batch]
+            )
             with mixed_precision(device, self.dtype), fitting_memory("Pass --device cpu."):
                 found = self.detector.detect(torch.from_numpy(tiles).to(device), min_score)
             for each, window in zip(found, batch, strict=True):
                 each.boxes[:, :2] += each.boxes.new_tensor(window[:2])
-                whole = is_seen_whole(hulls(each.boxes), window, size, self.tiling.overlap)
+                whole = is_seen_whole(
+                    enclosing_boxes(each.boxes), window, size, self.tiling.overlap
+                )
                 parts.append(each.select(whole))
-        return Found(*(values.cpu() for values in Found.joined(parts).suppressed()))
+        return ScoredBoxes(*(values.cpu() for values in ScoredBoxes.joined(parts).suppressed()))
 
 
-def agreed(votes: Sequence[Vote], min_score: float = MIN_SCORE) -> Detections:
+def fuse_views(votes: Sequence[Vote], min_score: float = MIN_SCORE) -> Detections:
     """Return a scene's objects, best first."""
     found = votes[0].found if len(votes) == 1 else fused(votes).suppressed()
     boxes, scores, labels = found.select(found.scores > min_score)

@@ -61,7 +61,7 @@ class FeatureMaps(nn.Module):
         return [maps[index].permute(order) for index in self._chosen]
 
     def train(self, mode: bool = True, may_measure: bool = True) -> Self:
-        """BatchNorm measures its statistics only in a network from scratch, and while it may."""
+        """BatchNorm updates its statistics only when training from scratch, until frozen."""
         super().train(mode)
         for module in self.modules():
             if isinstance(module, nn.BatchNorm2d):
@@ -69,10 +69,10 @@ class FeatureMaps(nn.Module):
         return self
 
     def prepare(self, is_pretrained: bool) -> Self:
-        """Freeze what no map depends on and, in a pretrained network, what the reference does.
+        """Freeze unused layers and, in a pretrained network, those that MMRotate freezes.
 
         That is every layer before the first map, and BatchNorm's statistics. The layers are found
-        by their gradients, since every family of networks names them anew.
+        by their gradients, since each family of networks has its own names.
         """
         self.is_pretrained = is_pretrained
         parameters = list(self.parameters())
@@ -92,7 +92,7 @@ class FeatureMaps(nn.Module):
         return self
 
 
-def trainable_maps(backbone: Backbone, observer: Observer) -> FeatureMaps:
+def trainable_backbone(backbone: Backbone, observer: Observer) -> FeatureMaps:
     """Return a backbone with the weights that were named, or its published ones, or none."""
     name, file = _TIMM_NAMES.get(backbone.name, backbone.name), backbone.weights_file
     if name not in OWN_NETWORKS and not timm.is_model(name):
@@ -103,15 +103,15 @@ def trainable_maps(backbone: Backbone, observer: Observer) -> FeatureMaps:
     family = name.partition(".")[0]
     if name not in OWN_NETWORKS:
         with torch.device("meta"):  # refuse an unsuited network before its weights are fetched
-            blank_maps(family)
+            untrained_backbone(family)
     if file is None and (name in OWN_NETWORKS or (name == family and not _is_published(name))):
         observer.warn(
             f"{name} has no pretrained weights to fetch, so it is trained from scratch. That "
             "usually takes more data and epochs. To start from weights, pass --weights FILE."
         )
-        return blank_maps(name).prepare(is_pretrained=False)
+        return untrained_backbone(name).prepare(is_pretrained=False)
     if file is not None and (weights := _own_weights(name, file)):
-        maps = blank_maps(name)
+        maps = untrained_backbone(name)
         _fill(maps.network, weights, name, file)
     else:
         network = timm_model(replace(backbone, name=name), observer, **_options(name))
@@ -119,7 +119,7 @@ def trainable_maps(backbone: Backbone, observer: Observer) -> FeatureMaps:
     return maps.prepare(is_pretrained=True)
 
 
-def blank_maps(name: str) -> FeatureMaps:
+def untrained_backbone(name: str) -> FeatureMaps:
     """Return a backbone with random weights."""
     name = _TIMM_NAMES.get(name, name)
     if name in OWN_NETWORKS:

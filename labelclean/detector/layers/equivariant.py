@@ -1,4 +1,4 @@
-"""ReDet's layers (Han et al. 2021), whose maps turn with the image.
+"""ReDet's rotation-equivariant layers (Han et al. 2021), whose maps rotate with the image.
 
 Channels come in fields of eight, one for each orientation, which varies fastest. When the image
 turns clockwise by an eighth, so does each map, and each field's channels move up by one.
@@ -19,10 +19,10 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 def made_equivariant(network: Network) -> Network:
-    """Replace a plain network's convolutions, norms and pooling with untrained ones that turn."""
+    """Replace a plain network's convolutions, norms and pooling with new equivariant ones."""
     for name, layer in list(network.named_modules()):
         if isinstance(layer, nn.Conv2d):
-            network.set_submodule(name, TurningConvolution(layer))
+            network.set_submodule(name, EquivariantConvolution(layer))
         elif isinstance(layer, nn.BatchNorm2d):
             network.set_submodule(name, FieldNorm(layer))
         elif isinstance(layer, nn.MaxPool2d):
@@ -31,10 +31,10 @@ def made_equivariant(network: Network) -> Network:
 
 
 def is_equivariant(network: nn.Module) -> bool:
-    return any(isinstance(layer, TurningConvolution) for layer in network.modules())
+    return any(isinstance(layer, EquivariantConvolution) for layer in network.modules())
 
 
-class TurningConvolution(nn.Module):
+class EquivariantConvolution(nn.Module):
     """Learns one filter for each field, and applies it at every orientation."""
 
     def __init__(self, like: nn.Conv2d) -> None:
@@ -43,7 +43,7 @@ class TurningConvolution(nn.Module):
         self._stride, self._padding = like.stride[0], side // 2
         # Colours do not change as the image turns.
         inputs = 1 if like.in_channels == _COLOURS else ORIENTATIONS
-        self.turns = nn.Buffer(_turns(side, self._stride, inputs), persistent=False)
+        self.turns = nn.Buffer(_rotations(side, self._stride, inputs), persistent=False)
         self.weight = nn.Parameter(like.weight.detach()[:fields].clone())
         self.bias = None if like.bias is None else nn.Parameter(torch.zeros(fields))
 
@@ -56,7 +56,7 @@ class TurningConvolution(nn.Module):
         return functional.conv2d(maps, filters, bias, self._stride, self._padding)
 
 
-def _turns(side: int, stride: int, inputs: int) -> Tensor:
+def _rotations(side: int, stride: int, inputs: int) -> Tensor:
     """Return the matrix from a filter's (input, y, x) to its turns' (orientation, y, x, input)."""
     steps = torch.arange(side) - side // 2
     x, y = torch.meshgrid(steps, steps, indexing="xy")

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from labelclean.detector.designs import Stage
-from labelclean.detector.geometry.boxes import hulls, upright
+from labelclean.detector.designs import RefinementStage
+from labelclean.detector.geometry.boxes import enclosing_boxes, upright
 from labelclean.detector.geometry.coders import RegionCoder
 from labelclean.detector.geometry.matching import Matcher, Targets
-from labelclean.detector.geometry.overlap import Overlaps, hull_overlaps, rotated_overlaps
+from labelclean.detector.geometry.overlap import Overlaps, rotated_overlaps, upright_overlaps
 from labelclean.detector.layers.equivariant import aligned_to
 from labelclean.detector.layers.pyramid import BINS, Pyramid
 from labelclean.detector.recipes import Architecture
@@ -38,7 +38,9 @@ class StageOutput(NamedTuple):
 class RegionHead(nn.Module):
     """Two fully connected layers over rotated RoIAlign."""
 
-    def __init__(self, architecture: Architecture, class_count: int, stage: Stage) -> None:
+    def __init__(
+        self, architecture: Architecture, class_count: int, stage: RefinementStage
+    ) -> None:
         super().__init__()
         self._stage, self._coder, self._background = stage, stage.coder, class_count
         if stage.takes_hulls:
@@ -119,7 +121,7 @@ class RegionHead(nn.Module):
 
     def _overlaps(self, regions: Tensor, boxes: Tensor) -> Overlaps:
         if self._stage.takes_hulls:
-            return hull_overlaps(hulls(regions), hulls(boxes))
+            return upright_overlaps(enclosing_boxes(regions), enclosing_boxes(boxes))
         return rotated_overlaps(regions, boxes)
 
     def _around(self, objects: Tensor) -> Tensor:

@@ -92,11 +92,11 @@ class _Stage(nn.Sequential):
         side, stride = (7, 4) if is_first else (3, 2)
         self.reduce = nn.Conv2d(inputs, width, side, stride, side // 2)
         self.first_norm = nn.BatchNorm2d(width)
-        self.blocks = nn.Sequential(*(_Block(width, expansion * width, drop) for drop in drops))
+        self.blocks = nn.Sequential(*(_LskBlock(width, expansion * width, drop) for drop in drops))
         self.last_norm = LayerNorm2d(width, eps=1e-6)
 
 
-class _Block(nn.Sequential):
+class _LskBlock(nn.Sequential):
     def __init__(self, width: int, hidden: int, drop: float) -> None:
         super().__init__()
         self.attention = _Branch(_Selection(width), width, drop)
@@ -125,7 +125,7 @@ class _Branch(nn.Module):
 
 
 class _Selection(nn.Module):
-    """Each position chooses between a 5 px and a 23 px view, and is weighted by what they show."""
+    """Spatial attention that mixes a 5 px and a 23 px receptive field at each position."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -9,9 +9,9 @@ from torch.nn import functional
 from torchvision.ops import nms
 
 from labelclean.detector.designs import Design
-from labelclean.detector.geometry.boxes import hulls
+from labelclean.detector.geometry.boxes import enclosing_boxes
 from labelclean.detector.geometry.matching import Matcher, Targets
-from labelclean.detector.geometry.overlap import hull_overlaps
+from labelclean.detector.geometry.overlap import upright_overlaps
 from labelclean.detector.layers.pyramid import STRIDES, Pyramid
 from labelclean.detector.recipes import Architecture
 
@@ -51,7 +51,7 @@ class ProposalNetwork(nn.Module):
         for tile_outputs, tile_anchors in zip(outputs, anchors, strict=True):
             scores = tile_outputs[:, 0]
             regions = self._coder.decode(tile_anchors, tile_outputs[:, 1:])
-            upright = hulls(regions)
+            upright = enclosing_boxes(regions)
             by_level = torch.arange(len(scores), device=scores.device).split(counts)
             kept = torch.cat(
                 [rows[nms(upright[rows], scores[rows], self._nms_iou)] for rows in by_level]
@@ -68,7 +68,7 @@ class ProposalNetwork(nn.Module):
         anchors = torch.cat(self._anchors(pyramid))
         chosen, tiles, is_object, wanted = [], [], [], []
         for tile, (boxes, labels) in enumerate(targets):
-            overlaps = hull_overlaps(anchors, hulls(boxes))
+            overlaps = upright_overlaps(anchors, enclosing_boxes(boxes))
             sample = self._matcher.sample(overlaps, labels, self._usable(anchors, sizes[tile]))
             chosen.append(torch.cat([sample.positives, sample.negatives]))
             tiles.append(torch.full_like(chosen[-1], tile))

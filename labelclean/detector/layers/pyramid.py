@@ -35,9 +35,9 @@ class FeaturePyramid(nn.Module):
 
 
 class Pyramid:
-    """A batch's levels, also held as one table with a row for each position.
+    """A batch's pyramid levels, also stored in one tensor with a row for each position.
 
-    Any reading, from whichever tiles and levels, is then one weighted sum of rows.
+    RoIAlign over all tiles and levels is then one weighted sum of rows.
     """
 
     def __init__(self, levels: list[Tensor]) -> None:

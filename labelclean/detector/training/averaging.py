@@ -12,15 +12,15 @@ from labelclean.detector.recipes import Schedule
 _EMA_DECAY, _EMA_WARM_UP = 0.9998, 10
 
 
-class Averages:
-    """Follows a detector without steering it. With both averages, SWA is taken of the EMA."""
+class WeightAverages:
+    """Averages weights without affecting training. With both averages, SWA is taken of the EMA."""
 
     def __init__(self, detector: Detector, schedule: Schedule) -> None:
         self._detector, self._first_swa_epoch = detector, schedule.epochs - schedule.swa
         self._kept = nn.ModuleDict()
         if schedule.ema:
             self._kept["ema"] = swa_utils.AveragedModel(
-                detector, multi_avg_fn=_warming_ema, use_buffers=True
+                detector, multi_avg_fn=_ema_with_warm_up, use_buffers=True
             )
         if schedule.swa:
             self._kept["swa"] = swa_utils.AveragedModel(detector)
@@ -35,7 +35,7 @@ class Averages:
             self._average("ema").update_parameters(self._detector)
 
     def after_epoch(self, epoch: int) -> None:
-        """Take in an epoch, counted from 0. By the last ones, BatchNorm's statistics are fixed."""
+        """Add an epoch, counted from 0. By the last ones, BatchNorm's statistics are fixed."""
         if "swa" not in self._kept:
             return
         average = self._average("swa")
@@ -51,7 +51,7 @@ class Averages:
         return self._kept.state_dict(prefix="average/")
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        """Take up what `state` returned. Other keys are passed over."""
+        """Load what `state` returned. Other keys are ignored."""
         self._kept.load_state_dict(
             {name: state[f"average/{name}"] for name in self._kept.state_dict()}
         )
@@ -64,8 +64,8 @@ class Averages:
         return cast(Detector, self._average(name).module) if has_begun else None
 
 
-def _warming_ema(averaged: Any, current: Any, count: Tensor | int) -> None:
-    """Early on it remembers about the last tenth of the steps, so it suits runs of any length."""
+def _ema_with_warm_up(averaged: Any, current: Any, count: Tensor | int) -> None:
+    """An EMA that at first spans the last tenth of the steps, so it suits runs of any length."""
     decay = min(_EMA_DECAY, (1 + int(count)) / (_EMA_WARM_UP + int(count)))
     # Tensors come grouped by type. Integers are counts and indices, which rounding would corrupt.
     decay *= averaged[0].is_floating_point()

@@ -16,14 +16,14 @@ from labelclean.detector.geometry.boxes import from_corners
 from labelclean.detector.geometry.flips import Flip, allowed
 from labelclean.detector.geometry.matching import Targets
 from labelclean.detector.recipes import Schedule
-from labelclean.detector.scenes import SIDE_MULTIPLE, SceneStore, Tile, stacked
+from labelclean.detector.scenes import SIDE_MULTIPLE, SceneStore, Tile, padded_batch
 
 # Tiles are paired by shape, to save padding, within random pools of this many batches.
 _BATCHES_POOLED = 128
 
 
-class Draw(NamedTuple):
-    """One use of a tile."""
+class AugmentedTile(NamedTuple):
+    """A tile with its augmentation."""
 
     tile: Tile
     flip: Flip
@@ -40,8 +40,8 @@ class Batch(NamedTuple):
         return Batch(self.pixels.to(device), self.sizes.to(device), targets)
 
 
-class Plan:
-    """Lays out epochs of equal length, each a function of its generator alone."""
+class EpochSampler:
+    """Samples epochs of equal length. Each depends only on its random generator."""
 
     def __init__(self, tiles: Sequence[Tile], classes: Sequence[str], schedule: Schedule) -> None:
         self._schedule = schedule
@@ -54,7 +54,7 @@ class Plan:
         self.tile_count = len(self._occupied) + self._empties
         self.steps = -(-self.tile_count // schedule.batch_size)
 
-    def epoch(self, rng: np.random.Generator) -> list[list[Draw]]:
+    def epoch(self, rng: np.random.Generator) -> list[list[AugmentedTile]]:
         """Return each step's draws. A few tiles come twice, so that the last batch is full."""
         size, may = self._schedule.batch_size, allowed(self._schedule.flips)
         empties = rng.permutation(len(self._empty))[: self._empties]
@@ -68,7 +68,7 @@ class Plan:
         turning = rng.spawn(1)[0]
         return [
             [
-                Draw(tiles[n], Flip(x, y, transposed), self._angle(tiles[n], turning))
+                AugmentedTile(tiles[n], Flip(x, y, transposed), self._angle(tiles[n], turning))
                 for n, (x, y) in zip(batch, mirrored, strict=True)
             ]
             for batch, mirrored, transposed in zip(batches, mirrors, transposes, strict=True)
@@ -81,7 +81,7 @@ class Plan:
         return 90 * round(degrees / 90) if np.isin(tile.labels, self._round).any() else degrees
 
 
-def load(draws: Sequence[Draw], store: SceneStore) -> Batch:
+def load(draws: Sequence[AugmentedTile], store: SceneStore) -> Batch:
     """Read, flip and turn the tiles."""
     pictures, targets = [], []
     for tile, flip, degrees in draws:
@@ -93,13 +93,13 @@ def load(draws: Sequence[Draw], store: SceneStore) -> Batch:
         pictures.append(pixels)
         targets.append(Targets(from_corners(corners), torch.from_numpy(labels)))
     sizes = torch.tensor([picture.shape[1::-1] for picture in pictures])
-    return Batch(torch.from_numpy(stacked(pictures)), sizes, targets)
+    return Batch(torch.from_numpy(padded_batch(pictures)), sizes, targets)
 
 
 def _turned(
     pixels: Pixels, corners: Floats, labels: Ints, degrees: float
 ) -> tuple[Pixels, Floats, Ints]:
-    """Turn a tile within its own frame. An object whose centre leaves that is ignored."""
+    """Turn a tile about its centre. An object whose centre leaves the tile is ignored."""
     image = Image.fromarray(pixels).rotate(-degrees, Image.Resampling.BILINEAR, fillcolor=PADDING)
     centre = np.array(image.size) / 2
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))

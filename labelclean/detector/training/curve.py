@@ -17,8 +17,8 @@ class Endpoint(NamedTuple):
     source: Literal["curve", "half", "given"]
 
 
-class Curve:
-    """Hears how each step's regions were classified."""
+class AccuracyCurve:
+    """Records each step's classification accuracy."""
 
     def __init__(self, steps_per_epoch: int, epochs: int, options: LossOptions) -> None:
         self._steps, self._options = steps_per_epoch * epochs, options

@@ -69,7 +69,9 @@ class DetectorData:
         return tiles
 
 
-def divide(whole: Dataset, other: Dataset | None, out: Path, observer: Observer) -> DetectorData:
+def split_scenes(
+    whole: Dataset, other: Dataset | None, out: Path, observer: Observer
+) -> DetectorData:
     """Validate on the other dataset, or on this one's validation rows, or on some of its scenes."""
 
     def scenes_in(dataset: Dataset) -> list[Scene]:

@@ -13,13 +13,13 @@ from torch.nn.parallel import DistributedDataParallel
 from labelclean.detector.model import OUTPUT_LAYERS, Detector
 from labelclean.detector.recipes import Schedule
 from labelclean.detector.scenes import SceneStore
-from labelclean.detector.training.averaging import Averages
-from labelclean.detector.training.batches import Batch, Draw, Plan, load
-from labelclean.detector.training.curve import Curve
+from labelclean.detector.training.averaging import WeightAverages
+from labelclean.detector.training.batches import AugmentedTile, Batch, EpochSampler, load
+from labelclean.detector.training.curve import AccuracyCurve
 from labelclean.detector.training.decay import dld_loss
 from labelclean.errors import InputError
 from labelclean.runtime.device import fitting_memory, reuse_memory
-from labelclean.runtime.optimising import Group, Optimiser, mixed_precision, seeded
+from labelclean.runtime.optimising import Optimiser, ParameterGroup, mixed_precision, seeded
 from labelclean.runtime.parallel import stream
 from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import LossOptions
@@ -27,8 +27,8 @@ from labelclean.settings import LossOptions
 # A batch is run in parts of this many tiles, as on the reference's GPUs, so memory does not grow
 # with it. While each process has an even share, their number changes nothing that DLD ranks.
 _TILES_AT_ONCE = 2
-# A network comes to rely on the statistics of so few tiles, and fails with their running means.
-# So after this share of the run they are frozen, and it learns to do without.
+# With so few tiles, a network overfits BatchNorm's batch statistics and fails with the running
+# ones. So they are frozen after this share of the run.
 _MEASURED_SHARE = 0.5
 _LARGEST_NORM, _WEIGHT_DECAY = 35, 0.05
 
@@ -48,14 +48,19 @@ class DetectorTrainer:
         self._schedule, self._loss = schedule, loss
         self._device = next(detector.parameters()).device
         self.optimiser = Optimiser(_groups(detector, schedule), dtype, _LARGEST_NORM)
-        self.averages = Averages(detector, schedule)
+        self.averages = WeightAverages(detector, schedule)
         self._network: nn.Module = detector
         if processes.size > 1:
             self._network = DistributedDataParallel(detector)
         reuse_memory()
 
     def run_epoch(
-        self, plan: Plan, store: SceneStore, curve: Curve, seed: int, advance: Callable[[int], None]
+        self,
+        plan: EpochSampler,
+        store: SceneStore,
+        curve: AccuracyCurve,
+        seed: int,
+        advance: Callable[[int], None],
     ) -> float:
         """Train on from where the curve ends, and return the mean loss before any decay."""
         rng = np.random.default_rng([seed, len(curve.counts)])
@@ -105,7 +110,7 @@ class DetectorTrainer:
         """Each process has seen other tiles. All must validate the detector that is saved."""
         if not self.detector.backbone.is_pretrained:
             for tensor in (*self.detector.buffers(), *self.averages.buffers()):
-                self.processes.follow(tensor)
+                self.processes.broadcast(tensor)
 
     def _losses(self, batch: Batch, periods_past: int | None) -> tuple[Tensor, ...]:
         options = self._loss
@@ -128,13 +133,13 @@ class DetectorTrainer:
         right = logits.argmax(dim=1) == labels
         return loss, plain, right.sum(), plain.new_tensor(len(right))
 
-    def _load(self, draws: list[Draw], store: SceneStore) -> list[Batch]:
+    def _load(self, draws: list[AugmentedTile], store: SceneStore) -> list[Batch]:
         count = len(draws) // self.processes.size
         own = draws[self.processes.rank * count :][:count]
         return [load(own[n : n + _TILES_AT_ONCE], store) for n in range(0, count, _TILES_AT_ONCE)]
 
 
-def _groups(detector: Detector, schedule: Schedule) -> list[Group]:
+def _groups(detector: Detector, schedule: Schedule) -> list[ParameterGroup]:
     """A pretrained backbone has a rate of its own, and biases and norms do not decay."""
     groups: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for name, weight in detector.named_parameters():
@@ -145,4 +150,4 @@ def _groups(detector: Detector, schedule: Schedule) -> list[Group]:
         key = (rate, _WEIGHT_DECAY * is_matrix, is_hidden and schedule.muon)
         if weight.requires_grad:
             groups.setdefault(key, []).append(weight)
-    return [Group(weights, *key) for key, weights in groups.items()]
+    return [ParameterGroup(weights, *key) for key, weights in groups.items()]

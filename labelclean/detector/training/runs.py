@@ -15,10 +15,10 @@ from labelclean.dataset.tabular import write_exact
 from labelclean.detector import checkpoints
 from labelclean.detector.annotated import measure
 from labelclean.detector.inference.evaluation import Detections
-from labelclean.detector.inference.tiled import Voter, agreed
+from labelclean.detector.inference.tiled import TiledDetector, fuse_views
 from labelclean.detector.scenes import Scene, SceneStore
-from labelclean.detector.training.batches import Plan
-from labelclean.detector.training.curve import Curve, Endpoint
+from labelclean.detector.training.batches import EpochSampler
+from labelclean.detector.training.curve import AccuracyCurve, Endpoint
 from labelclean.detector.training.data import SPLIT_FILE, DetectorData
 from labelclean.detector.training.loop import DetectorTrainer
 from labelclean.errors import InputError
@@ -48,15 +48,15 @@ class DetectorRun:
     data: DetectorData
     settings: dict[str, Any]
     trainer: DetectorTrainer
-    plan: Plan
-    curve: Curve
+    plan: EpochSampler
+    curve: AccuracyCurve
     store: SceneStore
     folder: OutputFolder
     observer: Recorder
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def resume(self) -> None:
-        """Take up the run in the output folder."""
+        """Resume the run in the output folder."""
         file = self.folder.path / checkpoints.STATE
         stored, state = checkpoints.description_of(file), load_file(file)
         if stored["settings"]["data_sha256"] != self.settings["data_sha256"]:
@@ -106,12 +106,14 @@ class DetectorRun:
 
     def _detect(self, scenes: Sequence[Scene], description: str) -> list[Detections]:
         trainer, view, count, found = self.trainer, self.store.view, len(self.data.classes), []
-        voter = Voter(trainer.averages.result, view.tiling, trainer.dtype, range(count), count)
+        tiled = TiledDetector(
+            trainer.averages.result, view.tiling, trainer.dtype, range(count), count
+        )
         own = trainer.processes.share(scenes)
         with self.observer.progress(description, len(own)) as advance:
             for scene in own:
                 zoomed = {zoom: self.store.pixels(scene.content, zoom) for zoom in view.zooms}
-                found.append(agreed(list(voter.votes(zoomed))))
+                found.append(fuse_views(list(tiled.votes(zoomed))))
                 advance(1)
         return trainer.processes.gathered(found)
 
@@ -154,14 +156,14 @@ class DetectorRun:
             "classes": self.data.classes,
             "settings": self.settings,
             "history": self.history,
-            "trained_on": [checkpoints.mark(scene.content) for scene in self.data.training],
+            "trained_on": [checkpoints.scene_key(scene.content) for scene in self.data.training],
         }
         counts = {"run/counts": torch.tensor(self.curve.counts)}
         with self.folder.publishing() as scratch:
             checkpoints.write(
                 scratch / checkpoints.WEIGHTS, trainer.averages.result.state_dict(), described
             )
-            # This one stands alone, so that no crash can leave it at odds with the weights.
+            # The state holds its own weights, so that a crash cannot leave the two out of step.
             checkpoints.write(
                 scratch / checkpoints.STATE,
                 trainer.detector.state_dict()
@@ -193,12 +195,10 @@ def require_same_settings(folder: Path, settings: dict[str, Any]) -> None:
         raise _refusal(folder, f"has no {checkpoints.STATE} that this version can read") from error
     earlier = stored["settings"]
     fixed = [*_FIXED_OPTIONS, *_DECAY_OPTIONS * stored["decayed"]]
-    if not earlier.keys() >= set(fixed):
-        raise _refusal(folder, "was begun before labelclean 0.3.0")
-    changed = [name for name in fixed if earlier[name] != settings[name]]
+    changed = [name for name in fixed if earlier.get(name) != settings[name]]
     changed += ["epochs"] * (settings["epochs"] < earlier["epochs"])
     if changed:
-        was = ", ".join(_as_option(name, earlier[name]) for name in changed)
+        was = ", ".join(_as_option(name, earlier.get(name)) for name in changed)
         raise _refusal(folder, f"was begun with other settings ({was})")
 
 

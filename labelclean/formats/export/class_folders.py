@@ -13,14 +13,14 @@ from labelclean.dataset.pictures import pictures
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_for_spreadsheet
 from labelclean.errors import InputError
-from labelclean.formats.export.files import Target, UniqueNames, safe_name
+from labelclean.formats.export.files import ExportFolder, UniqueNames, safe_name
 from labelclean.formats.folders import read_folders
 from labelclean.formats.tree import Tree
 
 _CROP_SIDE_PX = 224
 
 
-def write_folders(dataset: Dataset, target: Target, rendering: Rendering) -> None:
+def write_folders(dataset: Dataset, target: ExportFolder, rendering: Rendering) -> None:
     """Write [split/]class/image. Objects become upright crops."""
     wanted = (dataset.labels >= 0) & ~dataset.ignored
     target.lose("samples are left out, having no usable label", dataset.paths[~wanted])
@@ -51,7 +51,7 @@ def write_folders(dataset: Dataset, target: Target, rendering: Rendering) -> Non
             advance(1)
 
 
-def write_moves(dataset: Dataset, target: Target) -> int:
+def write_moves(dataset: Dataset, target: ExportFolder) -> int:
     """List what to move and remove in the original class folders. Returns how many changes."""
     root = Path(os.path.commonpath([os.path.dirname(file) for file in set(dataset.files)]))
     original, _ = (

@@ -13,7 +13,7 @@ from labelclean.arrays import Ints
 from labelclean.dataset.table import Dataset, is_set
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import OBJECT_FORMATS, coco, read_dataset
-from labelclean.formats.export.files import MARKED_DIFFICULT, Target
+from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder
 from labelclean.formats.objects import Edit
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.runtime.observer import Observer
@@ -65,7 +65,7 @@ class Corrections:
             yield file, content, patch(content, edits, self.original) if edits else content
 
 
-def compare(dataset: Dataset, format: str, target: Target) -> Corrections:
+def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     """Read the source again, and find where the manifest differs from it."""
     original = dataset if dataset.format != "manifest" else _read_source(dataset)
     hashes = dict(
@@ -124,7 +124,12 @@ def _read_source(dataset: Dataset) -> Dataset:
 
 
 def _edits(
-    before: Dataset, after: Dataset, places: Ints, images: set[str], format: str, target: Target
+    before: Dataset,
+    after: Dataset,
+    places: Ints,
+    images: set[str],
+    format: str,
+    target: ExportFolder,
 ) -> dict[str, dict[str, Edit]]:
     edits: dict[str, dict[str, Edit]] = defaultdict(dict)
     files, refs = before.column("source").tolist(), before.column("source_ref").tolist()

@@ -41,7 +41,7 @@ class UniqueNames:
 
 
 @dataclass
-class Target:
+class ExportFolder:
     """The folder being filled. Losses are counted, and reported once for each kind."""
 
     folder: Path

@@ -12,7 +12,7 @@ from labelclean.dataset.images import UnreadableImageError
 from labelclean.dataset.table import SPLITS, Dataset, is_set
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS
-from labelclean.formats.export.files import MARKED_DIFFICULT, Target, UniqueNames, safe_name
+from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder, UniqueNames, safe_name
 from labelclean.formats.objects import Box, ExportedImage
 
 
@@ -21,7 +21,7 @@ def rebuild(
     format: str,
     classes: Sequence[str],
     tiling: tiles.Tiling | None,
-    target: Target,
+    target: ExportFolder,
 ) -> None:
     """Write a new dataset, and note what it loses."""
     scenes = _Scenes(dataset, format, tiling, target)
@@ -33,7 +33,7 @@ class _Scenes:
     """Puts each image in its place as the format's writer asks for it."""
 
     def __init__(
-        self, dataset: Dataset, format: str, tiling: tiles.Tiling | None, target: Target
+        self, dataset: Dataset, format: str, tiling: tiles.Tiling | None, target: ExportFolder
     ) -> None:
         self._dataset, self._name, self._tiling, self._target = dataset, format, tiling, target
         self._format = OBJECT_FORMATS[format]

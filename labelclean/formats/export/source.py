@@ -13,12 +13,12 @@ from labelclean.dataset.contents import image_sizes
 from labelclean.dataset.table import SPLITS, Item
 from labelclean.formats import yolo_config
 from labelclean.formats.export.corrections import Corrections
-from labelclean.formats.export.files import Target
+from labelclean.formats.export.files import ExportFolder
 from labelclean.formats.objects import Edit
 from labelclean.formats.tree import Tree
 
 
-def write_copy(corrections: Corrections, target: Target) -> None:
+def write_copy(corrections: Corrections, target: ExportFolder) -> None:
     """Copy the source in its own layout. Images that the manifest has lost are left out."""
     original, root = corrections.original, corrections.root
     corrections = _without_lost_images(corrections) if corrections.format == "coco" else corrections
@@ -60,7 +60,7 @@ def _without_stems(content: bytes, stems: set[str]) -> bytes:
     return b"".join(line for line in lines if not {line.strip(), *line.split()[:1]} & names)
 
 
-def _copy_the_rest(corrections: Corrections, target: Target) -> None:
+def _copy_the_rest(corrections: Corrections, target: ExportFolder) -> None:
     """Where a whole folder was read, bring along the files that were not: masks, licences, more."""
     original, root = corrections.original, corrections.root
     folder = original.source.resolve()
@@ -71,7 +71,7 @@ def _copy_the_rest(corrections: Corrections, target: Target) -> None:
         {*original.image_files, *original.annotation_files(), *original.companions},
         Tree(Path(root)),
     )
-    names = ["/".join(route) for route in tree.routes if tree.path(route) not in handled]
+    names = ["/".join(relpath) for relpath in tree.relpaths if tree.path(relpath) not in handled]
     # A YOLO loader's .cache holds the old labels.
     names = [n for n in names if not n.endswith(".cache") and not (target.folder / n).exists()]
     for name in names:
@@ -97,7 +97,7 @@ def _without_lost_images(corrections: Corrections) -> Corrections:
     return replace(corrections, edits=edits)
 
 
-def _write_yaml(file: str, corrections: Corrections, target: Target) -> None:
+def _write_yaml(file: str, corrections: Corrections, target: ExportFolder) -> None:
     """The original's paths may lead back to the old labels, so they are written anew."""
     original, root = corrections.original, corrections.root
     members: dict[str, list[str]] = defaultdict(list)
@@ -126,7 +126,7 @@ def _write_yaml(file: str, corrections: Corrections, target: Target) -> None:
     target.write(Path(file).name, yolo_config.dump(places, original.class_order, **shapes).encode())
 
 
-def write_patch(corrections: Corrections, target: Target) -> None:
+def write_patch(corrections: Corrections, target: ExportFolder) -> None:
     """Write a unified diff, for `patch -p1 --binary` or `git apply` in the source's folder."""
     root, pieces = corrections.root, []
     for file, *versions in corrections.patched(sorted(corrections.edits)):

@@ -17,7 +17,7 @@ def projection_name() -> str:
     return "UMAP" if find_spec("umap") else "PCA"
 
 
-def lay_out(means: pd.DataFrame, seed: int) -> pd.DataFrame | None:
+def project(means: pd.DataFrame, seed: int) -> pd.DataFrame | None:
     """Add `x`, `y` and `cluster` to each row, or return None if there are too few for a map."""
     values = means[_FILTERING_METRICS].fillna(0).to_numpy(dtype=float)
     if len(np.unique(values, axis=0)) < _FEWEST_POINTS:
@@ -42,21 +42,21 @@ def lay_out(means: pd.DataFrame, seed: int) -> pd.DataFrame | None:
     return means.assign(x=places[:, 0], y=places[:, 1], cluster=names)
 
 
-def describe_clusters(atlas: pd.DataFrame) -> pd.DataFrame:
+def describe_clusters(projection: pd.DataFrame) -> pd.DataFrame:
     """Say what is in each cluster, and how it fared."""
 
-    def census(values: "pd.Series[str]") -> str:
+    def tally(values: "pd.Series[str]") -> str:
         return ", ".join(f"{name} ({count})" for name, count in values.value_counts().items())
 
-    rows = atlas.assign(
-        gain=atlas["accuracy"] - atlas["accuracy_unfiltered"],
-        rate=atlas["rate"].map("{:.0%}".format),
+    rows = projection.assign(
+        gain=projection["accuracy"] - projection["accuracy_unfiltered"],
+        rate=projection["rate"].map("{:.0%}".format),
     )
     return (
         rows.groupby("cluster")
         .agg(
-            methods=("method", census),
-            rates=("rate", census),
+            methods=("method", tally),
+            rates=("rate", tally),
             f1=("f1", "mean"),
             remaining_noise=("remaining_noise", "mean"),
             noise_delta=("noise_delta", "mean"),
