@@ -113,6 +113,20 @@ def test_roboflow_names_count_only_where_the_content_agrees():
     assert kind_between(photo(0), photo(1), names) == Kind.NONE
 
 
+def test_tiny_compressed_copies_are_held_out_together():
+    files = [f"{n}.jpg" for n in range(30)]
+    for number, file in enumerate(files):
+        augmented(photo(number // 3), number).resize((32, 32)).save(file, quality=60)
+    assert pd.factorize(found_in(files).hold_out_groups())[0].tolist() == [*np.arange(30) // 3]
+
+
+def test_plain_shapes_are_not_turned_copies_of_each_other():
+    images = [Image.new("L", (96, 96), 128) for _ in range(2)]
+    ImageDraw.Draw(images[0]).regular_polygon((44, 50, 28), 3, 0, 230)
+    ImageDraw.Draw(images[1]).regular_polygon((48, 46, 25), 3, 20, 200)
+    assert kind_between(*(image.resize((64, 64)) for image in images)) > Kind.AUGMENTED
+
+
 def test_look_alikes_are_not_copies_and_their_copies_are():
     design = np.asarray(photo(0), dtype=float)
     cells = [design + np.asarray(photo(n, contrast=1 + n % 4)) - 110 for n in range(1, 61)]

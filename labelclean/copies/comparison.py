@@ -44,6 +44,9 @@ _EVIDENCE_OF_LIKENESS, _EVIDENCE_OF_OVERLAP, _EVIDENCE_OF_COPY = 0.45, 0.8, 0.9
 _EVIDENCE_DESPITE_SHADING = 2.5
 # A camera that moves changes the detail by more than resampling and compression do.
 _MOST_UNEXPLAINED, _NOISE_ENERGY = 0.015, 0.3
+# A small image's print is enlarged, and so is its noise. That is allowed for in holding out,
+# but an error takes the same agreement at any size.
+_NOISY_BELOW_PIXELS, _NOISIEST = 84**2, 7
 # Tiles and panning frames only slide. A copy is turned or scaled by more than this.
 _SLIDING_WITHIN = 0.03
 _LEAST_OF_WIDER, _LEAST_OF_NARROWER = 0.4, 0.7
@@ -108,7 +111,8 @@ def compare(candidates: Links, prints: Prints) -> Links:
     kinds[evidence > _EVIDENCE_OF_OVERLAP] = Kind.OVERLAP
     kinds[same_detail & nested & intricate & ~slides & ~in_place] = Kind.AUGMENTED
     links["transform"], links["evidence"], links["shared"] = transforms, evidence, shared
-    links["unexplained"] = unexplained
+    noisiness = _NOISY_BELOW_PIXELS / prints["pixel_count"][worth].min(axis=1)
+    links["unexplained"] = unexplained / noisiness.clip(1, _NOISIEST)
     if in_place.any():
         sides = (ours.select(in_place), theirs.select(in_place))
         closest = _compare_in_place(links[in_place], *sides, same_detail[in_place])

@@ -17,7 +17,7 @@ from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import core_count, stream
 from labelclean.settings import AnyPath
 
-_VERSION = 8  # raise it when the search would find something else
+_VERSION = 10  # raise it when the search would find something else
 _PAIRS_PER_STEP = 64
 _MOST_THREADS = 8  # beyond which they wait for the interpreter lock
 

@@ -33,9 +33,9 @@ _SUMMARY_FIELDS = [
     ("quality", measures.MEASURES),
 ]
 SUMMARY = np.dtype(_SUMMARY_FIELDS)
-PRINT = np.dtype([*_SUMMARY_FIELDS, ("grey", "u1", (SIDE, SIDE))])
+PRINT = np.dtype([*_SUMMARY_FIELDS, ("grey", "u1", (SIDE, SIDE)), ("pixel_count", "<u4")])
 
-_VERSION = 3  # raise it when prints change
+_VERSION = 4  # raise it when prints change
 _IMAGES_PER_STEP = 32
 # From RGB to brightness and two differences of colour, as in JPEG.
 _TO_YCBCR = np.array(
@@ -106,6 +106,7 @@ def make_prints(images: Sequence[Pixels]) -> Prints:
     """Make the prints of (height, width, 3) pictures."""
     prints = np.zeros(len(images), dtype=PRINT)
     prints["quality"] = [measures.measure(image) for image in images]
+    prints["pixel_count"] = [image.size // 3 for image in images]
     squares = (resized(Image.fromarray(image), SIDE, square=True) for image in images)
     pixels = np.stack([np.asarray(square) for square in squares])
     strip = Image.fromarray(pixels.reshape(-1, SIDE, 3))
