@@ -17,7 +17,7 @@ class RefinementStage:
     """A region head. It refines the proposals, or the boxes of the stage before it."""
 
     coder: RegionCoder
-    takes_hulls: bool = False
+    takes_upright: bool = False
     has_box_for_each_class: bool = False
     aligns_orientations: bool = False
 
@@ -33,7 +33,7 @@ class Design:
 
 
 # A stage that takes upright boxes gets its angle's standard deviation from `hull_turn_std`.
-_FROM_HULLS = RefinementStage(coder=RegionCoder(), takes_hulls=True)
+_FROM_UPRIGHT = RefinementStage(coder=RegionCoder(), takes_upright=True)
 _FINE = RegionCoder(stds=(0.05, 0.05, 0.1, 0.1, 0.5))
 
 DESIGNS: dict[ModelName, Design] = {
@@ -47,14 +47,14 @@ DESIGNS: dict[ModelName, Design] = {
         title="RoI Transformer",
         proposal_coder=UprightCoder(),
         proposal_nms_iou=0.7,
-        stages=(_FROM_HULLS, RefinementStage(coder=_FINE, has_box_for_each_class=True)),
+        stages=(_FROM_UPRIGHT, RefinementStage(coder=_FINE, has_box_for_each_class=True)),
     ),
     "redet": Design(
         title="ReDet",
         proposal_coder=UprightCoder(),
         proposal_nms_iou=0.7,
         stages=(
-            _FROM_HULLS,
+            _FROM_UPRIGHT,
             RefinementStage(coder=_FINE, has_box_for_each_class=True, aligns_orientations=True),
         ),
         is_equivariant=True,

@@ -28,7 +28,7 @@ from labelclean.settings import EmbedOptions
 _CPU_BATCH_PIXELS = 16 * 112**2
 _GPU_BATCH_PIXELS = 256 * 112**2
 # Past this many Python threads, the interpreter lock costs more than another worker gains.
-_MOST_LANES = 12
+_MOST_WORKERS = 12
 
 
 class Inference:
@@ -52,7 +52,7 @@ class Inference:
 
     def run(self, pictures: Iterator[tuple[int, Pixels]]) -> Iterator[tuple[list[int], Floats]]:
         """Yield batches of positions, each with a thumbnail and then its features."""
-        workers = min(self._cores, _MOST_LANES) if self._device.type == "cpu" else 2
+        workers = min(self._cores, _MOST_WORKERS) if self._device.type == "cpu" else 2
         batches = iter(lambda: list(islice(pictures, self._batch_size)), [])
         threads = torch.get_num_threads()
         reuse_memory()

@@ -43,7 +43,7 @@ class RegionHead(nn.Module):
     ) -> None:
         super().__init__()
         self._stage, self._coder, self._background = stage, stage.coder, class_count
-        if stage.takes_hulls:
+        if stage.takes_upright:
             self._coder = RegionCoder((*stage.coder.stds[:-1], architecture.hull_turn_std))
         self._box_count = class_count if stage.has_box_for_each_class else 1
         self._matcher = Matcher(0.5, 0.5, count=architecture.regions, positive_share=0.25)
@@ -120,7 +120,7 @@ class RegionHead(nn.Module):
         return deltas.take_along_dim(chosen[:, None, None], dim=1)[:, 0]
 
     def _overlaps(self, regions: Tensor, boxes: Tensor) -> Overlaps:
-        if self._stage.takes_hulls:
+        if self._stage.takes_upright:
             return upright_overlaps(enclosing_boxes(regions), enclosing_boxes(boxes))
         return rotated_overlaps(regions, boxes)
 
@@ -128,4 +128,4 @@ class RegionHead(nn.Module):
         """Return the objects themselves, and copies that are nearly right."""
         copies = objects.repeat(self._copies, 1)
         around = torch.cat([objects, _JITTER.decode(copies, torch.randn_like(copies))])
-        return upright(around) if self._stage.takes_hulls else around
+        return upright(around) if self._stage.takes_upright else around
