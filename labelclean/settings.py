@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from labelclean.errors import InputError
 
 AnyPath = str | PathLike[str]
+Numbers = AnyPath | Any  # a file, or an array, a tensor, a list of rows or a DataFrame
 Action = Literal["drop", "relabel"]
 DecayForm = Literal["falling", "printed"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -101,7 +102,7 @@ def require_scales(scales: Sequence[float]) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """How a dataset is read into the table."""
+    """How a dataset is read."""
 
     input_format: InputFormat = "auto"
     path_column: str | None = None

@@ -69,12 +69,12 @@ def test_a_corrected_label_makes_mistakes_like_it_likelier():
         judged("posterior", features, mended, **fields).error_probabilities[rest]
         for fields in ({}, decided)
     )
-    assert (openly > silently).all()
+    assert (1 - openly).sum() < (1 - silently).sum() / 2
     assert (openly > 0.5).all()
 
 
 def test_mistakes_on_ambiguous_images_are_found_and_counted():
-    labels = noise.corrupt_by_looks(TRUTH, FEATURES, 0.1, np.random.default_rng(0))
+    labels = noise.corrupt_by_features(TRUTH, FEATURES, 0.1, np.random.default_rng(0))
     judgement = judged("posterior", FEATURES, labels)
     assert evaluate(judgement.flagged, labels != TRUTH).f1 > 0.7
     low, high = judgement.noise_interval()
@@ -87,7 +87,7 @@ def test_the_models_own_error_is_told_whatever_the_labels(separation):
     features, truth = blobs([200] * 6, separation)
     ridge = HeldOutRidge(features - features.mean(axis=0), truth, np.arange(len(truth)))
     actual = np.mean(ridge.held_out(one_hot(truth, 6))[-1].argmax(axis=1) != truth)
-    by_looks = noise.corrupt_by_looks(truth, features, 0.1, np.random.default_rng(0))
+    by_looks = noise.corrupt_by_features(truth, features, 0.1, np.random.default_rng(0))
     likely = [
         estimate_own_error(ridge, ridge.held_out(one_hot(labels, 6)), labels).likely
         for labels in (truth, mislabel(truth, 0.1), by_looks)

@@ -26,8 +26,8 @@ from labelclean.detector.annotated import scenes_of
 from labelclean.detector.geometry.boxes import to_corners
 from labelclean.detector.geometry.flips import Flip, every_flip
 from labelclean.detector.scenes import SceneStore, Tile, View
-from labelclean.detector.training.batches import Draw, Plan, load
-from labelclean.detector.training.data import divide
+from labelclean.detector.training.batches import AugmentedTile, EpochSampler, load
+from labelclean.detector.training.data import split_scenes
 from labelclean.runtime.processes import ProcessGroup
 
 
@@ -53,14 +53,14 @@ def test_the_checkpoint_and_both_forms_of_its_predictions_score_alike(trained):
     for source in (*sources, {"predictions": predicted.out / "dota"}):
         measured = labelclean.eval_det(root, **source).summary["map50"]
         assert measured == pytest.approx(result.summary["map50"], abs=1e-6)
-    assert len(set(read(predicted.out / "predictions.csv").files)) == 9
+    assert len(set(read(predicted.out / "predictions.csv").image_files)) == 9
     assert sorted(contents(predicted.out / "pictures")) == ["s0.jpg", "s1.jpg"]
 
 
 @pytest.mark.parametrize("zoom", [1, 2])
 def test_a_scene_of_many_tiles_has_each_object_once(trained, zoom):
     root, result = trained
-    dataset, mosaic = read(root).samples(), Image.new("RGB", (1400, 720))
+    dataset, mosaic = read(root).select(), Image.new("RGB", (1400, 720))
     own = dataset.select(np.array(dataset.files) == dataset.files[6])
     shifts = [(x, y) for x in range(0, 1400, 200) for y in range(0, 720, 120)]
     for shift in shifts:
@@ -208,12 +208,13 @@ def test_two_processes_validate_the_averaged_detector_that_is_saved():
 
 
 def test_its_own_split_keeps_groups_whole_and_ignores_labels(train):
-    rows = read(write_dota(Path("many"), scenes=29)).rows
+    rows = read(write_dota(Path("many"), scenes=29)).to_rows()
     rows = rows.assign(group=rows["path"].str[-5])
     rows.to_csv("many/clean.csv", index=False)
     labelclean.inject("many/clean.csv", rate=0.4, out="noisy")
     splits = [
-        divide(read(name), None, Path(), Listener()).split for name in ("many/clean.csv", "noisy")
+        split_scenes(read(name), None, Path(), Listener()).split
+        for name in ("many/clean.csv", "noisy")
     ]
     assert splits[0]["split"].tolist() == splits[1]["split"].tolist()
     assert splits[0].query("split == 'val'")["group"].nunique() == 1
@@ -230,12 +231,12 @@ def test_its_own_split_keeps_groups_whole_and_ignores_labels(train):
 
 
 def test_a_rare_class_is_not_held_out_whole():
-    rows = read(write_dota(Path("d"))).rows
+    rows = read(write_dota(Path("d"))).to_rows()
     for path in set(rows["path"]):
         rows.assign(
             label=rows["label"].mask((rows["path"] == path) & (rows["label"] != ""), "rare")
         ).to_csv("d/rows.csv", index=False)
-        data = divide(read("d/rows.csv"), None, Path(), Listener())
+        data = split_scenes(read("d/rows.csv"), None, Path(), Listener())
         assert not any("rare" in scene.labels for scene in data.validation)
 
 
@@ -249,14 +250,14 @@ def test_flipped_and_turned_tiles_keep_their_boxes_on_their_objects():
         assert {n for tile in tiles for n in tile.objects[tile.labels >= 0]} == set(range(6))
         assert any((tile.labels < 0).any() for tile in tiles)
         for flip, degrees in itertools.product(every_flip("all"), (0, 90, -37)):
-            batch = load([Draw(tile, flip, degrees) for tile in tiles], store)
+            batch = load([AugmentedTile(tile, flip, degrees) for tile in tiles], store)
             for pixels, size, (boxes, labels) in zip(*batch, strict=True):
                 inner = to_corners(boxes * torch.tensor([1, 1, 0.6, 0.4, 1]))[labels >= 0].long()
                 x, y = inner.minimum(size - 1).clamp(min=0).unbind(-1)
                 assert (
                     pixels[y, x].sum(dim=1).argmax(dim=1).tolist() == labels[labels >= 0].tolist()
                 )
-    plan = Plan(
+    plan = EpochSampler(
         tiles,
         ["red", "green", "blue"],
         replace(recipes.PRESETS["paper"].schedule, flips="horizontal"),
@@ -268,7 +269,9 @@ def test_flipped_and_turned_tiles_keep_their_boxes_on_their_objects():
 def test_tiles_with_a_round_class_turn_by_right_angles_only():
     tiles = [Tile(None, 1, (0, 0, 9, 9), None, None, np.array([0, n % 2])) for n in range(400)]
     schedule = replace(recipes.PRESETS["cpu"].schedule, rotation=0.5)
-    batches = Plan(tiles, ["ship", "Storage_tank"], schedule).epoch(np.random.default_rng(0))
+    batches = EpochSampler(tiles, ["ship", "Storage_tank"], schedule).epoch(
+        np.random.default_rng(0)
+    )
     free, limited = (
         [d.degrees for b in batches for d in b if d.tile.labels[1] == n] for n in (0, 1)
     )
@@ -296,7 +299,7 @@ def test_the_preset_follows_the_device_and_the_batch_the_processes():
 
 
 def test_bad_input_names_its_fix(train, backbone, photos):
-    rows = read("d").rows
+    rows = read("d").to_rows()
     rows[:6].to_csv("d/one.csv", index=False)
     rows.assign(ignore="1").to_csv("d/ignored.csv", index=False)
     for options, message in (

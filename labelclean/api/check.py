@@ -11,6 +11,7 @@ from labelclean.cleaning.steps import audit
 from labelclean.cleaning.summary import summarise
 from labelclean.errors import InputError
 from labelclean.report import gate_formats
+from labelclean.report.withdrawal import withdraw_verdict
 from labelclean.rules.baseline import read_baseline, write_baseline
 from labelclean.rules.gate import apply_gate
 from labelclean.runtime.observer import Observer, Recorder
@@ -25,6 +26,7 @@ from labelclean.settings import (
     GateOptions,
     MethodName,
     MethodOptions,
+    Numbers,
     ReadOptions,
     TrainOptions,
     each_path,
@@ -43,7 +45,7 @@ class Check:
 
 
 def check(
-    data: AnyPath | None = None,
+    data: AnyPath | Any | None = None,
     *,
     out: AnyPath | None = None,
     gate: GateOptions | None = None,
@@ -52,8 +54,9 @@ def check(
     method: MethodName | None = None,
     action: Action | None = None,
     fix: Sequence[str] = (),
-    features: AnyPath | None = None,
-    pred_probs: AnyPath | None = None,
+    by: str | Sequence[str] = (),
+    features: Numbers | None = None,
+    pred_probs: Numbers | None = None,
     from_train: AnyPath | None = None,
     decisions: AnyPath | Sequence[AnyPath] = (),
     report_limit: int = REPORT_LIMIT,
@@ -77,10 +80,8 @@ def check(
     The other arguments are those of `detect`. A gate that fails raises nothing: see `passed`.
     """
     folder, recorder = OutputFolder(out, "check"), Recorder(observer)
-    if (
-        ProcessGroup.from_environment().leads
-    ):  # at once, so that not even a kill leaves an old verdict
-        folder.withdraw(gate_formats.VERDICT_FILES)
+    if ProcessGroup.from_environment().leads:
+        withdraw_verdict(folder)  # at once, so that not even a kill leaves an old one
     gate, embedding = gate or GateOptions(), embedding or EmbedOptions()
     file = Path(baseline or BASELINE_NAME) if baseline or update_baseline else None
     earlier = read_baseline(file) if file and (file.exists() or not update_baseline) else None
@@ -97,6 +98,7 @@ def check(
         method=method or "posterior",
         action=action,
         fix=fix,
+        by=[by] if isinstance(by, str) else by,
         features=features,
         pred_probs=pred_probs,
         from_train=from_train,

@@ -7,13 +7,13 @@ from typing import Any
 
 from labelclean.dataset.contents import identify
 from labelclean.dataset.scaling import choose_rendering
-from labelclean.dataset.table import CORNER_COLUMNS, Dataset
+from labelclean.dataset.table import CORNER_COLUMNS, Dataset, numbers_in
 from labelclean.dataset.tabular import write_exact
 from labelclean.dataset.tiles import Tiling
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS, read_dataset
 from labelclean.formats.export import class_folders, corrections, source
-from labelclean.formats.export.files import Target
+from labelclean.formats.export.files import ExportFolder
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.runtime.observer import Observer, Recorder
@@ -67,7 +67,7 @@ def export(
     recorder = Recorder(observer)
     dataset = read_dataset(data, reading or ReadOptions(), recorder)
     origin = corrections.source_format(dataset)
-    chosen = _settle(format, origin, dataset)
+    chosen = _resolve_format(format, origin, dataset)
     if chosen not in OBJECT_FORMATS and (tiling or classes):
         raise InputError(
             f"--tile and --classes are for the object formats: {', '.join(OBJECT_FORMATS)}."
@@ -81,15 +81,18 @@ def export(
         "format": chosen,
     }
     with folder.publishing() as scratch:
-        target = Target(scratch, link, recorder)
+        target = ExportFolder(scratch, link, recorder)
         if chosen in ("csv", "parquet"):
             _write_table(dataset, chosen, folder.path, target)
         elif chosen == "moves":
             content["changes"] = class_folders.write_moves(dataset, target)
         elif chosen == "folders":
-            contents = identify(dataset.files, recorder) if dataset.has_objects else []
+            contents = identify(dataset.image_files, recorder) if dataset.has_objects else []
             rendering = choose_rendering(
-                contents, dataset.training[: len(contents)], EmbedOptions(bands=bands), recorder
+                contents,
+                dataset.image_splits[: len(contents)] == 0,
+                EmbedOptions(bands=bands),
+                recorder,
             )
             class_folders.write_folders(dataset, target, rendering)
         elif chosen == "patch" or (chosen == origin and not (rebuild or tiling or classes)):
@@ -104,15 +107,15 @@ def export(
         target.report()
     files = sum(owner == "export" for owner in owners_in(folder.path).values())
     content |= {
-        "samples": int(dataset.is_sample.sum()),
+        "samples": len(dataset),
         "files": files,
         "warnings": recorder.warnings,
     }
     return Export(folder.path, content)
 
 
-def _settle(format: str, origin: str | None, dataset: Dataset) -> str:
-    """Turn `source`, and either word for the changes alone, into what suits the dataset."""
+def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
+    """Resolve `source`, `patch` and `moves` to the format that suits the dataset."""
     if not dataset.has_objects:
         if format in OBJECT_FORMATS:
             raise InputError(
@@ -131,17 +134,12 @@ def _settle(format: str, origin: str | None, dataset: Dataset) -> str:
 
 
 def _require_new(folder: OutputFolder, dataset: Dataset) -> None:
-    """An export replaces an earlier one whole, so it must not stand on it."""
+    """An export replaces the earlier one in its folder, so its input must not lie there."""
     out = folder.path.resolve()
     earlier = {str(out / name) for name, owner in owners_in(out).items() if owner == "export"}
-    inputs = {
-        str(dataset.source.resolve()),
-        *dataset.files,
-        *dataset.column("source").unique().tolist(),
-    }
-    holds_images = any(
-        Path(file).is_relative_to(out) for file in dataset.files[:: len(dataset) // 100 + 1]
-    )
+    files = dataset.image_files
+    inputs = {str(dataset.source.resolve()), *files, *dataset.annotation_files()}
+    holds_images = any(Path(file).is_relative_to(out) for file in files[:: len(files) // 100 + 1])
     if earlier & inputs or holds_images:
         raise InputError(f"{folder.path} holds this run's input. Pass --out with a new folder.")
     folder.reserve(())
@@ -166,13 +164,11 @@ def _class_order(dataset: Dataset, given: Sequence[str] | None, observer: Observ
     return list(given)
 
 
-def _write_table(dataset: Dataset, format: str, out: Path, target: Target) -> None:
-    rows = dataset.rows_from(out)
+def _write_table(dataset: Dataset, format: str, out: Path, target: ExportFolder) -> None:
+    rows = dataset.to_rows(out)
     if format == "csv":
         write_exact(rows, target.path(MANIFEST_NAME))
         return
     if dataset.has_objects:
-        rows = rows.assign(
-            **dict(zip(CORNER_COLUMNS, dataset.corners.reshape(-1, 8).T, strict=True))
-        )
+        rows = rows.assign(**{name: numbers_in(rows[name]) for name in CORNER_COLUMNS})
     rows.to_parquet(target.path("manifest.parquet"), index=False)

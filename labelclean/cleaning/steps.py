@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from labelclean.arrays import Names
 from labelclean.cleaning import evidence
 from labelclean.cleaning.assessment import assess, unassessed
+from labelclean.cleaning.breakdown import columns_named
 from labelclean.cleaning.evidence import Gathered
 from labelclean.cleaning.fixes import Cleaning, clean
 from labelclean.cleaning.guards import require_apart, require_judgeable, require_room
@@ -17,15 +19,17 @@ from labelclean.cleaning.saved_runs import SavedRun, open_run
 from labelclean.cleaning.trainers import TrainerFactory
 from labelclean.copies import Copies, find_copies
 from labelclean.dataset.contents import Content, identify
+from labelclean.dataset.geometry import is_box_fault
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError, TooLittleDataError
 from labelclean.formats import read_dataset
+from labelclean.formats.memory import InMemory, is_path, take
 from labelclean.probe.backbones import Backbone
 from labelclean.rules import registry
 from labelclean.rules.baseline import Baseline
 from labelclean.rules.decisions import read_decisions
-from labelclean.rules.identity import sample_keys
+from labelclean.rules.identity import Keys, sample_keys
 from labelclean.rules.problem import Problem
 from labelclean.rules.review import Review, match_decisions
 from labelclean.rules.rule import Context, Need
@@ -47,6 +51,8 @@ class Audit:
     rendering: Rendering
     settings: dict[str, Any]  # that led to it
     trainers: TrainerFactory  # whose checkpoints must last until all is written
+    by: dict[str, "pd.Series[str]"]  # the columns that divide the figures
+    memory: InMemory | None  # if the data was no file
 
 
 def audit(
@@ -72,10 +78,13 @@ def audit(
         network = backbone.settings if backbone else {}
         baseline.require_same(baseline.settings | network | {"method": request.method})
 
-    dataset = read_dataset(request.data or ".", request.reading, observer)
-    _require_usable(dataset.samples(), request, needs, folder)
+    data = take(request.data, request.reading, needs_images=request.uses_images)
+    memory = data if isinstance(data, InMemory) else None
+    dataset = read_dataset(data or ".", request.reading, observer)
+    by = columns_named(dataset, request.by)
+    _require_usable(dataset, request, needs, folder)
     inputs = (dataset.source, request.features, request.pred_probs, baseline_file)
-    folder.reserve(outputs, (*inputs, *request.decisions))
+    folder.reserve(outputs, (*filter(is_path, inputs), *request.decisions))
     embeds = "judgement" in needs or ("features" in needs and not dataset.has_objects)
     shared_backbone = backbone if embeds and trainers.pixels_in is None else None
     contents = _identify(dataset, shared_backbone, request, observer)
@@ -84,9 +93,9 @@ def audit(
     changes = None if baseline is None else baseline.compare(dataset, keys)
 
     if saved_run is None:
-        gathered = _gather(dataset, contents, request, backbone, embeds, trainers)
+        gathered = _gather(dataset, contents, request, backbone, embeds, trainers, memory)
     else:
-        gathered = saved_run.gather(dataset.samples(), observer)
+        gathered = saved_run.gather(dataset, observer)
     if baseline is not None:
         baseline.require_same({"method": request.method, **gathered.settings})
     options = request.embedding
@@ -94,7 +103,7 @@ def audit(
     copies = None
     if "copies" in needs or (request.uses_images and needs & {"pixels", "judgement"}):
         copies = find_copies(contents, rendering, options.cache_dir, observer)
-    faults = _faults(dataset, gathered, copies)
+    faults, image_faults = _faults(dataset, gathered, copies)
     if "judgement" in needs:
         assessment = assess(dataset, review, changes, gathered, copies, request, trainers)
     else:
@@ -110,6 +119,7 @@ def audit(
         severities=severities,
         action=request.action or ("relabel" if dataset.has_objects else "drop"),
         faults=faults,
+        image_faults=image_faults,
         were_decoded=gathered.rendering is not None,
         features=None if dataset.has_objects else gathered.evidence.features,
         thumbnails=None if dataset.has_objects else gathered.evidence.thumbnails,
@@ -125,12 +135,12 @@ def audit(
         **gathered.settings,
         **(asdict(request.parameters) if request.method != "posterior" else {}),
     }
-    return Audit(request, context, problems, cleaning, rendering, settings, trainers)
+    return Audit(request, context, problems, cleaning, rendering, settings, trainers, by, memory)
 
 
 def _following(run: SavedRun, request: Request, observer: Observer) -> Request:
     """Return the request with what the saved run has settled already."""
-    if request.features or request.pred_probs or request.training != TrainOptions():
+    if request.has_numbers or request.training != TrainOptions():
         observer.info("With --from-train, options for features and training are not used.")
     run.require(request.method)
     parameters = run.options(request.parameters)
@@ -142,19 +152,19 @@ def _following(run: SavedRun, request: Request, observer: Observer) -> Request:
 
 
 def _require_usable(
-    samples: Dataset, request: Request, needs: Set[Need], folder: OutputFolder
+    dataset: Dataset, request: Request, needs: Set[Need], folder: OutputFolder
 ) -> None:
-    require_apart(folder, samples)
+    require_apart(folder, dataset)
     if "judgement" not in needs:
         return
     try:
-        require_judgeable(samples)
+        require_judgeable(dataset)
     except InputError as error:
         raise TooLittleDataError(
             f"{error} To check only files, boxes and copies, name those rules with --select."
         ) from error
     if request.method != "posterior":
-        require_room(samples)
+        require_room(dataset)
 
 
 def _identify(
@@ -163,18 +173,19 @@ def _identify(
     """Hash the images. Under torchrun, all processes do that and fill the cache; one goes on."""
     group = ProcessGroup.from_environment()
     if group.size == 1:
-        return identify(dataset.files, observer)
+        return identify(dataset.image_files, observer)
     with group.joined():
-        paths = list(dict.fromkeys(dataset.files))
+        paths = list(dict.fromkeys(dataset.image_files))
         found = group.gathered(identify(list(group.share(paths)), observer))
         by_path = dict(zip(paths, found, strict=True))
+        contents = [by_path[path] for path in dataset.image_files]
         if backbone is not None:
-            samples = dataset.samples()
-            files = [by_path[path] for path in samples.files]
-            evidence.share_embedding(samples, files, backbone, request.embedding, group, observer)
+            evidence.share_embedding(
+                dataset, contents, backbone, request.embedding, group, observer
+            )
     if not group.leads:
         raise SystemExit(0)
-    return [by_path[path] for path in dataset.files]
+    return contents
 
 
 def _gather(
@@ -184,30 +195,32 @@ def _gather(
     backbone: Backbone | None,
     embeds: bool,
     trainers: TrainerFactory,
+    memory: InMemory | None,
 ) -> Gathered:
-    samples, files = dataset.samples(), [contents[row] for row in dataset.annotations.index]
     options, observer = request.embedding, trainers.observer
     if backbone is not None and not embeds:
-        return evidence.gather_files(samples, files, backbone, options, observer)
+        return evidence.gather_files(dataset, contents, backbone, options, observer)
     supplied = (request.features, request.pred_probs)
     return evidence.gather(
-        samples, options, observer, *supplied, trainers.pixels_in, files, backbone
+        dataset, options, observer, *supplied, trainers.pixels_in, contents, backbone, memory
     )
 
 
-def _faults(dataset: Dataset, gathered: Gathered, copies: Copies | None) -> Names:
-    faults = np.full(len(dataset), "", dtype=object)
-    faults[dataset.is_sample] = gathered.faults
-    if copies is None or gathered.rendering is None:
-        return faults
-    # The search has decoded every image, also those from which nothing was embedded.
-    of_images = np.array(copies.faults, dtype=object)
-    return np.where(of_images != "", of_images, faults)
+def _faults(dataset: Dataset, gathered: Gathered, copies: Copies | None) -> tuple[Names, Names]:
+    """Say why each annotation, and each image, cannot be used."""
+    faults = np.array(gathered.faults, dtype=object)
+    of_images = np.full(len(dataset.images), "", dtype=object)
+    unreadable = [n for n in np.flatnonzero(faults != "") if not is_box_fault(faults[n])]
+    of_images[dataset.image_of[unreadable]] = faults[unreadable]
+    if copies is not None and gathered.rendering is not None:
+        # The search has decoded every image, also those from which nothing was embedded.
+        searched = np.array(copies.faults, dtype=object)
+        of_images = np.where(searched != "", searched, of_images)
+        faults = np.where(searched[dataset.image_of] != "", searched[dataset.image_of], faults)
+    return faults, of_images
 
 
-def _review(
-    dataset: Dataset, keys: list[str], files: Sequence[AnyPath], observer: Observer
-) -> Review:
+def _review(dataset: Dataset, keys: Keys, files: Sequence[AnyPath], observer: Observer) -> Review:
     decisions = read_decisions(files, dataset, keys)
     review = match_decisions(dataset, keys, decisions, registry.LABEL_RULES)
     if files:

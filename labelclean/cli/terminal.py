@@ -17,16 +17,17 @@ from rich.console import Console
 from rich.text import Text
 
 from labelclean.errors import InputError
+from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.runtime.observer import Observer
 from labelclean.wording import printable
 
 _SECONDS_BETWEEN_LOG_LINES = 15
-# Status 1 means a failed gate, and nothing else. The last two follow the shell's use for signals.
+# Status 1 means a failed gate, and nothing else. The last two are the shell's codes for signals.
 _BAD_INPUT, _CRASHED, _INTERRUPTED, _PIPE_CLOSED = 2, 3, 130, 141
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Keep users' text as text: neither rich markup nor the terminal's own codes."""
+    """Escape users' text, so that it is read neither as rich markup nor as terminal codes."""
     return Text(printable(str(text)), style)
 
 
@@ -60,6 +61,12 @@ def reporting_errors() -> Iterator[None]:
         console.print(plain(traceback.format_exc()), end="")
         console.print(Text("Error:", "bold red"), "labelclean crashed, so there is no result.")
         raise typer.Exit(_CRASHED) from error
+
+
+def command_line(*words: object) -> str:
+    """Quote a command for this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([str(word) for word in words])
 
 
 def opener(file: Path) -> tuple[str, str]:
@@ -144,10 +151,16 @@ class Terminal(Observer):
             joined.rstrip()
             self._out.print(joined)
 
+    def tables_by_value(self, summary: dict[str, Any]) -> None:
+        """Print the tables of --by."""
+        for column, rows, note in breakdowns(summary):
+            self.table((f"By {column}", *HEADER), rows)
+            if note:
+                self.say(f"  {note}", "dim")
+
     def finish(self, summary: dict[str, Any], *next_command: object) -> None:
         """End with the next command to run or, under --json, with the summary."""
         if self._json:
             typer.echo(json.dumps(summary, indent=2))
-        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
         if next_command:
-            self.say(f"Next: {join([str(word) for word in next_command])}", "bold")
+            self.say(f"Next: {command_line(*next_command)}", "bold")

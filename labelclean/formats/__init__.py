@@ -1,4 +1,4 @@
-"""The formats that are read into the table, and written from it."""
+"""The formats that a dataset is read from, and written in."""
 
 import re
 import unicodedata
@@ -10,6 +10,7 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, hrsc, voc, yolo
 from labelclean.formats.collecting import split_in
+from labelclean.formats.memory import InMemory
 from labelclean.formats.recognise import read_any
 from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath, ReadOptions
@@ -27,13 +28,15 @@ OBJECT_FORMATS = {
 
 
 def read_dataset(
-    data: AnyPath, options: ReadOptions, observer: Observer, changes_labels: bool = True
+    data: AnyPath | InMemory, options: ReadOptions, observer: Observer, changes_labels: bool = True
 ) -> Dataset:
     """Read a dataset in any format, and say what was read."""
-    source = Path(data)
-    if not source.exists():
-        raise InputError(f"{source}: no such file or folder. Name a dataset's folder or file.")
-    dataset, notes = read_any(source, options)
+    if isinstance(data, InMemory):
+        dataset, notes = data.dataset, list(data.notes)
+    elif Path(data).exists():
+        dataset, notes = read_any(Path(data), options)
+    else:
+        raise InputError(f"{Path(data)}: no such file or folder. Name a dataset's folder or file.")
     observer.info(f"Read {dataset.describe()}")
     for note in (
         *notes,
@@ -66,13 +69,13 @@ def _foreign_truth(dataset: Dataset) -> list[str]:
         return []
     return [
         f"No true_label is one of the labels: {dataset.truth.iloc[0]!r} is not "
-        f"{dataset.rows['label'].iloc[0]!r}. Write both columns the same way."
+        f"{dataset.annotations['label'].iloc[0]!r}. Write both columns the same way."
     ]
 
 
 def _held_out_name(dataset: Dataset) -> list[str]:
     split = split_in([dataset.source.resolve().stem])
-    if "split" in dataset.rows or split not in ("val", "test"):
+    if "split" in dataset.columns or split not in ("val", "test"):
         return []
     return [
         f"{dataset.source} is named by itself, so its rows count as training rows and may be "

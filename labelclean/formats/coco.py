@@ -16,7 +16,7 @@ from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
 from labelclean.formats.manifest import locate
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Format, Parsed
+from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, ObjectFormat, Parsed
 from labelclean.formats.tree import Tree
 
 MAX_BYTES = 2 << 30
@@ -40,7 +40,7 @@ def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
     owner: dict[tuple[str, str], str] = {}  # in two splits, an image is read twice, as a leak
     for file in files:
         content = text_files.read_annotation_file(file, MAX_BYTES)
-        checksum, document = zlib.crc32(content), _load(content, file)
+        checksum, document = zlib.crc32(content), load(content, file)
         del content
         names, by_image = _annotations(document, file)
         classes |= dict.fromkeys(names.values())
@@ -57,7 +57,7 @@ def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
     return table.finish(_ADVICE, class_order=classes)
 
 
-def _load(content: bytes, file: object) -> Any:
+def load(content: bytes, file: object) -> Any:
     try:
         document = json.loads(text_files.text_of(content, file))
     except RecursionError as error:
@@ -86,7 +86,7 @@ def _load(content: bytes, file: object) -> Any:
     return document
 
 
-def _refs(annotations: list[Any]) -> list[str]:
+def refs_of(annotations: list[Any]) -> list[str]:
     """An annotation is known by its id or, where ids are absent or repeat, by its position."""
     ids = [str(annotation.get("id")) for annotation in annotations]
     usable = len(set(ids)) == len(ids) and "None" not in ids
@@ -98,7 +98,7 @@ def _annotations(document: Any, file: str) -> tuple[dict[str, str], dict[str, li
     images = {str(image["id"]) for image in document["images"]}
     entries, faults, polygons = [], [], []
     annotations = document.get("annotations", [])
-    for ref, entry in zip(_refs(annotations), annotations, strict=True):
+    for ref, entry in zip(refs_of(annotations), annotations, strict=True):
         try:
             for key, known in (("image_id", images), ("category_id", names)):
                 if str(entry.get(key)) not in known:
@@ -126,7 +126,7 @@ def _annotations(document: Any, file: str) -> tuple[dict[str, str], dict[str, li
 
 
 def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
-    """Return a box's eight coordinates, or a polygon's other number of them."""
+    """Return the coordinates of a box (eight) or of a polygon (any other number)."""
     parts = entry.get("segmentation")
     if isinstance(parts, list) and parts and not isinstance(parts[0], list):
         parts = [parts]
@@ -151,7 +151,7 @@ def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
 
 
 def _is_rectangle(points: list[float]) -> bool:
-    """Equal diagonals that halve each other. Such corners are kept in their own order."""
+    """A rectangle's diagonals are equal and halve each other. Its corners keep their order."""
     a, b, c, d = (complex(*points[at : at + 2]) for at in (0, 2, 4, 6))
     return abs(a + c - b - d) < 0.01 and abs(abs(a - c) - abs(b - d)) < 0.01
 
@@ -183,12 +183,12 @@ def _image_files(names: list[Any], file: Path) -> list[str]:
 
 def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     """Besides annotations' refs, `edits` may hold `image N`, which removes the Nth image."""
-    document = _load(content, original.source)
+    document = load(content, original.source)
     # A name may stand for a class, and also for an unused parent of the classes.
     uses = Counter(str(entry["category_id"]) for entry in document.get("annotations", []))
     by_use = sorted(document["categories"], key=lambda category: uses[str(category["id"])])
     ids = {str(category["name"]): category["id"] for category in by_use}
-    refs = _refs(document.get("annotations", []))
+    refs = refs_of(document.get("annotations", []))
 
     def annotation(position: int, text: str) -> str | None:
         edit = edits.get(refs[position])
@@ -249,4 +249,4 @@ def _shape(box: Box) -> dict[str, Any]:
     }
 
 
-FORMAT = Format(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))
+FORMAT = ObjectFormat(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))

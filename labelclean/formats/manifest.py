@@ -67,7 +67,12 @@ def is_manifest(file: Path, options: ReadOptions, strict: bool) -> bool:
 def read_manifest(file: Path, options: ReadOptions) -> Dataset:
     """Read a manifest, keeping every value as the text that it was."""
     table = read_table(file, lambda names: _is_header(names, options))
-    roles = _roles(list(table.columns), file, options)
+    return manifest_from(table, file, options)
+
+
+def manifest_from(table: pd.DataFrame, file: Path, options: ReadOptions) -> Dataset:
+    """Check a table, whose index is each row's line in `file`, and make it a dataset."""
+    roles = roles_of(list(table.columns), file, options)
     rows = _as_text(table.rename(columns=roles))
     _check_cells(rows, file)
     if not options.literal_labels:
@@ -91,14 +96,8 @@ def read_manifest(file: Path, options: ReadOptions) -> Dataset:
             rows[name] = rows[name].mask(
                 rows[name] != "", pd.Series(locate(rows[name].tolist(), file.parent), rows.index)
             )
-    return Dataset(
-        rows.reset_index(drop=True),
-        files,
-        file,
-        "manifest",
-        tuple(roles),
-        lines=rows.index.to_numpy(),
-    )
+    lines = rows.index.to_numpy()
+    return Dataset.from_rows(rows, files, file, "manifest", role_columns=tuple(roles), lines=lines)
 
 
 def _check_corners(rows: pd.DataFrame, file: Path) -> None:
@@ -167,7 +166,7 @@ def _is_header(names: Sequence[str], options: ReadOptions) -> bool:
     )
 
 
-def _roles(names: list[str], file: Path, options: ReadOptions) -> dict[str, str]:
+def roles_of(names: list[str], file: Path, options: ReadOptions) -> dict[str, str]:
     """Map the columns that have a meaning to labelclean's names for them."""
     renames = {}
     for role, tiers, chosen in (
@@ -253,7 +252,7 @@ def compound_labels(labels: list[str]) -> list[str]:
     for items in parts.values():
         for position, item in enumerate(items):
             places[item].add(position if len(items) > 1 else -1)
-    # An item of a list turns up alone, or elsewhere in another. A level of a hierarchy does not.
+    # A tag also occurs alone or at other positions. A level of a hierarchy keeps its position.
     listed = [
         label
         for label, items in parts.items()

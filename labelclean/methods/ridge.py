@@ -3,7 +3,8 @@
 The fit is linear in the targets, so after one factorisation any targets cost a matrix product.
 """
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -30,7 +31,10 @@ class _Fit(Protocol):
     def residuals(self, targets: Floats) -> Floats:
         """Return (I - H) @ targets."""
 
-    def release(self, rows: Ints) -> Callable[[Floats], Floats]:
+    def factor(self, rows: Ints) -> Floats:
+        """Return a column for each row, from which `release` makes its block."""
+
+    def release(self, rows: Ints, factor: Floats) -> Callable[[Floats], Floats]:
         """Return the inverse of the block of I - H on these rows."""
 
     def weights(self, targets: Floats) -> Floats:
@@ -53,16 +57,25 @@ class HeldOutRidge:
         self._anchors = points if exact else points[_landmarks(labels)]
         kernel = self._kernel(self._anchors)
         basis = None if exact else _LandmarkBasis(kernel, points, self._kernel)
-        shared = np.bincount(groups)[groups] > 1
-        numbers, members = np.unique(groups[shared], return_inverse=True)
-        self._groups = [np.flatnonzero(shared)[rows] for rows in rows_by(members, len(numbers))]
         self._fits: list[_Fit] = []
         for strength in strengths:
             self._fits.append(
                 _Exact(kernel, strength) if basis is None else _Sparse(basis, strength)
             )
             advance(1)
-        self._releases = [[fit.release(rows) for rows in self._groups] for fit in self._fits]
+        self._hold_out_together(groups)
+
+    def regrouped(self, groups: Ints) -> "HeldOutRidge":
+        """Return the same fits, with other rows held out together."""
+        other = copy.copy(self)
+        other._hold_out_together(groups)
+        return other
+
+    def _hold_out_together(self, groups: Ints) -> None:
+        shared = np.bincount(groups)[groups] > 1
+        numbers, members = np.unique(groups[shared], return_inverse=True)
+        self._groups = [np.flatnonzero(shared)[rows] for rows in rows_by(members, len(numbers))]
+        self._releases = [list(_releases(fit, self._groups)) for fit in self._fits]
 
     def held_out(self, targets: Floats) -> Floats:
         """Return (strengths, n, classes) predictions that never saw their own group's targets."""
@@ -96,6 +109,17 @@ class HeldOutRidge:
         return np.exp(kernel, out=kernel)
 
 
+def _releases(fit: _Fit, groups: list[Ints]) -> Iterator[Callable[[Floats], Floats]]:
+    """Factorise many small groups in one product."""
+    steps = np.cumsum(list(map(len, groups)), dtype=np.int64) // _ROWS_PER_STEP
+    for numbers in filter(len, rows_by(steps, int(steps.max(initial=0)) + 1)):
+        batch = [groups[number] for number in numbers]
+        ends = np.cumsum(list(map(len, batch)))[:-1]
+        yield from map(
+            fit.release, batch, np.split(fit.factor(np.concatenate(batch)), ends, axis=1)
+        )
+
+
 def _landmarks(labels: Ints) -> Ints:
     count = int(np.clip(_LANDMARK_CELLS // len(labels), _FEWEST_LANDMARKS, _MOST_LANDMARKS))
     return fair_sample_first(labels, count)[:count]
@@ -125,9 +149,11 @@ class _Exact:
     def residuals(self, targets: Floats) -> Floats:
         return self._strength * self.weights(targets)
 
-    def release(self, rows: Ints) -> Callable[[Floats], Floats]:
-        columns = self._root[:, rows]
-        return np.linalg.inv(self._strength * (columns.T @ columns)).__matmul__
+    def factor(self, rows: Ints) -> Floats:
+        return self._root[:, rows]
+
+    def release(self, rows: Ints, factor: Floats) -> Callable[[Floats], Floats]:
+        return np.linalg.inv(self._strength * (factor.T @ factor)).__matmul__
 
     def weights(self, targets: Floats) -> Floats:
         return _times(self._root, _times(self._root, targets), transposed=True)
@@ -152,11 +178,11 @@ class _Sparse:
     def __init__(self, basis: _LandmarkBasis, strength: float) -> None:
         self._basis, self._root = basis, _inverse_root(basis.gram, strength)
         starts = range(0, len(basis.coordinates), _ROWS_PER_STEP)
-        parts = (self._factor(slice(start, start + _ROWS_PER_STEP)) for start in starts)
+        parts = (self.factor(slice(start, start + _ROWS_PER_STEP)) for start in starts)
         leverage = np.concatenate([np.einsum("ij,ij->j", part, part) for part in parts])
         self.slack: Floats = np.maximum(1 - leverage, 1e-3)
 
-    def _factor(self, rows: Ints | slice) -> Floats:
+    def factor(self, rows: Ints | slice) -> Floats:
         """Return the U for which U.T @ U is the block of H on these rows."""
         return _times(self._root, self._basis.coordinates[rows].T)
 
@@ -167,8 +193,8 @@ class _Sparse:
     def residuals(self, targets: Floats) -> Floats:
         return targets - self._basis.coordinates @ self._solve(targets)
 
-    def release(self, rows: Ints) -> Callable[[Floats], Floats]:
-        factor = self._factor(rows).astype(np.float64)
+    def release(self, rows: Ints, factor: Floats) -> Callable[[Floats], Floats]:
+        factor = factor.astype(np.float64)
         if len(rows) <= len(factor):
             inverse = np.linalg.inv(np.eye(len(rows)) - factor.T @ factor)
             return inverse.astype(np.float32).__matmul__

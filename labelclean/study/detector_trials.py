@@ -142,7 +142,7 @@ class TrialRunner:
     def _train(self, trial: Trial, loss: LossOptions, out: Path) -> None:
         training, validation = self._labels(trial, out / "labels")
         fork, state = self._plain_folder(trial) / _FORK, out / checkpoints.STATE
-        # Until decay starts, a run is the plain one, so it takes up that run's earlier epochs.
+        # Until decay starts, this run equals the plain one, so it resumes from that run.
         starts_later = loss.dld and fork.is_file() and not state.exists()
         if starts_later and loss.el is not None:
             starts_later = len(checkpoints.description_of(fork)["history"]) <= loss.el
@@ -173,8 +173,8 @@ class TrialRunner:
         if trial.rate:
             noisy = plant(noisy, "uniform", trial.rate, 0, 1, trial.seed, None)[0]
         with OutputFolder(out, "bench-det").publishing() as scratch:
-            write_exact(noisy.rows_from(out), scratch / "train.csv")
-            write_exact(self.validation.rows_from(out), scratch / "val.csv")
+            write_exact(noisy.to_rows(out), scratch / "train.csv")
+            write_exact(self.validation.to_rows(out), scratch / "val.csv")
         if trial.loss != "cleaned":
             return out / "train.csv", out / "val.csv"
         cleaned = out / "detect" / "cleaned.csv"

@@ -13,18 +13,17 @@ from labelclean.dataset.pictures import pictures
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_for_spreadsheet
 from labelclean.errors import InputError
-from labelclean.formats.export.files import Target, UniqueNames, safe_name
+from labelclean.formats.export.files import ExportFolder, UniqueNames, safe_name
 from labelclean.formats.folders import read_folders
 from labelclean.formats.tree import Tree
 
 _CROP_SIDE_PX = 224
 
 
-def write_folders(dataset: Dataset, target: Target, rendering: Rendering) -> None:
+def write_folders(dataset: Dataset, target: ExportFolder, rendering: Rendering) -> None:
     """Write [split/]class/image. Objects become upright crops."""
-    dataset = dataset.samples()
     wanted = (dataset.labels >= 0) & ~dataset.ignored
-    target.lose("samples are left out, having no usable label", dataset.rows["path"][~wanted])
+    target.lose("samples are left out, having no usable label", dataset.paths[~wanted])
     dataset = dataset.select(wanted)
     folder_names, file_names = UniqueNames(), UniqueNames()
     folders = [folder_names.claim(safe_name(name)) for name in dataset.classes]
@@ -32,7 +31,7 @@ def write_folders(dataset: Dataset, target: Target, rendering: Rendering) -> Non
     target.lose(
         "classes are renamed to make folders", (f"{a} to {b}" for a, b in renamed if a != b)
     )
-    splits = [f"{name}/" if "split" in dataset.rows else "" for name in SPLITS]
+    splits = [f"{name}/" if "split" in dataset.columns else "" for name in SPLITS]
     names = []
     for file, label, split in zip(dataset.files, dataset.labels, dataset.splits, strict=True):
         stem, suffix = os.path.splitext(os.path.basename(file))
@@ -52,14 +51,14 @@ def write_folders(dataset: Dataset, target: Target, rendering: Rendering) -> Non
             advance(1)
 
 
-def write_moves(dataset: Dataset, target: Target) -> int:
+def write_moves(dataset: Dataset, target: ExportFolder) -> int:
     """List what to move and remove in the original class folders. Returns how many changes."""
     root = Path(os.path.commonpath([os.path.dirname(file) for file in set(dataset.files)]))
     original, _ = (
         read_folders(Tree(root)) if root.is_dir() and root != root.parent else (dataset, [])
     )
-    labels = dict(zip(dataset.files, dataset.rows["label"], strict=True))
-    folders = dict(zip(original.files, original.rows["label"], strict=True))
+    labels = dict(zip(dataset.files, dataset.annotations["label"], strict=True))
+    folders = dict(zip(original.files, original.annotations["label"], strict=True))
     agreeing = np.mean([folders.get(file) in dataset.classes for file in labels])
     if original is dataset or agreeing <= 0.5:
         raise InputError(
@@ -67,9 +66,9 @@ def write_moves(dataset: Dataset, target: Target) -> int:
             "to move. Use the manifest itself, or --format folders."
         )
     names, moves = UniqueNames(), []
-    for path in original.rows["path"]:
+    for path in original.paths:
         names.claim(os.path.splitext(path)[0])
-    for path, (file, folder) in zip(original.rows["path"], folders.items(), strict=True):
+    for path, (file, folder) in zip(original.paths, folders.items(), strict=True):
         label = labels.get(file)
         if label is None:
             moves.append(("remove", file, ""))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logit
@@ -27,7 +29,13 @@ _SMALLEST_PROBABILITY = 1e-4
 _FAMILY_CONFUSION = 0.05
 
 
-def estimate(task: Task, observer: Observer) -> Verdict:
+class Estimate(NamedTuple):
+    verdict: Verdict
+    # Gives (learnt rows, classes) p(class | image), with other rows held out together.
+    prior_without: Callable[[Ints], Floats] | None = None
+
+
+def estimate(task: Task, observer: Observer) -> Estimate:
     """Judge every sample by the others, apart from its own copies."""
     points = task.features
     if points is None:
@@ -41,11 +49,13 @@ def estimate(task: Task, observer: Observer) -> Verdict:
         first_scores = ridge.held_out(one_hot(labels, task.class_count))
         screening = screen(learnt, first_scores)
         if screening.blind:
-            return screening.no_verdict(task)
+            return Estimate(screening.no_verdict(task))
         estimation = _Estimation(task, screening.merged, ridge, points, first_scores)
         found = estimation.run(advance)
     with observer.progress("Scoring labels", len(points)) as advance:
-        return verdict_of(task, screening, estimation.blocks(found), estimation.own_error, advance)
+        blocks = estimation.blocks(found)
+        verdict = verdict_of(task, screening, blocks, estimation.own_error, advance)
+    return Estimate(verdict, partial(estimation.prior_without, found))
 
 
 @dataclass(frozen=True)
@@ -119,6 +129,12 @@ class _Estimation:
                     model, labels = _with_own_noise(model, scores, labels)
                 found = model.infer(logits, labels)
                 yield Block(rows, found.prior, found.belief)
+
+    def prior_without(self, last: _Fit, groups: Ints) -> Floats:
+        """Score the learnt rows as if their whole groups had been left out."""
+        rows = np.arange(len(last.targets))
+        scores = self._completed(self._ridge.regrouped(groups[rows]).held_out(last.targets), rows)
+        return softmax(last.model.logits(scores / last.units))[:, self._merged]
 
     def _labels_of(self, rows: Ints) -> Labels:
         return Labels(self._given[rows], np.where(self._task.trusted[rows], self._labels[rows], -1))

@@ -8,22 +8,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from labelclean.arrays import Floats, Ints, join_groupings, sum_by, unit_rows
+from labelclean.arrays import Floats, Ints, join_groupings, one_hot, sum_by, unit_rows
 from labelclean.methods.contract import Task, Verdict, learnt_count_of
-from labelclean.methods.posterior.estimation import estimate
+from labelclean.methods.posterior.estimation import Estimate, estimate
 from labelclean.methods.posterior.verdicts import DOUBTFUL_SCORE
 from labelclean.runtime.observer import Observer
 
 _FEWEST_CELLS = 6
 # A cell that holds more of its class than this is what the class means.
 _MOST_OF_A_CLASS = 0.5
-_STRAY_RATE, _HIGHEST_STRAY_SCORE = 0.1, 0.4
+# A member that the other groups place elsewhere becomes doubtful at odds of about 30 to 1.
+_STRAY_ODDS, _HIGHEST_STRAY_SCORE = 0.06, 0.4
 
 
-def with_groups_judged(task: Task, verdict: Verdict, observer: Observer) -> Verdict:
-    """Add to a verdict on single samples the doubt about the cells that they are in."""
+def with_groups_judged(task: Task, single: Estimate, observer: Observer) -> Verdict:
+    """Add to a verdict on single samples what the other groups make of them and their cells."""
+    verdict, prior_without = single
     # Out-of-fold probabilities have had their groups held out already, or never can.
-    if verdict.blind or task.features is None or task.groups.max() == task.copies.max():
+    if prior_without is None or task.features is None or task.groups.max() == task.copies.max():
         return verdict
     rows = np.flatnonzero(task.assessable[: task.train_count])
     believed = verdict.belief[rows].argmax(axis=1)
@@ -38,43 +40,41 @@ def with_groups_judged(task: Task, verdict: Verdict, observer: Observer) -> Verd
     if len(np.unique(labels[known_elsewhere])) < 2:
         return verdict
 
-    # Members come along unlabelled, to say what each looks like in a cell that mixes classes.
-    crowded = (known_elsewhere & (sizes > 1))[cell]
-    members, points = rows[crowded], task.features[rows]
-    sums = sum_by(cell, points, len(sizes))
+    points, groups = task.features[rows], join_groupings(task.groups[rows][first])
     classes, columns = np.unique(labels, return_inverse=True)
-    cell_labels = np.concatenate([columns, np.full(len(members), -1)])
     cells = Task(
-        labels=cell_labels,
-        original_labels=cell_labels,
+        labels=columns,
+        original_labels=columns,
         class_count=len(classes),
         train_count=len(sizes),
-        splits=np.zeros(len(sizes) + len(members), dtype=np.int64),
-        copies=join_groupings(task.groups[rows][first]),
-        groups=join_groupings(task.groups[rows][first]),
-        assessable=np.concatenate([known_elsewhere, np.zeros(len(members), dtype=bool)]),
-        trusted=np.bincount(cell, task.trusted[rows], len(sizes) + len(members)) > 0,
-        features=np.vstack([_as_long_as(sums, points, cell), points[crowded]]),
+        splits=np.zeros(len(sizes), dtype=np.int64),
+        copies=groups,
+        groups=groups,
+        assessable=known_elsewhere,
+        trusted=np.bincount(cell, task.trusted[rows]) > 0,
+        features=_as_long_as(sum_by(cell, points, len(sizes)), points, cell),
         probabilities=None,
         learnt_count=learnt_count_of(len(sizes), len(classes)),
     )
-    of_cells = estimate(cells, observer)
+    of_cells = estimate(cells, observer).verdict
     if of_cells.weak:
         return verdict
 
-    own = np.arange(len(members)), columns[cell[crowded]]
-    cell_error, alone = of_cells.score[cell[crowded]], of_cells.belief[len(sizes) :]
+    crowded = (known_elsewhere & (sizes > 1))[cell]
+    members, cell, believed = rows[crowded], cell[crowded], believed[crowded]
+    own = np.arange(len(members)), believed
+    prior = prior_without(task.groups)
+    alone = one_hot(believed, task.class_count)  # in a very large set, not every row is learnt
+    alone[members < len(prior)] = prior[members[members < len(prior)]]
     # A few strays in a sound cell also vouch for each other. That makes them doubtful at most.
-    misfit = _STRAY_RATE * (1 - alone[own])
+    misfit = _STRAY_ODDS * (1 - alone[own])
     straying = _HIGHEST_STRAY_SCORE * misfit / (misfit + alone[own] + 1e-30)
-    error = np.maximum(cell_error, straying * ~task.trusted[members])
-    rivals = (
-        of_cells.suggestions[cell[crowded]] + error[:, None] * of_cells.suggestions[len(sizes) :]
-    )
+    error = np.maximum(of_cells.score[cell], straying)
+    rivals = error[:, None] * alone
+    rivals[:, classes] += of_cells.suggestions[cell]
     rivals[own] = 0
-    shift = np.zeros((len(members), task.class_count))
-    shift[:, classes] = error[:, None] * rivals / (rivals.sum(axis=1, keepdims=True) + 1e-30)
-    return _moved(task, verdict, members, believed[crowded], shift)
+    shift = error[:, None] * rivals / (rivals.sum(axis=1, keepdims=True) + 1e-30)
+    return _moved(task, verdict, members, believed, shift)
 
 
 def _as_long_as(sums: Floats, points: Floats, cell: Ints) -> Floats:
