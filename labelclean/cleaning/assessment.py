@@ -41,7 +41,7 @@ def assess(
     """Judge the labels as the decisions leave them."""
     method, own = METHODS[request.method], dataset.is_sample
     samples, observer = dataset.samples(), trainers.observer
-    reviewed = samples.relabelled(review.labels[own]) if review.decided.any() else samples
+    reviewed = samples.relabelled(review.labels[own]) if review.decisions else samples
     labels = np.where(samples.ignored, -1, reviewed.labels)
     trusted = review.decided[own] & (labels >= 0)
     evidence = replace(
@@ -61,7 +61,7 @@ def assess(
         if "pred_probs" in records:
             records["pred_probs"] = among(records["pred_probs"], indexed.classes)
     judgement = judge(method, indexed, records, request.parameters, observer)
-    for caution in _cautions(dataset, judgement):
+    for caution in _cautions(reviewed, judgement):
         observer.warn(caution)
 
     table = _table(reviewed, judgement).set_axis(dataset.annotations.index)
@@ -198,8 +198,9 @@ def _confusion(dataset: Dataset, judgement: Judgement) -> csr_array:
 def _cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
     """Say what could not be judged, and how far the rest can be trusted."""
     verdict, notes = judgement.verdict, []
-    sizes = zip(dataset.classes, judgement.indexed.class_sizes, strict=True)
-    if small := [f"{name} ({size})" for name, size in sizes if size < MIN_CLASS_SIZE]:
+    sizes = judgement.indexed.class_sizes
+    in_use = np.unique(dataset.labels[dataset.labels >= 0])  # decisions can empty a class
+    if small := [f"{dataset.classes[n]} ({sizes[n]})" for n in in_use if sizes[n] < MIN_CLASS_SIZE]:
         notes.append(
             f"Not assessed, having under {MIN_CLASS_SIZE} different training samples: "
             f"{listing(small, 20)}"

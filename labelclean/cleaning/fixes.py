@@ -42,14 +42,18 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
                 actions[row], reasons[row] = problem.fix.action, _reason(problem)
                 labels[row] = problem.fix.label if isinstance(problem.fix, Relabel) else labels[row]
 
-    manifest = dataset.rows_from(out)
     ignored, relabelled, dropped = (actions == action for action in _ACTIONS[1:])
+    restored, relabelled = relabelled & dataset.ignored, relabelled | (review.merged & ~dropped)
+    only_merged = review.merged & (actions == "")
+    actions[only_merged], reasons[only_merged] = "relabel", "decided: merge its class"
+
+    manifest = dataset.rows_from(out)
     cleaned = manifest.assign(
         label=manifest["label"].mask(relabelled, pd.Series(labels, dtype=str))
     )
-    if (ignored | (relabelled & dataset.ignored)).any():
+    if (ignored | restored).any():
         marks = dataset.column("ignore").mask(ignored, "1")
-        cleaned["ignore"] = marks.mask(relabelled & dataset.ignored, "0")
+        cleaned["ignore"] = marks.mask(restored, "0")
     named = [
         "id",
         "path",
@@ -86,7 +90,7 @@ def _obstacle(problem: Problem, dataset: Dataset, fixed_rules: Set[str]) -> str:
     if not problem.sure:
         return "doubtful"
     if problem.item is None or problem.fix is None:
-        return "no fix is certain"
+        return problem.withheld or "no fix is certain"
     if dataset.splits[dataset.rows_of(problem.item)[0]]:
         return "not in the training split"
     return problem.withheld or "not named in --fix" * (problem.rule not in fixed_rules)

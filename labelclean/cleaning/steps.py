@@ -211,7 +211,11 @@ def _review(
     decisions = read_decisions(files, dataset, keys)
     review = match_decisions(dataset, keys, decisions, registry.LABEL_RULES)
     if files:
-        observer.info(f"Decisions apply to {counted(len(review.by_item), 'sample')}")
+        others = sum(not decision.is_on_sample for decision in decisions)
+        observer.info(
+            f"Decisions apply to {counted(len(review.by_item), 'sample')}"
+            + f", and to {counted(others, 'problem')} of classes or files" * bool(others)
+        )
     for warning in review.warnings():
         observer.warn(warning)
     return review

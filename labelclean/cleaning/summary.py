@@ -30,9 +30,10 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         "source": str(dataset.source),
         "input_format": dataset.format,
         **_tallies(context),
+        "unassessed": int(context.having("unassessed").sum()),
         **{
             status: int((assessment.table["status"] == status).sum())
-            for status in ("unassessed", "unreadable", "invalid")
+            for status in ("unreadable", "invalid")
         },
         "held_out_accuracy": assessment.held_out_accuracy,
         "weak": assessment.weak,
@@ -107,7 +108,7 @@ def _noise_in_cleaned(audit: Audit) -> float | None:
     context, changes = audit.context, audit.cleaning.changes
     errors = context.assessment.errors.copy()
     kept = context.judged | (context.review.decided & (context.assessment.method is not None))
-    errors[changes.index] = 0
+    errors[changes.index[~context.review.merged[changes.index]]] = 0
     kept[changes.index[changes["action"] != "relabel"]] = False
     return share(errors[kept].sum(), kept.sum())
 

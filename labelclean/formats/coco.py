@@ -24,6 +24,8 @@ MAX_BYTES = 2 << 30
 _ADVICE = "Each annotation needs a known image_id and category_id, and a bbox or a polygon."
 _KEYS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
 _DEEPEST_FILE = 3
+# Marks four corners that are the box itself. Decisions and baselines know a box by its corners.
+_IS_QUADRILATERAL = "quadrilateral"
 
 
 def annotation_files(tree: Tree) -> list[str]:
@@ -134,10 +136,10 @@ def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
         points = objects.finite(
             v for part in parts if len(part) >= 6 and len(part) % 2 == 0 for v in part
         )
+        if len(points) == 8 and not (entry.get(_IS_QUADRILATERAL) or _is_rectangle(points)):
+            points += points[:2]
         if points:
-            return (
-                points if len(points) != 8 or _is_rectangle(points) else points + points[:2]
-            ), ""
+            return points, ""
     box = objects.finite(entry.get("bbox") or ())
     if len(box) != 4:
         raise ValueError(f"it has no polygon, and its bbox has {len(box)} numbers, not 4")
@@ -246,6 +248,7 @@ def _shape(box: Box) -> dict[str, Any]:
         "bbox": [left, top, round(right - left, 4), round(bottom - top, 4)],
         "area": round(abs((x3 - x1) * (y4 - y2) - (y3 - y1) * (x4 - x2)) / 2, 4),
         "iscrowd": int(box.ignore),
+        **({} if _is_rectangle(box.corners) else {_IS_QUADRILATERAL: True}),
     }
 
 

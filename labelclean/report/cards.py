@@ -2,15 +2,37 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from labelclean.dataset.table import Item
+import numpy as np
+
+from labelclean.dataset.table import Item, path_from
 from labelclean.rules.decisions import Decision, blank_decisions
-from labelclean.rules.problem import Ignore, Outcome, Relabel, Remove
+from labelclean.rules.identity import problem_key
+from labelclean.rules.problem import Ignore, Outcome, Problem, Relabel, Remove
 from labelclean.rules.registry import RULES
 from labelclean.rules.rule import Context
 
 Card = dict[str, Any]
+
+
+class Action(NamedTuple):
+    """A button. The script knows no rule and no kind of decision, only what these say."""
+
+    name: str  # once in a card
+    key: str  # the letter that presses it
+    title: str
+    outcome: str  # what the card says once it is so decided
+    fields: Mapping[str, Any]  # that it sets in the card's line of decisions.csv
+    proposed: bool = False  # "Accept fixes" presses it
+    gives: str = ""  # the class that results; choosing it under "Other class" presses this button
+    asks: str = ""  # the column for a class that the reviewer chooses, which also ends the outcome
+
+
+def has_card(problem: Problem) -> bool:
+    """A figure over its limit has none: it is settled by mending what it counts."""
+    is_settleable = problem.acceptable and not RULES[problem.rule].is_limit
+    return problem.item is not None or is_settleable
 
 
 def make_cards(
@@ -19,10 +41,11 @@ def make_cards(
     """Return the most urgent cards. Up to `fewest`, the most suspect other samples follow."""
     dataset, table = context.dataset, context.assessment.table
 
-    def urgency(outcome: Outcome) -> tuple[bool, bool, bool]:
+    def urgency(outcome: Outcome) -> tuple[bool, ...]:
         problem = outcome.problem
         is_error = context.severity_of(problem) == "error"
-        return not is_error, not problem.sure, not RULES[problem.rule].judges_label
+        is_of_label = RULES[problem.rule].judges_label
+        return not is_error, problem.item is not None, not problem.sure, not is_of_label
 
     chosen = sorted(outcomes, key=urgency)[:limit]
     items = {item for outcome in chosen for item in outcome.problem.items}
@@ -32,10 +55,11 @@ def make_cards(
         : max(0, min(limit, fewest) - len(chosen))
     ]
     blanks = blank_decisions([*items, *fillers], dataset, context.keys)
-    return [
+    cards = [
         *(_of_problem(context, outcome, blanks) for outcome in chosen),
-        *(_of_sample(context, item, blanks[item]) for item in fillers),
+        *(_of_unflagged(context, item, blanks[item]) for item in fillers),
     ]
+    return list({card_id(card): card for card in cards}.values())
 
 
 def card_id(row: Mapping[str, Any]) -> str:
@@ -44,57 +68,117 @@ def card_id(row: Mapping[str, Any]) -> str:
 
 
 def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decision]) -> Card:
-    problem, rule = outcome.problem, RULES[outcome.problem.rule]
-    item, other = problem.items[0], problem.other
-    card = _of_sample(context, item, blanks[item])
-    proposed = "relabel" if problem.looks_like else "drop"
+    problem = outcome.problem
+    if problem.item is None:
+        card = _of_dataset(context, problem)
+    else:
+        card = _of_item(context, problem.item, blanks[problem.item])
+        card["suggested"] = problem.looks_like
+        proposed = "" if problem.fix is None else "relabel" if problem.looks_like else "drop"
+        card["actions"] = _actions(card, proposed, RULES[problem.rule].offers_relabel)
+    if problem.other is not None:
+        twin = _of_item(context, problem.other, blanks[problem.other])
+        line = blanks[problem.other]._replace(rule=problem.rule, other=card["sample"])
+        card["actions"] += _twin_actions(card, twin, line)
+        card |= {"partner": twin, "other": twin["sample"]}
     return card | {
         "rule": problem.rule,
-        "other": "" if other is None else blanks[other].sample,
         "status": problem.status,
         "message": problem.message,
         "score": problem.score,
-        "suggested": problem.looks_like,
-        "offers_relabel": rule.offers_relabel,
-        "fix": problem.fix and proposed,
-        "if_undecided": _if_undecided(outcome),
-        "partner": other and _of_item(context, other, blanks[other]),
+        "if_undecided": _if_undecided(outcome, context.severity_of(problem) == "error"),
     }
 
 
-def _of_sample(context: Context, item: Item, blank: Decision) -> Card:
-    """Return the card of a sample that no rule objects to."""
+def _of_unflagged(context: Context, item: Item, blank: Decision) -> Card:
     card = _of_item(context, item, blank)
     score, suggested = context.assessment.table.loc[card["row"], ["score", "suggested_label"]]
+    card["suggested"] = "" if suggested == card["shown_label"] else suggested
     return card | {
         "status": "ok",
-        "message": "",
         "score": score,
-        "suggested": "" if suggested == card["label"] else suggested,
-        "offers_relabel": True,
-        "fix": None,
+        "actions": _actions(card, "", offers_relabel=True),
         "if_undecided": "It stays as it is.",
-        "partner": None,
     }
 
 
 def _of_item(context: Context, item: Item, blank: Decision) -> Card:
     """`place` names an item briefly: the end of its path, and any annotation's file and line."""
-    dataset, is_scene = context.dataset, item.annotation is None
+    dataset, review, is_scene = context.dataset, context.review, item.annotation is None
     row, place = dataset.rows_of(item)[0], dataset.place_of(item)
     short = "/".join(blank.path.replace("\\", "/").split("/")[-2:])
     if place.annotation is not None and dataset.has_objects:
         short += f" · {os.path.basename(place.annotation)}:{place.line or place.id}"
     return blank._asdict() | {
-        "row": row,
-        "is_scene": is_scene,
+        "row": None if is_scene else row,
+        "file": dataset.files[row] if is_scene else "",
         "picture": f"w{row}" if is_scene else f"p{row}",
         "place": short,
-        "decided_label": "" if is_scene else context.review.labels[row],
+        "shown_label": blank.label if is_scene or review.contradicted[row] else review.labels[row],
+        "partner": None,
     }
 
 
-def _if_undecided(outcome: Outcome) -> str:
+def _of_dataset(context: Context, problem: Problem) -> Card:
+    """Return the card of some classes, or of a file that is no sample."""
+    dataset, key = context.dataset, problem_key(problem.key)
+    path = problem.file and path_from(dataset.root, problem.file)
+    card = Decision(path, "", "", "", "", key, 1, 1)._asdict() | {
+        "row": None,
+        "file": problem.file,
+        "picture": key,
+        "place": path,
+        "shown_label": "",
+        "suggested": "",
+        "partner": None,
+        "actions": [Action("keep", "k", "Accept as it is", "Accepted", {"decision": "keep"})],
+    }
+    if not problem.classes:
+        return card
+    rare, common = problem.classes[0], problem.classes[-1]
+    row = int(np.argmax(context.review.labels == rare))
+    actions = [Action("keep", "k", "Keep apart", "Kept apart", {"decision": "keep"})]
+    for name, letter, old, new in (("merge", "r", rare, common), ("back", "w", common, rare)):
+        fields = {"decision": "relabel", "label": old, "new_label": new}
+        actions.append(
+            Action(name, letter, f"Merge {old} into {new}", f"Every {old} is now {new}", fields)
+        )
+    return card | {
+        "row": row,
+        "picture": f"p{row}",
+        "shown_label": rare,
+        "suggested": common,
+        "actions": actions,
+    }
+
+
+def _actions(card: Card, proposed: str, offers_relabel: bool) -> list[Action]:
+    label, suggested, relabel = card["shown_label"], card["suggested"], {"decision": "relabel"}
+    kept = f"Kept as {label}" if label else "Kept"
+    actions = [Action("keep", "k", "Keep", kept, {"decision": "keep"}, gives=label)]
+    if suggested:
+        title, fields = f"Relabel as {suggested}", relabel | {"new_label": suggested}
+        actions.append(Action("relabel", "r", title, f"Now {suggested}", fields, gives=suggested))
+    if offers_relabel:
+        actions.append(Action("other", "o", "Other class", "Now", relabel, asks="new_label"))
+    title = "Drop scene" if card["row"] is None else "Drop"
+    actions.append(Action("drop", "d", title, "Dropped", {"decision": "drop"}))
+    return [action._replace(proposed=action.name == proposed) for action in actions]
+
+
+def _twin_actions(card: Card, twin: Card, line: Decision) -> list[Action]:
+    """Either of a pair may be the one to change. These buttons save a decision on the twin."""
+    label, place = card["shown_label"], twin["place"]
+    dropped = line._replace(decision="drop")._asdict()
+    actions = [Action("drop-twin", "t", "Drop twin", f"Dropped {place}", dropped)]
+    if card["suggested"]:
+        fields = line._replace(decision="relabel", new_label=label)._asdict()
+        title, outcome = f"Relabel twin as {label}", f"{place} is now {label}"
+        actions.append(Action("relabel-twin", "w", title, outcome, fields))
+    return actions
+
+
+def _if_undecided(outcome: Outcome, is_error: bool) -> str:
     match outcome.problem.fix if outcome.applied else None:
         case Relabel(label):
             return f"cleaned.csv relabels it as {label}."
@@ -103,5 +187,5 @@ def _if_undecided(outcome: Outcome) -> str:
         case Remove():
             return "cleaned.csv drops it."
     if outcome.left:
-        return f"It stays as it is ({outcome.left})."
-    return "The fix of another problem drops it, or its twin."
+        return f"It stays as it is ({outcome.left}){', and fails the check' * is_error}."
+    return f"Another problem's fix drops it{', or its twin' * bool(outcome.problem.other)}."

@@ -100,8 +100,11 @@ def scope(summary: Summary) -> list[str]:
     """Say how much was looked at."""
     lines = []
     if summary.get("assessed"):
+        left = summary["assessed"] + summary["unassessed"]
+        left += summary["unreadable"] + summary["invalid"]
+        kept = " that decisions do not drop" * (left < summary["samples"])
         lines.append(
-            f"Judged {summary['assessed']:,} of {counted(summary['samples'], 'label')}. "
+            f"Judged {summary['assessed']:,} of {counted(left, 'label')}{kept}. "
             f"Estimated noise: {estimate(summary)}."
         )
     if changes := summary["gate"]["changes"]:

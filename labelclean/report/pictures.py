@@ -2,8 +2,9 @@
 
 import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +47,7 @@ class Pictures:
     samples: dict[int, str] = field(default_factory=dict)  # by row
     scenes: dict[int, str] = field(default_factory=dict)
     outlines: dict[int, Outline] = field(default_factory=dict)  # by row
-    whole: dict[int, str] = field(default_factory=dict)  # scenes that have cards, by a row of each
+    whole: dict[str, str] = field(default_factory=dict)  # scenes that have cards, by name
 
 
 def draw_pictures(
@@ -54,9 +55,12 @@ def draw_pictures(
     suspects: Sequence[int],
     examples: Iterable[int],
     rendering: Rendering,
-    whole: Sequence[int],
+    whole: Mapping[str, str],
 ) -> Pictures:
-    """Draw the rows. The first suspects get more pixels and, if they are objects, their scenes."""
+    """Draw the rows, and the named files `whole`.
+
+    The first suspects get more pixels and, if they are objects, their scenes.
+    """
     enlarged = list(dict.fromkeys(suspects))[:_MOST_ENLARGED]
     count = len(enlarged) + len(whole)
     if dataset.has_objects:
@@ -70,38 +74,43 @@ def draw_pictures(
     by_file: dict[str, dict[int, int]] = {}
     for row, side in sides.items():
         by_file.setdefault(dataset.files[row], {})[row] = side
+    tasks = [
+        *((file, partial(_of_rows, dataset, rows)) for file, rows in by_file.items()),
+        *((file, partial(_of_whole, name, max(largest, _CARD_PX))) for name, file in whole.items()),
+    ]
     pictures = Pictures()
-    for part in stream(
-        lambda row: _of_one_file(dataset, {row: max(largest, _CARD_PX)}, rendering, is_whole=True),
-        set(whole),
-        core_count(),
-    ):
-        pictures.whole.update(part.samples)
-    for part in stream(
-        lambda rows: _of_one_file(dataset, rows, rendering), by_file.values(), core_count()
-    ):
-        pictures.samples.update(part.samples)
-        pictures.scenes.update(part.scenes)
-        pictures.outlines.update(part.outlines)
+    for part in stream(lambda task: _of_file(*task, rendering), tasks, core_count()):
+        for name, drawn in vars(part).items():
+            getattr(pictures, name).update(drawn)
     return pictures
 
 
-def _of_one_file(
-    dataset: Dataset, sides: Mapping[int, int], rendering: Rendering, is_whole: bool = False
+def _of_file(
+    file: str, draw: Callable[[bytes, str, Rendering], Pictures], rendering: Rendering
 ) -> Pictures:
-    file = dataset.files[next(iter(sides))]
     try:
         content = read_bytes(file)
         if rendering.pixel_range is None and may_be_deep(content):
             extent = value_range(content, file, rendering.bands)
             rendering = replace(rendering, pixel_range=round_outwards(*extent) if extent else None)
-        if is_whole or not dataset.has_objects:
-            pixels = render(content, file, max(sides.values()), rendering, square=False)
-            return Pictures(dict.fromkeys(sides, _jpeg(Image.fromarray(pixels))))
-        with scene(content, file, rendering) as image:
-            return _of_one_scene(dataset, sides, image)
+        return draw(content, file, rendering)
     except (UnreadableImageError, InputError):
         return Pictures()
+
+
+def _of_whole(name: str, side: int, content: bytes, file: str, rendering: Rendering) -> Pictures:
+    pixels = render(content, file, side, rendering, square=False)
+    return Pictures(whole={name: _jpeg(Image.fromarray(pixels))})
+
+
+def _of_rows(
+    dataset: Dataset, sides: Mapping[int, int], content: bytes, file: str, rendering: Rendering
+) -> Pictures:
+    if dataset.has_objects:
+        with scene(content, file, rendering) as image:
+            return _of_one_scene(dataset, sides, image)
+    pixels = render(content, file, max(sides.values()), rendering, square=False)
+    return Pictures(dict.fromkeys(sides, _jpeg(Image.fromarray(pixels))))
 
 
 def _of_one_scene(dataset: Dataset, sides: Mapping[int, int], image: Image.Image) -> Pictures:

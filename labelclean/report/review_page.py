@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from labelclean.dataset.images import Rendering
 from labelclean.report import gate_formats
-from labelclean.report.cards import card_id, make_cards
+from labelclean.report.cards import card_id, has_card, make_cards
 from labelclean.report.page import render_page
 from labelclean.report.pictures import draw_pictures
 from labelclean.rules.decisions import SAVED_COLUMNS
@@ -20,7 +20,7 @@ from labelclean.rules.registry import RULES
 from labelclean.rules.rule import Context
 
 _FEWEST_SUSPECTS = 12
-_MOST_MATRIX_CLASSES, _MOST_LISTED_CLASSES, _MOST_NOTES = 30, 200, 20
+_MOST_MATRIX_CLASSES, _MOST_LISTED_CLASSES, _EXAMPLES_SHOWN = 30, 200, 3
 _SCRIPTS = [f"review/{name}.js" for name in ("decisions", "cards", "filters", "input", "page")]
 
 
@@ -46,20 +46,20 @@ def write_report(
     rendering: Rendering,
     limit: int,
 ) -> None:
-    """Write the page, with a card for each of the first `limit` problems of images and boxes."""
+    """Write the page, with a card for each of the first `limit` problems that can have one."""
     dataset, has_gate = context.dataset, "gate" in summary
-    with_items = [outcome for outcome in outcomes if outcome.problem.item is not None]
-    notes = [p for p, *_ in outcomes if p.item is None and not (has_gate or RULES[p.rule].is_limit)]
-    suspects = make_cards(context, with_items, limit, 0 if has_gate else _FEWEST_SUSPECTS)
+    settleable = [outcome for outcome in outcomes if has_card(outcome.problem)]
+    notes = [p for p, *_ in outcomes if not (has_card(p) or has_gate or RULES[p.rule].is_limit)]
+    suspects = make_cards(context, settleable, limit, 0 if has_gate else _FEWEST_SUSPECTS)
     shown = [*suspects, *(s["partner"] for s in suspects if s["partner"])]
-    classes = {suspect[side] for suspect in suspects for side in ("label", "suggested")}
-    typical = context.assessment.typical(sorted(classes))
+    classes = {suspect[side] for suspect in suspects for side in ("shown_label", "suggested")}
+    typical = _examples(context, sorted(classes - {""}))
     pictures = draw_pictures(
         dataset,
-        [each["row"] for each in shown if not each["is_scene"]],
+        [each["row"] for each in shown if each["row"] is not None],
         (row for rows in typical.values() for row in rows),
         rendering,
-        [each["row"] for each in shown if each["is_scene"]],
+        {each["picture"]: each["file"] for each in shown if each["file"]},
     )
     by_noise = sorted(
         summary["classes"].items(), key=lambda item: -(item[1]["estimated_noise"] or 0)
@@ -72,13 +72,11 @@ def write_report(
         gate_verdict=gate_formats.verdict(summary) if has_gate else None,
         gate_advice=gate_formats.advice(summary) if has_gate else [],
         gate_groups=_gate_groups(summary["gate"]) if has_gate else [],
-        notes=notes[:_MOST_NOTES],
-        note_count=len(notes),
-        unassessed=int(context.having("unassessed").sum()),
+        notes=notes,
         classes=by_noise[:_MOST_LISTED_CLASSES],
         matrix=_matrix(dataset.classes, context.assessment.confusion),
         suspects=suspects,
-        suspect_count=len(with_items),
+        suspect_count=len(settleable),
         card_ids={s["picture"]: card_id(s) for s in reversed(suspects)},
         pair_name=_pair_name,
         typical={
@@ -88,6 +86,15 @@ def write_report(
         meanings={name: rule.description for name, rule in RULES.items()},
         state=_state(context, summary, suspects),
     )
+
+
+def _examples(context: Context, classes: list[str]) -> dict[str, list[int]]:
+    """Return typical rows of each class or, if none of it was judged, its first rows."""
+    examples = context.assessment.typical(classes)
+    for name in set(classes) - set(examples):
+        rows = np.flatnonzero((context.review.labels == name) & (context.faults == ""))
+        examples[name] = rows[:_EXAMPLES_SHOWN].tolist()
+    return examples
 
 
 def _state(
@@ -128,11 +135,11 @@ def _pair_name(label: str, suggested: str) -> str:
 
 
 def _facets(suspect: Mapping[str, Any]) -> dict[str, list[str]]:
-    label, suggested = suspect["label"], suspect["suggested"]
+    label, suggested = suspect["shown_label"], suspect["suggested"]
     return {
         "class": [label] if label else [],
         "pair": [_pair_name(label, suggested)] if suggested else [],
-        "split": [suspect["split"]],
+        "split": [suspect["split"]] if suspect["split"] else [],
         "rule": [suspect["rule"]] if suspect["rule"] else [],
         "status": [suspect["status"]],
     }

@@ -9,7 +9,7 @@ from labelclean.dataset.table import SPLITS, Dataset, Item
 from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.manifest import locate
-from labelclean.rules.identity import KEY, items_by_key, key_of
+from labelclean.rules.identity import KEY, PROBLEM_KEY, items_by_key, key_of
 from labelclean.settings import AnyPath, RuleName
 from labelclean.wording import listing
 
@@ -28,11 +28,16 @@ class Decision(NamedTuple):
     decision: str
     new_label: str
     split: str
-    sample: str  # the key of an annotation, or of a whole scene
+    sample: str  # the key of an annotation, a whole scene, or a problem that has neither
     copy: int  # which of the items with this key, from 1
     copies: int
     rule: str = ""  # whose problem it settles; without one, all that format 1 knew of
     other: str = ""  # the key of the second item, where the problem is a pair's
+
+    @property
+    def is_on_sample(self) -> bool:
+        """Otherwise `keep` lets a problem stand, and `relabel` renames the whole class `label`."""
+        return not PROBLEM_KEY.fullmatch(self.sample)
 
     @property
     def true_class(self) -> str:
@@ -127,7 +132,10 @@ def _parse(cells: list[str]) -> Decision | None:
         raise ValueError(
             f"{action} has the new_label {new_label!r}; only relabel takes one, and must"
         )
-    if sample and not KEY.fullmatch(sample):
+    if PROBLEM_KEY.fullmatch(sample):
+        if action == "drop" or (action == "relabel" and not label.strip()):
+            raise ValueError(f"this row names no sample to {action}")
+    elif sample and not KEY.fullmatch(sample):
         raise ValueError(f"the sample {sample!r} is not one that report.html wrote")
     if rule and rule not in get_args(RuleName):
         raise ValueError(f"there is no rule {rule!r}")

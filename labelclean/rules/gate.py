@@ -1,6 +1,5 @@
 """The verdict: which problems count, how much, and whether the dataset passes."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from labelclean.dataset.table import Place
-from labelclean.rules.identity import key_of
+from labelclean.rules.identity import key_of, problem_key
 from labelclean.rules.problem import Problem
 from labelclean.rules.registry import RULES, skipped_rules
 from labelclean.rules.rule import NOT_APPLICABLE, Context
@@ -105,7 +104,7 @@ def _is_known(problem: Problem, context: Context) -> bool:
     changes, items = context.changes, problem.items
     if changes is None or not problem.acceptable:
         return False
-    if items and not any(map(context.is_new, items)):
+    if items and not problem.key and not any(map(context.is_new, items)):
         return problem.since <= changes.version
     rows = [item.annotation for item in items if item.annotation is not None]
     is_further_copy = changes.added[rows].any()
@@ -120,8 +119,9 @@ def _is_old(problem: Problem, context: Context) -> bool:
 
 
 def _key(problem: Problem, context: Context) -> str:
-    keys = sorted(key_of(item, context.dataset, context.keys) for item in problem.items)
-    return "+".join(keys) or hashlib.sha256(problem.key.encode()).hexdigest()[:16]
+    if problem.key or not problem.items:
+        return problem_key(problem.key).removeprefix("p")
+    return "+".join(sorted(key_of(item, context.dataset, context.keys) for item in problem.items))
 
 
 def _described(problem: Problem, context: Context) -> dict[str, Any]:

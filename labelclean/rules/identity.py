@@ -10,6 +10,7 @@ from labelclean.dataset.table import Dataset, Item
 
 # The letter keeps a spreadsheet from reading a key as a number.
 KEY = re.compile(r"h[0-9a-f]{16}(-[0-9a-f]{8})?")
+PROBLEM_KEY = re.compile(r"p[0-9a-f]{16}")
 
 
 def sample_keys(dataset: Dataset, files: Sequence[Content]) -> list[str]:
@@ -28,6 +29,11 @@ def sample_keys(dataset: Dataset, files: Sequence[Content]) -> list[str]:
     return [
         f"{key}-{_digest(box.tobytes())[:4].hex()}" if real else key for key, box, real in boxes
     ]
+
+
+def problem_key(text: str) -> str:
+    """Name a problem that is not a sample's, in the place of a sample's key."""
+    return "p" + _digest(text.encode())[:8].hex()
 
 
 def image_key(key: str) -> str:

@@ -44,8 +44,9 @@ class Problem:
     sure: bool = True  # otherwise at most a warning, and never fixed without a decision
     score: float | None = None  # where the rule estimates one
     looks_like: str = ""  # a class
-    withheld: str = ""  # why the fix, though sure, must wait for a decision
-    key: str = ""  # without an item: what a baseline knows the problem by
+    classes: tuple[str, ...] = ()  # that may be one, the rarest first
+    withheld: str = ""  # why the problem, though sure, must wait for a decision
+    key: str = ""  # what baselines and decisions know the problem by, if not by its items
     file: str = ""  # without an item: the file that it concerns, if any
     acceptable: bool = True  # into a baseline
     rolled_up: bool = False  # the gate counts another problem in its place

@@ -13,7 +13,7 @@ import numpy as np
 from labelclean.arrays import Mask, Names
 from labelclean.dataset.table import SPLITS, Dataset, Item
 from labelclean.rules.decisions import Decision, on_same_copy
-from labelclean.rules.identity import image_key, items_by_key, key_of
+from labelclean.rules.identity import image_key, items_by_key, key_of, problem_key
 from labelclean.rules.problem import Problem
 from labelclean.wording import counted, listing
 
@@ -24,6 +24,9 @@ class Stale(NamedTuple):
     decision: Decision
     row: int  # of its image
     reason: str
+
+    def is_dismissed(self, accepted: Set[tuple[str, str]]) -> bool:
+        return ("stale-decision", problem_key(self.decision.sample)) in accepted
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Review:
     mislabelled: Mask  # by a person's word, the present label is wrong
     contradicted: Mask  # given, since the decision, a label that it did not choose
     in_dropped_scene: Mask
+    merged: Mask  # the row's class is renamed as a whole, which vouches for no label
+    accepted: set[tuple[str, str]]  # the rule and key of each problem without a sample that stands
     stale: list[Stale]
     unmatched: int  # decisions whose image is no longer in the dataset
 
@@ -55,8 +60,10 @@ class Review:
     def settles(self, problem: Problem) -> bool:
         """Say whether a person has dropped what the problem is about, or let it stand."""
         items = problem.items
-        if not self.decisions or not items:
+        if not self.decisions:
             return False
+        if not items:
+            return problem.acceptable and (problem.rule, problem_key(problem.key)) in self.accepted
         if any(map(self._drops, items)):
             return True
         if len(items) == 2 and not self.as_seen.issuperset(set(items) & set(self.by_item)):
@@ -86,8 +93,9 @@ class Review:
     @property
     def unapplied(self) -> int:
         """How many decided fixes the dataset itself does not carry yet."""
-        changed = (self.dropped | (self.actions == "relabel")) & ~self.in_dropped_scene
-        return int(changed.sum()) + len(set(self.dataset.image_of[self.in_dropped_scene]))
+        changed = self.dropped | self.merged | (self.actions == "relabel")
+        scenes = set(self.dataset.image_of[self.in_dropped_scene])
+        return int((changed & ~self.in_dropped_scene).sum()) + len(scenes)
 
     def warnings(self) -> list[str]:
         paths, notes = self.dataset.rows["path"], []
@@ -109,14 +117,18 @@ def match_decisions(
 ) -> Review:
     """Find each decision's item. Keeping vouches for a label only under `label_rules`."""
     by_sample: dict[str, list[Decision]] = {}
-    for decision in decisions:
+    on_samples = [decision for decision in decisions if decision.is_on_sample]
+    for decision in on_samples:
         by_sample.setdefault(decision.sample, []).append(decision)
+    accepted = {(d.rule, d.sample) for d in decisions if not d.is_on_sample and not d.new_label}
     items = items_by_key(by_sample.keys(), dataset, keys) if decisions else {}
     by_item: dict[Item, list[Decision]] = {}
     for key, copies in items.items():
         by_item |= _assigned(dataset, copies, by_sample[key])
 
-    labels = dataset.rows["label"].to_numpy(dtype=object, copy=True)
+    names = _merged_names(decisions, set(dataset.classes))
+    merged = dataset.rows["label"].isin(names).to_numpy()
+    labels = dataset.rows["label"].replace(names).to_numpy(dtype=object, copy=True)
     actions = np.full(len(dataset), "", dtype=object)
     mislabelled, contradicted, dropped, in_dropped_scene = np.zeros((4, len(dataset)), dtype=bool)
     classes, as_seen, stale = set(dataset.classes), set(), []
@@ -135,7 +147,7 @@ def match_decisions(
             )
         elif on_label and item.annotation is not None:
             decision, present = on_label[-1], labels[row]
-            wanted = decision.true_class
+            seen, wanted = (names.get(name, name) for name in (decision.label, decision.true_class))
             if wanted.strip() and wanted not in classes:  # as when a class is renamed
                 stale.append(Stale(decision, row, f"there is no class {wanted!r}"))
                 del by_item[item]
@@ -143,20 +155,43 @@ def match_decisions(
             mislabelled[row] = present not in (wanted, "")
             is_restored = dataset.ignored[row] and decision.decision == "relabel"
             actions[row] = "relabel" if present != wanted or is_restored else "keep"
-            contradicted[row], labels[row] = present not in (decision.label, wanted), wanted
+            contradicted[row], labels[row] = present not in (seen, wanted), wanted
     actions[dropped], labels[dropped], contradicted[dropped] = "drop", "", False
 
-    lost = [decision for decision in decisions if decision.sample not in items]
+    lost = [decision for decision in on_samples if decision.sample not in items]
     changed, unmatched = _explain(lost, dataset, keys) if lost else ([], 0)
     # Once its image has been decided on again, an old decision has nothing more to say.
     settled = {dataset.files[row] for row in np.flatnonzero(actions != "")} if changed else set()
     stale += [
         each for each in changed if dataset.has_objects or dataset.files[each.row] not in settled
     ]
-    masks = mislabelled, contradicted, in_dropped_scene
     return Review(
-        dataset, keys, decisions, by_item, as_seen, actions, labels, *masks, stale, unmatched
+        dataset=dataset,
+        keys=keys,
+        decisions=decisions,
+        by_item=by_item,
+        as_seen=as_seen,
+        actions=actions,
+        labels=labels,
+        mislabelled=mislabelled,
+        contradicted=contradicted,
+        in_dropped_scene=in_dropped_scene,
+        merged=merged & ~dropped,
+        accepted=accepted,
+        stale=[each for each in stale if not each.is_dismissed(accepted)],
+        unmatched=unmatched,
     )
+
+
+def _merged_names(decisions: list[Decision], classes: Set[str]) -> dict[str, str]:
+    """Return the last name of each class that is merged into another, which may be merged too."""
+    names: dict[str, str] = {}
+    for decision in decisions:
+        if not decision.is_on_sample and decision.new_label:
+            old, new = (names.get(name, name) for name in (decision.label, decision.new_label))
+            names = {name: new if into == old else into for name, into in names.items()}
+            names[old] = new
+    return {old: new for old, new in names.items() if old != new and new in classes}
 
 
 def _assigned(

@@ -36,7 +36,7 @@ def duplicate_boxes(context: Context) -> Iterator[Problem]:
             f"One object is boxed twice, {names}.",
             dataset.annotation_at(later),
             dataset.annotation_at(earlier),
-            Remove(),
+            Remove() if label == first_label else None,
             withheld="the labels differ" * (label != first_label),
         )
     survivors = set(pairs[~gone.all(axis=1)].ravel().tolist())

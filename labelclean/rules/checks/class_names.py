@@ -1,7 +1,7 @@
 """Classes that may be one: by their names, or by their looks."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations, takewhile
 
@@ -19,11 +19,13 @@ _RARE_SHARE = 0.2
 def alike_classes(context: Context) -> Iterator[Problem]:
     """Against a baseline, a new pair means that a batch was filed under a name of its own."""
     changed = set(context.dataset.rows["label"][context.touched] if context.changes else ())
+    sizes = Counter(context.review.labels if context.assessment.alike else ())
     for names in context.assessment.alike:
         yield Problem(
             "alike-classes",
             f"{' and '.join(map(repr, names))} cannot be told apart, so mix-ups are not found.",
             sure=not changed.isdisjoint(names),
+            classes=tuple(sorted(names, key=sizes.__getitem__)),
             key="\n".join(names),
         )
 
@@ -47,6 +49,7 @@ def similar_names(context: Context) -> Iterator[Problem]:
             yield Problem(
                 "similar-class-names",
                 f"{rare!r} ({sizes[rare]:,}) and {common!r} ({sizes[common]:,}) {how}.",
+                classes=(rare, common),
                 key=f"{first}\n{second}",
                 sure=is_respelt
                 or not _may_differ(context, rare, common, sizes[rare] / sizes[common]),
@@ -78,7 +81,7 @@ RULES = (
         name="alike-classes",
         severity="error",
         description="Classes cannot be told apart.",
-        advice="If these classes are one, give them one name.",
+        advice="If these classes are one, merge them in the report.",
         find=alike_classes,
         needs=("judgement",),
     ),
@@ -86,7 +89,7 @@ RULES = (
         name="similar-class-names",
         severity="error",
         description="Class names look like typos of each other.",
-        advice="Give these classes one name, in the dataset.",
+        advice="Merge these classes in the report, or give them one name in the dataset.",
         find=similar_names,
     ),
 )

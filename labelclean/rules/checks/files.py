@@ -28,11 +28,13 @@ def unreadable_images(context: Context) -> Iterator[Problem]:
 
 
 def missing_label_files(context: Context) -> Iterator[Problem]:
-    for image in identify(list(context.dataset.unannotated), Observer()):
+    """YOLO reads such an image as a scene without objects. The other formats leave it out."""
+    dataset, message = context.dataset, "The image has no label file."
+    rows = dict(zip(dataset.images["file"], dataset.images["row"], strict=True))
+    for image in identify(list(dataset.unannotated), Observer()):
         key = image.digest.hex() or os.path.basename(image.file)
-        yield Problem(
-            "missing-label-file", "The image has no label file.", key=key, file=image.file
-        )
+        scene = dataset.image_at(rows[image.file]) if image.file in rows else None
+        yield Problem("missing-label-file", message, scene, key=key, file=image.file)
 
 
 def _without_label_files(context: Context) -> str:

@@ -8,7 +8,7 @@ from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
 
 def stale_decisions(context: Context) -> Iterator[Problem]:
     for decision, row, reason in context.review.stale:
-        message = f"The decision to {decision.decision} is not applied: {reason}. Remove its row."
+        message = f"The decision to {decision.decision} is not applied: {reason}."
         file = context.dataset.files[row]
         yield Problem("stale-decision", message, key=decision.sample, file=file)
 
@@ -18,7 +18,7 @@ RULES = (
         name="stale-decision",
         severity="warning",
         description="A decision's sample has changed.",
-        advice="Remove these rows from the file of decisions.",
+        advice="Accept that in the report, or remove these rows from the file of decisions.",
         find=stale_decisions,
         skip=lambda context: "" if context.review.decisions else NOT_APPLICABLE,
     ),

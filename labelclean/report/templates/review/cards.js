@@ -2,7 +2,7 @@
 
 /**
  * One problem. Its data is `{id, basis, row, facets}`, and its buttons say what can be decided:
- * see the macro `action` in suspects.html.
+ * see `Action` in cards.py.
  */
 class Card {
   constructor(element, data) {

@@ -40,6 +40,7 @@ function csvCell(value) {
  */
 class Decisions {
   #columns;
+  #givenLines;
   #given;
   #bases;
   #storage;
@@ -47,7 +48,7 @@ class Decisions {
 
   constructor({ columns, given, cards }, storage) {
     this.#columns = columns;
-    this.#given = new Map(given.map(({ id, row }) => [id, this.lineOf(row)]));
+    this.#givenLines = given.map(({ id, row }) => [id, this.lineOf(row)]);
     this.#bases = new Map(cards.map(({ id, basis }) => [id, basis]));
     this.#storage = storage;
     this.load();
@@ -59,6 +60,16 @@ class Decisions {
 
   load() {
     this.#entries = new Map(this.#storage.read() ?? []);
+    // A line belongs to the cards that saved it, even if it is about their twin and has that id.
+    const savers = new Map();
+    for (const [id, { saved, replaced }] of this.#entries) {
+      for (const line of [saved, replaced]) savers.set(line, (savers.get(line) ?? new Set()).add(id));
+    }
+    this.#given = new Map(
+      this.#givenLines.flatMap(([id, line]) =>
+        [...(savers.get(line) ?? [id])].map((owner) => [owner, line]),
+      ),
+    );
   }
 
   get(id) {
@@ -114,8 +125,9 @@ class Decisions {
       if (entry.saved) lines.set(id, entry.saved);
     }
     this.#store();
-    const text = `\ufeff${[this.#columns.join(","), ...lines.values()].join("\n")}\n`;
-    return { text, count: lines.size };
+    const distinct = new Set(lines.values());
+    const text = `\ufeff${[this.#columns.join(","), ...distinct].join("\n")}\n`;
+    return { text, count: distinct.size };
   }
 
   #isPending(id) {
