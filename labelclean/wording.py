@@ -7,6 +7,9 @@ from typing import Any
 
 _CONTROL_CODES = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 
+# The usual reasons why a problem stays in cleaned.csv.
+DOUBTFUL, HELD_OUT, NOT_NAMED = "doubtful", "not in the training split", "not named in --fix"
+
 
 def printable(text: str, in_line: bool = False) -> str:
     """Spell out control codes, which a terminal would obey and XML cannot hold."""

@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,7 @@ import timm
 import torch
 from detectors import BACKBONE
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 from safetensors.torch import save_file
 from samples import tiny_transformer, write_classes
 from scenes import read, write_dota
@@ -17,6 +19,10 @@ from labelclean import DetectorOptions, EmbedOptions
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+
+BROWSER = os.environ.get("LABELCLEAN_TEST_BROWSER") or next(
+    filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None
+)
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +49,35 @@ def embedding(tiny_weights, tmp_path):
 def photos(tmp_path):
     """Three classes of 20. Two blue pictures are in `red`."""
     return write_classes(tmp_path / "photos", misfiled=2)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if BROWSER is None:
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=BROWSER, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def visit(browser):
+    """Open reports offline. Any error in a page, or request that leaves it, fails the test."""
+    context, faults = browser.new_context(offline=True), []
+    page = context.new_page()
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.on("console", lambda line: line.type == "error" and faults.append(line.text))
+    page.on(
+        "request", lambda r: r.url.startswith(("file:", "data:", "blob:")) or faults.append(r.url)
+    )
+
+    def open_report(result):
+        page.goto((result.out / "report.html").resolve().as_uri())
+        return page
+
+    yield open_report
+    context.close()
+    assert faults == []
 
 
 @pytest.fixture(scope="session")

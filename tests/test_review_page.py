@@ -2,7 +2,6 @@
 
 import base64
 import io
-import os
 import re
 import shutil
 from pathlib import Path
@@ -11,43 +10,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from samples import COLOURS, blobs, mislabel, picture, read_rows, write_classes, write_supplied
 from scenes import contents, write_dota
 
 import labelclean
-
-BROWSER = os.environ.get("LABELCLEAN_TEST_BROWSER") or next(
-    filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None
-)
-pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs Chromium")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def visit(browser):
-    """Open reports offline. Any error in a page, or request that leaves it, fails the test."""
-    context, faults = browser.new_context(offline=True), []
-    page = context.new_page()
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.on("console", lambda line: line.type == "error" and faults.append(line.text))
-    page.on(
-        "request", lambda r: r.url.startswith(("file:", "data:", "blob:")) or faults.append(r.url)
-    )
-
-    def open_report(result):
-        page.goto((result.out / "report.html").resolve().as_uri())
-        return page
-
-    yield open_report
-    context.close()
-    assert faults == []
 
 
 def press(page, keys):

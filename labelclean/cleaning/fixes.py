@@ -11,6 +11,7 @@ from labelclean.arrays import Mask
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, without
 from labelclean.rules.problem import Outcome, Problem, Relabel
 from labelclean.rules.rule import Context
+from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED
 
 # Where several fixes meet in one row, the later of these wins.
 _ACTIONS = ("", "ignore", "relabel", "drop")
@@ -88,12 +89,12 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
 def _obstacle(problem: Problem, dataset: Dataset, fixed_rules: Set[str]) -> str:
     """Say why a problem is not fixed unasked, or give ""."""
     if not problem.sure:
-        return "doubtful"
+        return DOUBTFUL
     if problem.item is None or problem.fix is None:
-        return problem.withheld or "no fix is certain"
+        return problem.withheld or "only a person can choose the fix"
     if dataset.splits[dataset.rows_of(problem.item)[0]]:
-        return "not in the training split"
-    return problem.withheld or "not named in --fix" * (problem.rule not in fixed_rules)
+        return HELD_OUT
+    return problem.withheld or NOT_NAMED * (problem.rule not in fixed_rules)
 
 
 def _remains(problem: Problem, dataset: Dataset, dropped: Mask, in_dropped_scene: Mask) -> bool:

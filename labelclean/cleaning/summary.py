@@ -10,6 +10,8 @@ from scipy.sparse import csr_array
 from labelclean.arrays import Mask, sum_by
 from labelclean.cleaning.steps import Audit
 from labelclean.dataset.table import SPLITS
+from labelclean.formats import OBJECT_FORMATS
+from labelclean.formats.export.corrections import source_format
 from labelclean.metrics import evaluate, share
 from labelclean.rules.problem import Outcome
 from labelclean.rules.registry import RULES
@@ -105,11 +107,15 @@ def _problems(outcomes: list[Outcome], context: Context) -> dict[str, dict[str, 
 
 
 def _noise_in_cleaned(audit: Audit) -> float | None:
-    context, changes = audit.context, audit.cleaning.changes
+    """An ignored label still counts if an export to the source's format would lose the mark."""
+    context, actions = audit.context, audit.cleaning.changes["action"]
+    origin = source_format(context.dataset)
+    gone = ["drop"] + ["ignore"] * (origin is None or "ignore" in OBJECT_FORMATS[origin].keeps)
     errors = context.assessment.errors.copy()
     kept = context.judged | (context.review.decided & (context.assessment.method is not None))
-    errors[changes.index[~context.review.merged[changes.index]]] = 0
-    kept[changes.index[changes["action"] != "relabel"]] = False
+    relabelled = actions.index[actions == "relabel"]
+    errors[relabelled[~context.review.merged[relabelled]]] = 0
+    kept[actions.index[actions.isin(gone)]] = False
     return share(errors[kept].sum(), kept.sum())
 
 

@@ -18,7 +18,7 @@ from labelclean.settings import (
     ReadOptions,
     TrainOptions,
 )
-from labelclean.wording import estimate, percent
+from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED, counted, estimate, percent
 
 if TYPE_CHECKING:
     from labelclean import Detection
@@ -69,7 +69,9 @@ def run(
     )
     show(result, terminal)
     if len(result.changes):
-        terminal.say(f"To review the suspects, open {result.out / 'report.html'}")
+        terminal.say(
+            f"To review the changes and settle the rest, open {result.out / 'report.html'}"
+        )
         terminal.finish(result.summary, "labelclean", "export", result.out / "cleaned.csv")
     else:
         terminal.finish(result.summary, *opener(result.out / "report.html"))
@@ -120,13 +122,30 @@ def show(result: "Detection", terminal: Terminal) -> None:
         + f", {summary['ignored']:,} marked to be ignored"
         * bool(summary["ignored"])
     )
+    _show_what_is_left(summary, terminal)
+
+
+def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
+    """Say why cleaned.csv has fewer changes than there are problems, and what `check` will say."""
+    rules = summary["problems"].items()
+    reasons = {why for _, counts in rules for why in counts["left"]}
+    labels = summary["problems"].get("wrong-label", {"left": {}})["left"]
+    if left := sum(count for why, count in labels.items() if why != DOUBTFUL):
+        terminal.say(f"It keeps {left:,} of the {counted(summary['flagged'], 'wrong label')}.")
+    if HELD_OUT in reasons:
+        terminal.say("Only your decisions change val and test, since models are measured on them.")
+    if DOUBTFUL in reasons:
+        terminal.say("Doubtful samples may well be right, so they wait for your decision.")
+    if unnamed := [name for name, counts in rules if NOT_NAMED in counts["left"]]:
+        terminal.say(f"To drop more training samples, run again with --fix {','.join(unnamed)}")
+    if "decisions" in summary:
+        terminal.say("Give `check` the same --decisions, or it reports what you kept again.")
     if (noise := summary["noise_in_cleaned"] or 0) > GateOptions.max_noise:
         terminal.say(
             f"Its estimated noise is still {percent(noise)}, which `check` fails. A person must "
             "mend the labels that are left.",
             "bold",
         )
-    rules = summary["problems"].items()
     if errors := [name for name, counts in rules if counts["errors_left"]]:
         terminal.say(f"`check` will fail on it until a person settles: {', '.join(errors)}", "bold")
 

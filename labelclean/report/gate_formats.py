@@ -36,9 +36,8 @@ def line_parts(violation: dict[str, Any]) -> tuple[str, str, str]:
     first, *others = violation["locations"]
     details = [f"image {first['path']}"] * bool(first["annotation"])
     for other in others:
-        details.append(
-            f"other {_place(other)}" + f", image {other['path']}" * bool(other["annotation"])
-        )
+        names_image = bool(other["annotation"]) and other["path"] != first["path"]
+        details.append(f"other {_place(other)}" + f", image {other['path']}" * names_image)
     message = violation["message"] + f" ({'; '.join(details)})" * bool(details)
     return (
         printable(f"{_place(first)}:", in_line=True),
@@ -92,7 +91,10 @@ def advice(summary: Summary) -> list[str]:
             "fixes. Only if the data is right as it is, accept it with --update-baseline."
         )
     elif summary.get("unapplied"):
-        lines.append("To apply the decisions, export cleaned.csv and use the copy.")
+        lines.append(
+            "To apply the decisions, export cleaned.csv and use the copy. Check it with the same "
+            "--decisions, so that what you kept stays settled."
+        )
     return lines
 
 

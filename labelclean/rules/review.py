@@ -70,9 +70,9 @@ class Review:
             return False
         for item, other in zip(items, items[::-1], strict=True):
             others = ("", key_of(other, self.dataset, self.keys))
-            if any(
-                d.rule == problem.rule and d.other in others for d in self.by_item.get(item, ())
-            ):
+            # A new label settles a pair only by making its problem go away.
+            made = [d for d in self.by_item.get(item, ()) if item == other or not d.new_label]
+            if any(d.rule == problem.rule and d.other in others for d in made):
                 return True
         is_covered = len(items) == 1 and self._has_every_row_kept(items[0])
         return problem.since == 1 and (is_covered or all(map(self.keeps, items)))
@@ -247,6 +247,8 @@ def _explain(
     stale, unmatched = [], 0
     for decision in lost:
         row = places.get(decision.path, places.get(_tail(decision.path)))
+        if row is not None and decision.split not in ("", SPLITS[dataset.splits[row]]):
+            row = None  # only a namesake
         if image_key(decision.sample) in images:
             if decision.decision != "drop":
                 row = images[image_key(decision.sample)]

@@ -93,9 +93,7 @@ def compare(dataset: Dataset, format: str, target: Target) -> Corrections:
     )
     images = set(dataset.files)
     lost = sorted(set(original.files) - images)
-    target.lose(
-        "images are not in the manifest: a copy leaves them out, and a patch as they are", lost
-    )
+    target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
     edits = _edits(before, after, places, images, format, target)
     return Corrections(original, format, edits, images)
 

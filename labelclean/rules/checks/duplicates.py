@@ -199,9 +199,10 @@ def _listed_twice(context: Context) -> Iterator[Problem]:
 def _conflicts(context: Context, pictures: _Pictures, row: int, twin: int) -> Iterator[Problem]:
     """Of two labels that differ, the one to change is the more suspect."""
     dataset, labels, kind = context.dataset, context.review.labels, pictures.kind(row, twin)
+    decided, errors = context.review.decided, context.assessment.errors
     for here, there in pictures.counterparts(row, twin):
         if "" != labels[here] != labels[there] != "":
-            if context.assessment.errors[there] > context.assessment.errors[here]:
+            if (not decided[there], errors[there]) > (not decided[here], errors[here]):
                 here, there = there, here
             yield Problem(
                 "duplicate-conflict",

@@ -65,11 +65,11 @@ class Decisions {
     for (const [id, { saved, replaced }] of this.#entries) {
       for (const line of [saved, replaced]) savers.set(line, (savers.get(line) ?? new Set()).add(id));
     }
-    this.#given = new Map(
-      this.#givenLines.flatMap(([id, line]) =>
-        [...(savers.get(line) ?? [id])].map((owner) => [owner, line]),
-      ),
-    );
+    this.#given = new Map();
+    for (const [id, line] of this.#givenLines) {
+      for (const saver of savers.get(line) ?? []) this.#given.set(saver, line);
+      if (!savers.has(line) || this.#entries.has(id)) this.#given.set(id, line);
+    }
   }
 
   get(id) {
