@@ -45,7 +45,7 @@ def test_a_built_wheel_runs_outside_the_checkout(tmp_path):
     where = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert Path(where.strip()).parent == tmp_path / "site/labelclean"
     assert Path("site/labelclean/py.typed").exists()
-    assert "Top suspects" in Path("labelclean-out/detect/report.html").read_text()
+    assert "Problems to decide on" in Path("labelclean-out/detect/report.html").read_text()
 
 
 def test_the_examples_run(photos, capsys):
