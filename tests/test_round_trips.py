@@ -175,7 +175,7 @@ def test_boxes(reviewer):
         f"{name}.png"
         for name in ("train/images/s1", "train/images/twin", "train/images/s3", "val/images/s2")
     }
-    labels = read(copy).samples().rows["label"].value_counts()
+    labels = read(copy).annotations["label"].value_counts()
     assert labels.to_dict() == dict.fromkeys(COLOURS, 2 * 26)
     assert reviewer.undecided(copy) == ["missing-label-file"]
 
@@ -266,7 +266,11 @@ def test_one_class_under_two_names(reviewer):
     reviewer.decide("unreadable-image", "Drop")
     reviewer.rerun(SECOND_SAVE)
     copy = reviewer.export()
-    assert read(copy).rows["label"].value_counts().to_dict() == {"red": 70, "blue": 41, "green": 41}
+    assert read(copy).annotations["label"].value_counts().to_dict() == {
+        "red": 70,
+        "blue": 41,
+        "green": 41,
+    }
     assert reviewer.undecided(copy) == []
 
 
@@ -330,7 +334,7 @@ def test_relabelling_two_identical_boxes_leaves_them_repeated(reviewer, boxed_tw
     reviewer.decide("duplicate-box", "Drop")
     reviewer.rerun(SECOND_SAVE)
     copy = reviewer.export()
-    assert (with_attributes(copy), read(copy).rows["label"][0]) == ([(1, "first")], "blue")
+    assert (with_attributes(copy), read(copy).annotations["label"][0]) == ([(1, "first")], "blue")
 
 
 def test_dropping_two_identical_boxes_is_a_warning(reviewer, boxed_twice):

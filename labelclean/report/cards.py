@@ -50,7 +50,7 @@ def make_cards(
     chosen = sorted(outcomes, key=urgency)[:limit]
     items = {item for outcome in chosen for item in outcome.problem.items}
     scores = table["score"][context.having("ok") & ~context.review.dropped]
-    others = map(dataset.annotation_at, scores.nlargest(fewest + len(items)).index)
+    others = map(dataset.annotation_item, scores.nlargest(fewest + len(items)).index)
     fillers = [item for item in others if item not in items][
         : max(0, min(limit, fewest) - len(chosen))
     ]
@@ -104,17 +104,19 @@ def _of_unflagged(context: Context, item: Item, blank: Decision) -> Card:
 
 def _of_item(context: Context, item: Item, blank: Decision) -> Card:
     """`place` names an item briefly: the end of its path, and any annotation's file and line."""
-    dataset, review, is_scene = context.dataset, context.review, item.annotation is None
-    row, place = dataset.rows_of(item)[0], dataset.place_of(item)
+    dataset, review, row = context.dataset, context.review, item.annotation
+    place = dataset.place_of(item)
     short = "/".join(blank.path.replace("\\", "/").split("/")[-2:])
     if place.annotation is not None and dataset.has_objects:
         short += f" · {os.path.basename(place.annotation)}:{place.line or place.id}"
     return blank._asdict() | {
-        "row": None if is_scene else row,
-        "file": dataset.files[row] if is_scene else "",
-        "picture": f"w{row}" if is_scene else f"p{row}",
+        "row": row,
+        "file": place.path if row is None else "",
+        "picture": f"w{item.image}" if row is None else f"p{row}",
         "place": short,
-        "shown_label": blank.label if is_scene or review.contradicted[row] else review.labels[row],
+        "shown_label": blank.label
+        if row is None or review.contradicted[row]
+        else review.labels[row],
         "partner": None,
     }
 

@@ -44,9 +44,9 @@ class Outline(NamedTuple):
 class Pictures:
     """Data URLs of what can be shown: with --features, nothing need be."""
 
-    samples: dict[int, str] = field(default_factory=dict)  # by row
+    samples: dict[int, str] = field(default_factory=dict)  # by annotation
     scenes: dict[int, str] = field(default_factory=dict)
-    outlines: dict[int, Outline] = field(default_factory=dict)  # by row
+    outlines: dict[int, Outline] = field(default_factory=dict)  # by annotation
     whole: dict[str, str] = field(default_factory=dict)  # scenes that have cards, by name
 
 

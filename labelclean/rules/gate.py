@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from labelclean.dataset.table import Place
-from labelclean.rules.identity import key_of, problem_key
+from labelclean.rules.identity import problem_key
 from labelclean.rules.problem import Problem
 from labelclean.rules.registry import RULES, skipped_rules
 from labelclean.rules.rule import NOT_APPLICABLE, Context
@@ -41,12 +41,11 @@ class Gate:
         return replace(self, new=blind, known=known)
 
     def baseline_entries(self) -> Iterator[tuple[str, str, str]]:
-        dataset = self.context.dataset
-        paths = dataset.rows["path"].tolist()
+        paths = self.context.dataset.images["path"].tolist()
         for problem in self.known:
             note = os.path.basename(problem.file) or problem.key
             if problem.item is not None:
-                note = paths[dataset.rows_of(problem.item)[0]]
+                note = paths[problem.item.image]
             yield problem.rule, _key(problem, self.context), note
 
     def record(self) -> dict[str, Any]:
@@ -79,7 +78,7 @@ class Gate:
         return {
             "passed": not totals["errors"],
             **totals,
-            "changes": context.changes and context.changes.counts(),
+            "changes": context.changes and context.changes.counts,
             "rules": rules,
             "not_checked": _not_checked(context, self.skipped),
             "violations": violations,
@@ -121,7 +120,7 @@ def _is_old(problem: Problem, context: Context) -> bool:
 def _key(problem: Problem, context: Context) -> str:
     if problem.key or not problem.items:
         return problem_key(problem.key).removeprefix("p")
-    return "+".join(sorted(key_of(item, context.dataset, context.keys) for item in problem.items))
+    return "+".join(sorted(map(context.keys.of, problem.items)))
 
 
 def _described(problem: Problem, context: Context) -> dict[str, Any]:
