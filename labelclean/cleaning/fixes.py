@@ -19,7 +19,7 @@ _ACTIONS = ("", "ignore", "relabel", "drop")
 
 @dataclass(frozen=True)
 class Cleaning:
-    """Paths in the dataset and the tables hold for the output folder."""
+    """Paths in the dataset and the tables hold for the output folder. Tables are by position."""
 
     original: Dataset
     actions: Names  # on each annotation: ignore, relabel, drop or ""
@@ -63,10 +63,11 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
         Outcome(problem, not obstacle, obstacle * _remains(problem, dropped, kept_images))
         for problem, obstacle in zip(problems, obstacles, strict=True)
     ]
+    edited = _edited(original, actions, changes["new_label"])
     return Cleaning(
         original,
         actions,
-        _edited(original, actions, changes["new_label"]).select(~dropped, kept_images).to_rows(),
+        edited.select(~dropped, kept_images).rows_by_position(),
         _described(original, changes[changes["action"] != ""], dropped_images),
         # A rule that was not selected may have run, for the sake of its fixes alone.
         [

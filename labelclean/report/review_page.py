@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from labelclean.dataset.images import Rendering
 from labelclean.report import gate_formats
+from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.report.cards import card_id, has_card, make_cards
 from labelclean.report.page import render_page
 from labelclean.report.pictures import draw_pictures
@@ -74,6 +75,8 @@ def write_report(
         gate_groups=_gate_groups(summary["gate"]) if has_gate else [],
         notes=notes,
         classes=by_noise[:_MOST_LISTED_CLASSES],
+        breakdowns=list(breakdowns(summary, _MOST_LISTED_CLASSES)),
+        breakdown_header=HEADER,
         matrix=_matrix(dataset.classes, context.assessment.confusion),
         suspects=suspects,
         suspect_count=len(settleable),
