@@ -11,6 +11,7 @@ from labelclean.arrays import Mask, Names
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset
 from labelclean.rules.problem import Outcome, Problem, Relabel
 from labelclean.rules.rule import Context
+from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED
 
 # Where several fixes meet in one annotation, the later of these wins.
 _ACTIONS = ("", "ignore", "relabel", "drop")
@@ -47,10 +48,13 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     original = dataset.seen_from(out)
     dropped = actions == "drop"
     kept_images = ~dataset.images.index.isin(list(dropped_images))
+    renamed = (actions == "relabel") | (review.merged & ~dropped)
+    only_merged = review.merged & (actions == "")
+    reasons[only_merged] = "decided: merge its class"
     changes = pd.DataFrame(
         {
-            "action": pd.Series(actions, dtype=str),
-            "new_label": pd.Series(labels, dtype=str).where(actions == "relabel", ""),
+            "action": pd.Series(actions, dtype=str).mask(only_merged, "relabel"),
+            "new_label": pd.Series(labels, dtype=str).where(renamed, ""),
             "score": context.assessment.table["score"],
             "reason": pd.Series(reasons, dtype=str),
         }
@@ -59,11 +63,12 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
         Outcome(problem, not obstacle, obstacle * _remains(problem, dropped, kept_images))
         for problem, obstacle in zip(problems, obstacles, strict=True)
     ]
+    edited = _edited(original, actions, changes["new_label"])
     return Cleaning(
         original,
         actions,
-        _edited(original, changes).select(~dropped, kept_images).rows_by_position(),
-        _described(original, changes[actions != ""], dropped_images),
+        edited.select(~dropped, kept_images).rows_by_position(),
+        _described(original, changes[changes["action"] != ""], dropped_images),
         # A rule that was not selected may have run, for the sake of its fixes alone.
         [
             each
@@ -73,10 +78,10 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     )
 
 
-def _edited(dataset: Dataset, changes: pd.DataFrame) -> Dataset:
+def _edited(dataset: Dataset, actions: Names, new_labels: "pd.Series[str]") -> Dataset:
     """Give the annotations their new labels and marks. A relabelled box is no longer ignored."""
-    ignored, relabelled = changes["action"] == "ignore", changes["action"] == "relabel"
-    columns = {"label": dataset.column("label").mask(relabelled, changes["new_label"])}
+    ignored, relabelled = actions == "ignore", actions == "relabel"
+    columns = {"label": dataset.column("label").mask(new_labels != "", new_labels)}
     restored = relabelled & dataset.ignored
     if (ignored | restored).any():
         columns["ignore"] = dataset.column("ignore").mask(ignored, "1").mask(restored, "0")
@@ -100,12 +105,12 @@ def _described(
 def _obstacle(problem: Problem, dataset: Dataset, fixed_rules: Set[str]) -> str:
     """Say why a problem is not fixed unasked, or give ""."""
     if not problem.sure:
-        return "doubtful"
+        return DOUBTFUL
     if problem.item is None or problem.fix is None:
-        return "no fix is certain"
+        return problem.withheld or "only a person can choose the fix"
     if dataset.split_of(problem.item) != "train":
-        return "not in the training split"
-    return problem.withheld or "not named in --fix" * (problem.rule not in fixed_rules)
+        return HELD_OUT
+    return problem.withheld or NOT_NAMED * (problem.rule not in fixed_rules)
 
 
 def _remains(problem: Problem, dropped: Mask, kept_images: Mask) -> bool:

@@ -11,6 +11,7 @@ from labelclean.dataset.table import Dataset, Item
 
 # The letter keeps a spreadsheet from reading a key as a number.
 KEY = re.compile(r"h[0-9a-f]{16}(-[0-9a-f]{8})?")
+PROBLEM_KEY = re.compile(r"p[0-9a-f]{16}")
 
 
 class Keys(NamedTuple):
@@ -41,6 +42,11 @@ def sample_keys(dataset: Dataset, contents: Sequence[Content]) -> Keys:
         return Keys(images, images)
     boxes = zip(dataset.image_of.tolist(), canonical(dataset.corners).astype("<f8"), strict=True)
     return Keys(images, [f"{images[n]}-{_digest(box.tobytes())[:4].hex()}" for n, box in boxes])
+
+
+def problem_key(text: str) -> str:
+    """Name a problem that is not a sample's, in the place of a sample's key."""
+    return "p" + _digest(text.encode())[:8].hex()
 
 
 def image_key(key: str) -> str:

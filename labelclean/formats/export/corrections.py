@@ -94,9 +94,7 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     )
     images = set(dataset.image_files)
     lost = sorted(set(original.image_files) - images)
-    target.lose(
-        "images are not in the manifest: a copy leaves them out, and a patch as they are", lost
-    )
+    target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
     edits = _edits(original, dataset, places, images, format, target)
     return Corrections(original, format, edits, images)
 

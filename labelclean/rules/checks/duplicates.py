@@ -209,9 +209,10 @@ def _conflicts(
 ) -> Iterator[Problem]:
     """Of two labels that differ, the one to change is the more suspect."""
     dataset, labels, kind = context.dataset, context.review.labels, related.kind(image, twin)
+    decided, errors = context.review.decided, context.assessment.errors
     for here, there in related.counterparts(image, twin):
         if "" != labels[here] != labels[there] != "":
-            if context.assessment.errors[there] > context.assessment.errors[here]:
+            if (not decided[there], errors[there]) > (not decided[here], errors[here]):
                 here, there = there, here
             yield Problem(
                 "duplicate-conflict",
