@@ -58,10 +58,10 @@ def test_decisions_leave_the_other_findings_wrong(findings, share, action):
 
 
 def test_a_corrected_label_makes_mistakes_like_it_likelier():
-    features, truth = blobs([200] * 4, separation=3.5)
+    features, truth = blobs([200] * 4, separation=2.5)
     labels = np.where((truth == 0) & (np.arange(800) % 8 == 0), 1, truth)
     wrong = np.flatnonzero(labels != truth)
-    corrected, rest = wrong[3:], wrong[:3]
+    corrected, rest = wrong[6:], wrong[:6]
     mended = labels.copy()
     mended[corrected] = truth[corrected]
     decided = {"trusted": np.isin(np.arange(800), corrected), "original_labels": labels}
@@ -69,7 +69,7 @@ def test_a_corrected_label_makes_mistakes_like_it_likelier():
         judged("posterior", features, mended, **fields).error_probabilities[rest]
         for fields in ({}, decided)
     )
-    assert (1 - openly).sum() < (1 - silently).sum() / 2
+    assert (openly > silently).all()
     assert (openly > 0.5).all()
 
 

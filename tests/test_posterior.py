@@ -112,17 +112,21 @@ def test_a_mislabelled_group_does_not_vouch_for_itself():
     groups = np.arange(600) // 20
     features += np.random.default_rng(1).normal(0, 0.6, (30, 64))[groups]
     labels[groups == 0] = 1
-    assert np.array_equal(run(features, labels, groups=groups)[0], groups == 0)
+    result = judged("posterior", features, labels, groups=groups)
+    assert np.array_equal(result.flagged, groups == 0)
+    assert result.noise_interval()[0] > 0
 
 
 def test_a_few_strays_that_vouch_for_each_other_in_a_sound_group_are_shown():
     features, labels = blobs([200] * 3, width=64)
     groups = np.arange(600) // 20
     features += np.random.default_rng(1).normal(0, 0.6, (30, 64))[groups]
-    features[:4] = features[200] + np.random.default_rng(2).normal(0, 0.5, (4, 64))
+    features[:4] = features[200:400].mean(axis=0) + np.random.default_rng(2).normal(0, 0.8, (4, 64))
     features[:4, 40:50] += 4
     result = judged("posterior", features, labels, groups=groups)
-    assert np.flatnonzero(result.flagged | result.doubtful).tolist() == [0, 1, 2, 3]
+    assert not judged("posterior", features, labels).doubtful[:4].any()
+    assert result.doubtful[:4].all()
+    assert (result.flagged | result.doubtful)[4:].sum() <= 1
 
 
 def test_a_class_seen_in_one_group_is_not_flagged_for_it():

@@ -27,7 +27,9 @@ CALIBRATION, NOISE = frozenset({"weights", "gains", "biases"}), frozenset({"leve
 _PRIOR_DEVIATIONS = {"weights": 8.0, "gains": 0.2, "biases": 0.4}
 # Noise above about 1% costs this many nats for each factor of e. Only small sets feel it.
 _NOISE_PENALTY, _ORDINARY_RATE = 0.75, 0.01
-_RESEMBLANCE_PENALTY = 10.0  # nats for each unit, so that a few outliers cannot pass for look-alikes
+_RESEMBLANCE_PENALTY = (
+    10.0  # nats for each unit, so that a few outliers cannot pass for look-alikes
+)
 _EXCESS_PENALTY = 4.0  # nats for each expected error far beyond those that the model is allowed
 # Where a gap separates the classes, a few strays fit as well by overlap as by noise. These nats,
 # for each factor of e by which the expected errors fall, call them noise. Only a gap earns many.

@@ -92,6 +92,7 @@ def _moved(task: Task, verdict: Verdict, rows: Ints, believed: Ints, shift: Floa
     )
     error, labels = shift.sum(axis=1), task.labels[rows]
     assert verdict.doubtful is not None
+    assert verdict.disputed is not None
     held = belief[rows, believed].astype(np.float64)
     score[rows] += held * np.where(labels == believed, error, -shift[np.arange(len(rows)), labels])
     for table in (belief, suggestions):
@@ -103,6 +104,7 @@ def _moved(task: Task, verdict: Verdict, rows: Ints, believed: Ints, shift: Floa
         score=score.clip(0, 1),
         flagged=score > 0.5,
         doubtful=verdict.doubtful | (score > np.maximum(verdict.score, DOUBTFUL_SCORE)),
+        disputed=verdict.disputed | (score > 0.5),
         belief=belief,
         suggestions=suggestions,
     )
