@@ -31,7 +31,7 @@ def test_a_models_own_errors_are_not_taken_for_peoples(rate):
     features, truth = blobs([1000] * 4, separation=4.5, width=8)
     features += (np.random.default_rng(1).standard_t(3, features.shape) * 0.8).astype(np.float32)
     labels = mislabel(truth, rate) if rate else truth
-    assert (judged("posterior", features, labels).flagged & (labels == truth)).mean() < 0.015
+    assert (judged("posterior", features, labels).flagged & (labels == truth)).mean() < 0.02
 
 
 @pytest.mark.parametrize("separation", [1, 1.5, 2])

@@ -8,7 +8,7 @@ from test_decisions import decide
 import labelclean
 from labelclean import noise
 from labelclean.arrays import one_hot
-from labelclean.methods.posterior.own_error import estimate_own_error
+from labelclean.methods.posterior.own_error import estimate_own_error, fitted_on_predictions
 from labelclean.methods.ridge import HeldOutRidge
 from labelclean.metrics import evaluate
 
@@ -73,6 +73,15 @@ def test_a_corrected_label_makes_mistakes_like_it_likelier():
     assert (openly > 0.5).all()
 
 
+@pytest.mark.parametrize("count", [3, 8, 20])
+def test_plain_mistakes_between_one_pair_of_classes_are_not_taken_for_overlap(count):
+    features, labels = blobs([80] * 3, separation=8)
+    labels[80 : 80 + count] = 0
+    assert np.flatnonzero(judged("posterior", features, labels).flagged).tolist() == list(
+        range(80, 80 + count)
+    )
+
+
 def test_mistakes_on_ambiguous_images_are_found_and_counted():
     labels = noise.corrupt_by_features(TRUTH, FEATURES, 0.1, np.random.default_rng(0))
     judgement = judged("posterior", FEATURES, labels)
@@ -88,9 +97,11 @@ def test_the_models_own_error_is_told_whatever_the_labels(separation):
     ridge = HeldOutRidge(features - features.mean(axis=0), truth, np.arange(len(truth)))
     actual = np.mean(ridge.held_out(one_hot(truth, 6))[-1].argmax(axis=1) != truth)
     by_looks = noise.corrupt_by_features(truth, features, 0.1, np.random.default_rng(0))
-    likely = [
-        estimate_own_error(ridge, ridge.held_out(one_hot(labels, 6)), labels).likely
-        for labels in (truth, mislabel(truth, 0.1), by_looks)
-    ]
+    likely = []
+    for labels in (truth, mislabel(truth, 0.1), by_looks):
+        scores = ridge.held_out(one_hot(labels, 6))
+        likely.append(
+            estimate_own_error(scores, fitted_on_predictions(ridge, scores), labels).likely
+        )
     assert actual / 1.6 < min(likely) <= max(likely) < 1.6 * actual
     assert max(likely) < 1.25 * min(likely)

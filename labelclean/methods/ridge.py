@@ -4,7 +4,7 @@ The fit is linear in the targets, so after one factorisation any targets cost a 
 """
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -109,7 +109,7 @@ class HeldOutRidge:
         return np.exp(kernel, out=kernel)
 
 
-def _releases(fit: _Fit, groups: list[Ints]) -> Iterator[Callable[[Floats], Floats]]:
+def _releases(fit: _Fit, groups: Sequence[Ints]) -> Iterator[Callable[[Floats], Floats]]:
     """Factorise many small groups in one product."""
     steps = np.cumsum(list(map(len, groups)), dtype=np.int64) // _ROWS_PER_STEP
     for numbers in filter(len, rows_by(steps, int(steps.max(initial=0)) + 1)):

@@ -8,25 +8,31 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from labelclean.arrays import Floats, Ints, components, one_hot, rows_by, softmax, sum_by
-from labelclean.methods.contract import Task, Verdict
+from labelclean.arrays import Floats, Ints, one_hot, rows_by, softmax, sum_by
+from labelclean.methods.contract import OwnError, Task, Verdict
 from labelclean.methods.posterior.fitting import (
     CALIBRATION,
     NOISE,
     ROWS_FITTED,
     fit,
+    loss_of,
 )
-from labelclean.methods.posterior.model import Inference, LabelModel, Labels
-from labelclean.methods.posterior.own_error import clear_disputes, estimate_own_error
+from labelclean.methods.posterior.model import LARGEST_GAP, Inference, LabelModel, Labels
+from labelclean.methods.posterior.own_error import (
+    clear_disputes,
+    estimate_own_error,
+    families,
+    fitted_on_predictions,
+)
 from labelclean.methods.posterior.verdicts import Block, verdict_of
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
 from labelclean.methods.separability import screen
-from labelclean.noise import count_transitions
 from labelclean.runtime.observer import Observer
 
 _ROUNDS, _PAIR_STEPS = 6, 2
+# The model's own errors fall on a few pairs too. Taking one for noise gains up to this many nats.
+_PAIRED_ERROR_GAIN = 0.3
 _SMALLEST_PROBABILITY = 1e-4
-_FAMILY_CONFUSION = 0.05
 
 
 class Estimate(NamedTuple):
@@ -84,8 +90,9 @@ class _Estimation:
         is_dropped = (self._labels < 0) & (self._given >= 0) & (task.splits == task.splits[0])
         self._dropped = np.flatnonzero(is_dropped)
         scores = first_scores @ one_hot(merged, self._class_count)
-        self.own_error = estimate_own_error(ridge, scores, self._labels[:learnt_count])
-        self._families = _families(scores[-1], self._labels[:learnt_count])
+        refitted = fitted_on_predictions(ridge, scores)
+        self.own_error = estimate_own_error(scores, refitted, self._labels[:learnt_count])
+        self._families = families(refitted)
 
     def run(self, advance: Callable[[int], None]) -> _Fit:
         """Alternate between the beliefs and the models behind them."""
@@ -96,8 +103,9 @@ class _Estimation:
             units = units_of(scores)
             scores /= units
             if round_number == 0:
-                model, labels = _initial_fit(scores, labels)
-            model = fit(model, scores, labels, own_error=self.own_error)
+                model, labels = _first_fit(scores, labels, self.own_error)
+            else:
+                model = fit(model, scores, labels, own_error=self.own_error)
             logits = model.logits(scores)
             found = model.infer(logits, labels)
             if round_number < _ROUNDS - 1:
@@ -174,28 +182,26 @@ def units_of(scores: Floats) -> Floats:
     return np.asarray(sizes[:, None, None] / 2 + 1e-12)
 
 
-def _families(scores: Floats, labels: Ints) -> Ints:
-    """Number the sets of classes that are confused only with each other.
+def _first_fit(scores: Floats, labels: Labels, own_error: OwnError) -> tuple[LabelModel, Labels]:
+    """Start from two readings of the disputed labels, and keep the more probable result.
 
-    A score for each lets overlap be heavy within a family and slight between families. Without
-    it, noise would seem to be the better explanation.
+    One has little noise, spread evenly: the rate of disputes in the clearer half of the set. In
+    the other, every disputed label is wrong. A fit stays with whichever reading it starts near.
     """
-    confusions = count_transitions(labels, scores.argmax(axis=1), scores.shape[1])
-    is_confused = confusions > _FAMILY_CONFUSION * confusions.sum(axis=1, keepdims=True)
-    return components(len(confusions), *np.nonzero(is_confused))
-
-
-def _initial_fit(scores: Floats, labels: Labels) -> tuple[LabelModel, Labels]:
-    """Hold the level of noise at the share of disputed labels in the clearer half of the set.
-
-    Scores from noisy labels are blurred, so a free level would take heavy noise for overlap.
-    """
-    kinds, _, class_count = scores.shape
-    disputed = clear_disputes(scores[len(STRENGTHS) - 1], labels.given)
-    level = float(logit(np.clip(disputed, 0.01, 0.9 * (class_count - 1) / class_count)))
-    return _fit_with_pairs(
-        LabelModel.initial(kinds, class_count, level), scores, labels, CALIBRATION
-    )
+    (kinds, _, class_count), smoothest = scores.shape, scores[len(STRENGTHS) - 1]
+    rate = np.clip(clear_disputes(smoothest, labels.given), 0.01, 0.9 * (1 - 1 / class_count))
+    even = LabelModel.initial(kinds, class_count, float(logit(rate)))
+    certain = LARGEST_GAP * one_hot(smoothest.argmax(axis=1), class_count)
+    fits = []
+    for model, counted in (
+        (even, labels),
+        even.with_pairs_counted(even.infer(certain, labels), labels),
+    ):
+        model, counted = _fit_with_pairs(model, scores, counted, CALIBRATION)
+        fits.append((fit(model, scores, counted, own_error=own_error), counted))
+    first, second = (loss_of(model, scores, counted, own_error) for model, counted in fits)
+    own_errors = own_error.likely * min(len(smoothest), ROWS_FITTED)
+    return fits[1] if second + _PAIRED_ERROR_GAIN * own_errors < first else fits[0]
 
 
 def _with_own_noise(model: LabelModel, scores: Floats, labels: Labels) -> tuple[LabelModel, Labels]:

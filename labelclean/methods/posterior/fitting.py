@@ -49,8 +49,7 @@ def fit(
     own_error: OwnError | None = None,
 ) -> LabelModel:
     """Maximise the posterior probability of the `free` parameters."""
-    scores = np.ascontiguousarray(scores[:, :ROWS_FITTED])
-    objective = Objective(model, scores, labels.head(ROWS_FITTED), own_error)
+    objective = Objective(model, scores, labels, own_error)
     start = objective.start
     if "level" in free:  # without noise its gradient vanishes, so no fit starts there
         start[-2] = max(start[-2], _LOWEST_START)
@@ -71,6 +70,12 @@ def fit(
     return objective.model_at(best.x * steps)
 
 
+def loss_of(model: LabelModel, scores: Floats, labels: Labels, own_error: OwnError) -> float:
+    """Return what `fit` minimises."""
+    objective = Objective(model, scores, labels, own_error)
+    return objective(objective.start)[0]
+
+
 class Objective:
     """The negative log posterior of a parameter vector.
 
@@ -80,6 +85,7 @@ class Objective:
     def __init__(
         self, model: LabelModel, scores: Floats, labels: Labels, own_error: OwnError | None
     ) -> None:
+        scores, labels = np.ascontiguousarray(scores[:, :ROWS_FITTED]), labels.head(ROWS_FITTED)
         self._model, self._scores, self._labels, self._own_error = model, scores, labels, own_error
         self._margin = min(float(margins(model.logits(scores)).mean()), LARGEST_GAP)
         typical = replace(model, level=model.level - model.resemblance * self._margin)

@@ -6,21 +6,22 @@ however many labels are wrong. benchmarks/own_error.py fits and checks the power
 
 import numpy as np
 
-from labelclean.arrays import Floats, Ints, one_hot
+from labelclean.arrays import Floats, Ints, components, one_hot
 from labelclean.methods.contract import OwnError
 from labelclean.methods.ridge import HeldOutRidge
+from labelclean.noise import count_transitions
 
 _FACTOR, _BORDER_POWER, _SPREAD_POWER = 79.0, 4.72, -0.82
 _BORDER_WIDTH = 0.4  # of the mean margin
+_FAMILY_SHARE = 0.1  # of a class, near its border with another
 # At this instability, the model is allowed twice the errors that its margins suggest.
 _UNSTABLE, _UNSTABLE_POWER = 0.35, 6
 _ALL_DISPUTED, _DISPUTED_POWER = 0.45, 5
 
 
-def estimate_own_error(ridge: HeldOutRidge, scores: Floats, labels: Ints) -> OwnError:
-    """Read (strengths, n, classes) held-out scores, which were fitted on the labels."""
+def estimate_own_error(scores: Floats, refitted: Floats, labels: Ints) -> OwnError:
+    """Read (strengths, n, classes) held-out scores, and those `fitted_on_predictions`."""
     flexible, middle, smooth = scores
-    refitted = fitted_on_predictions(ridge, middle)
     likely = _FACTOR * border_share(refitted) ** _BORDER_POWER * spread(refitted) ** _SPREAD_POWER
     # Where a flexible fit and a smooth one disagree, self-training has made up the margins.
     instability = np.mean(flexible.argmax(axis=1) != smooth.argmax(axis=1)) / spread(middle)
@@ -38,7 +39,21 @@ def clear_disputes(scores: Floats, labels: Ints) -> float:
 
 def fitted_on_predictions(ridge: HeldOutRidge, scores: Floats) -> Floats:
     """Return held-out scores of a fit to the predicted classes, which wrong labels hardly reach."""
-    return np.asarray(ridge.held_out(one_hot(scores.argmax(axis=1), scores.shape[1]))[1])
+    return np.asarray(ridge.held_out(one_hot(scores[1].argmax(axis=1), scores.shape[2]))[1])
+
+
+def families(refitted: Floats) -> Ints:
+    """Number the sets of classes that overlap only with each other.
+
+    A score for each lets overlap be heavy within a family and slight between families. Without
+    it, noise would seem to be the better explanation.
+    """
+    count, margin = refitted.shape[1], margins(refitted)
+    second, best = np.argpartition(refitted, -2, axis=1)[:, -2:].T
+    is_near = margin < _BORDER_WIDTH * margin.mean()
+    near = count_transitions(best[is_near], second[is_near], count)
+    overlap = near > _FAMILY_SHARE * np.bincount(best, minlength=count)[:, None]
+    return components(count, *np.nonzero(overlap & overlap.T))
 
 
 def margins(scores: Floats) -> Floats:
