@@ -143,8 +143,8 @@ def test_empty_missing_and_orphaned_label_files():
         ["val/images/b.png", "", "val"],
     ]
     assert listener.warnings == [
-        "1 label files have no image: val/labelTxt/z.txt",
-        "1 images have no label file: val/images/c.png",
+        "1 label file without an image: val/labelTxt/z.txt",
+        "1 image without a label file: val/images/c.png",
     ]
 
 

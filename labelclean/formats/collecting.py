@@ -19,7 +19,7 @@ from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.objects import Annotation, Parsed, number
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
-from labelclean.wording import listing
+from labelclean.wording import counted, listing
 
 _OPTIONAL = ("split", "difficult", "ignore", "gsd", "invalid")
 _COLUMNS = ("path", "label", *CORNER_COLUMNS, *_OPTIONAL, "source", "source_ref", "source_hash")
@@ -143,12 +143,14 @@ class ObjectTable:
         rows = rows.drop(columns=[name for name in _OPTIONAL if (rows[name] == "").all()])
         rows = rows.assign(source_dataset=str(self._source.resolve()), source_format=self.format)
         remarks = (
-            ([*map(self._from_root, self.imageless)], "label files have no image"),
-            ([*map(self._from_root, self.unlabelled)], "images have no label file"),
-            (self._resized, "images are not the size that their annotations declare"),
+            ([*map(self._from_root, self.imageless)], "label file", "without an image"),
+            ([*map(self._from_root, self.unlabelled)], "image", "without a label file"),
+            (self._resized, "image", "of another size than the annotations declare"),
         )
         notes = [
-            f"{len(names):,} {remark}: {listing(names, 3)}" for names, remark in remarks if names
+            f"{counted(len(names), noun)} {remark}: {listing(names, 3)}"
+            for names, noun, remark in remarks
+            if names
         ]
         dataset = Dataset.from_rows(
             rows,

@@ -1,7 +1,7 @@
 """The report's cards: a record for each problem, with all that is needed to settle it."""
 
-import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,7 +108,9 @@ def _of_item(context: Context, item: Item, blank: Decision) -> Card:
     place = dataset.place_of(item)
     short = "/".join(blank.path.replace("\\", "/").split("/")[-2:])
     if place.annotation is not None and dataset.has_objects:
-        short += f" · {os.path.basename(place.annotation)}:{place.line or place.id}"
+        file = Path(place.annotation)
+        is_own = file.stem == Path(place.path).stem and place.line
+        short += f" · line {place.line}" if is_own else f" · {file.name}:{place.line or place.id}"
     return blank._asdict() | {
         "row": row,
         "file": place.path if row is None else "",
