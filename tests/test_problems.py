@@ -182,6 +182,23 @@ def test_one_file_in_two_splits_is_not_dropped(detect):
     assert result.changes.empty
 
 
+def test_the_file_that_a_link_leads_to_is_not_dropped(delivery, detect):
+    (delivery / "val/red/leak.png").unlink()
+    (delivery / "val/red/leak.png").symlink_to((delivery / "train/red/00.png").resolve())
+    changed = names(detect(delivery).changes)
+    assert ("train/red/00.png" in changed, "train/red/again.png" in changed) == (False, True)
+
+
+def test_a_stray_is_found_that_is_not_far_but_varies_as_no_image_does():
+    features, truth = blobs([100] * 3, separation=8, width=12)
+    rng = np.random.default_rng(1)
+    features = features @ rng.normal(size=(12, 96)) + rng.normal(0, 0.1, (300, 96))
+    features[1] += rng.normal(0, 2.5, 96)
+    write_supplied(features, truth)
+    problems = labelclean.detect("rows.csv", features="features.npy").problems
+    assert Path(problems.query("rule == 'no-class'")["path"].iloc[0]).name == "1.jpg"
+
+
 def test_an_image_of_no_class_is_never_relabelled():
     features, truth = blobs([100] * 3, separation=8)
     labels = mislabel(truth, 0.15)

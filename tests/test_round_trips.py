@@ -194,6 +194,27 @@ def test_yolo_files_without_their_partners(reviewer):
     assert gone(root, reviewer.export()) == {"images/train/s1.png"}
 
 
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_a_scene_that_two_splits_list(reviewer, format):
+    write_dota(Path("dota/train"), scenes=24)
+    write_dota(Path("dota/val"), scenes=2, seed=1)
+    root = labelclean.export("dota", format=format, out="d").out
+    if format == "coco":
+        train, val = (json.loads((root / f"{name}.json").read_text()) for name in ("train", "val"))
+        val["images"].append(train["images"][0] | {"id": 900})
+        (root / "val.json").write_text(json.dumps(val))
+    else:
+        listed = [*root.glob("images/val/*"), root / "images/train/s0.png"]
+        (root / "val.txt").write_text("".join(f"./{file.relative_to(root)}\n" for file in listed))
+        config = root / "data.yaml"
+        config.write_text(config.read_text().replace("images/val", "val.txt"))
+    assert reviewer.check(root, gate=FILE_RULES).detection.changes.empty
+    reviewer.decide("duplicate-leak", "Drop scene")
+    reviewer.rerun()
+    copy = reviewer.export()
+    assert (reviewer.undecided(copy), sum(read(copy).image_splits == 0)) == ([], 24)
+
+
 @covers("blurred", "exposure")
 @pytest.mark.parametrize("has_boxes", [False, True])
 def test_poor_images(reviewer, has_boxes):

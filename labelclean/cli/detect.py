@@ -167,9 +167,11 @@ def _show_problems(result: "Detection", terminal: Terminal) -> None:
         ),
         texts=2,
     )
-    of_dataset = problems[(problems["path"] == "") & problems["rule"].isin(rules)]
-    for rule, message in of_dataset[["rule", "message"]].head(_ROWS_SHOWN).to_numpy():
-        terminal.say(f"  {rule}: {message}")
+    is_of_sample = (problems["fix"] != "") | (problems["label"] != "")
+    others = problems[~is_of_sample & problems["rule"].isin(rules)]
+    for row in others.head(_ROWS_SHOWN).to_dict("records"):
+        place = f" ({_place(result.out, row)})" if row["path"] else ""
+        terminal.say(f"  {row['rule']}: {row['message']}{place}")
 
 
 def _show_tallies(terminal: Terminal, title: str, tallies: list[tuple[str, Any]]) -> None:

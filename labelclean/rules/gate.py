@@ -125,7 +125,7 @@ def _key(problem: Problem, context: Context) -> str:
 
 def _described(problem: Problem, context: Context) -> dict[str, Any]:
     dataset = context.dataset
-    places = [dataset.place_of(item) for item in problem.items]
+    places = [Place(problem.file)] if problem.file else list(map(dataset.place_of, problem.items))
     return {
         "rule": problem.rule,
         "severity": context.severity_of(problem),
@@ -137,7 +137,7 @@ def _described(problem: Problem, context: Context) -> dict[str, Any]:
                 "path": _shown(place.path),
                 "annotation": place.annotation and _shown(place.annotation),
             }
-            for place in places or [Place(problem.file or str(dataset.source.resolve()))]
+            for place in places or [Place(str(dataset.source.resolve()))]
         ],
     }
 

@@ -75,7 +75,9 @@ class Review:
             if any(d.rule == problem.rule and d.other in others for d in made):
                 return True
         is_covered = len(items) == 1 and self._keeps_every_annotation(items[0])
-        return problem.since == 1 and (is_covered or all(map(self.keeps, items)))
+        return (
+            problem.since == 1 and not problem.key and (is_covered or all(map(self.keeps, items)))
+        )
 
     def keeps(self, item: Item) -> bool:
         """Say whether a decision that names no rule was made on the item."""

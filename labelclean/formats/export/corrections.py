@@ -41,6 +41,7 @@ class Corrections:
     format: str
     edits: dict[str, dict[str, Edit]]
     images: set[str]  # those that the manifest still lists
+    listings: set[tuple[str, str]]  # the same, each with an annotation file that names it
 
     @property
     def count(self) -> int:
@@ -96,7 +97,8 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     lost = sorted(set(original.image_files) - images)
     target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
     edits = _edits(original, dataset, places, images, format, target)
-    return Corrections(original, format, edits, images)
+    listings = set(zip(dataset.image_files, dataset.images["source"], strict=True))
+    return Corrections(original, format, edits, images, listings)
 
 
 def declared_classes(dataset: Dataset, observer: Observer) -> list[str]:

@@ -91,7 +91,7 @@ def _without_lost_images(corrections: Corrections) -> Corrections:
         zip(original.image_files, original.images["source"], strict=True)
     ):
         position = positions[file].setdefault(image, len(positions[file]))
-        if image not in corrections.images:
+        if (image, file) not in corrections.listings:  # another split may still list it
             own = (refs[row] for row in original.annotations_of(Item(number)))
             edits[file].update(dict.fromkeys((*own, f"image {position}"), Edit(remove=True)))
     return replace(corrections, edits=edits)

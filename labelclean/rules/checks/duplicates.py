@@ -99,7 +99,14 @@ def duplicates(context: Context) -> Iterator[Problem]:
             elif not clashes:
                 kind = related.kind(image, first)
                 pair = dataset.image_item(image), dataset.image_item(first)
-                yield Problem("duplicate", f"{_NAMES[kind]}.", *pair, Remove(), since=_since(kind))
+                yield Problem(
+                    "duplicate",
+                    f"{_NAMES[kind]}.",
+                    *pair,
+                    Remove(),
+                    withheld=_link_to(image, first, context),
+                    since=_since(kind),
+                )
 
     # Within one split, augmented copies are meant to be there.
     leaking = {image for image, _ in leaks}
@@ -121,6 +128,13 @@ def duplicates(context: Context) -> Iterator[Problem]:
     yield from _listed_twice(context)
 
 
+def _link_to(image: int, twin: int, context: Context) -> str:
+    """Deleting the file that a link leads to would lose both."""
+    file, other = (context.dataset.image_files[each] for each in (image, twin))
+    is_target = os.path.islink(other) and os.path.realpath(other) == os.path.realpath(file)
+    return "its twin is a link to it" * (is_target and not os.path.islink(file))
+
+
 def _since(kind: Kind) -> int:
     return 1 if kind <= Kind.RESAVED else 2
 
@@ -131,7 +145,7 @@ def _unsettled_leaks(
     """The copy to drop is the first of a pair, which is the one that is learnt from."""
     dataset, leaks = context.dataset, []
     for image, twin in pairs:
-        kind, withheld = related.kind(image, twin), ""
+        kind, withheld = related.kind(image, twin), _link_to(image, twin, context)
         if dataset.image_files[image] == dataset.image_files[twin]:
             withheld = "both splits name one file"
         elif kind == Kind.AUGMENTED:
@@ -186,6 +200,7 @@ def _as_one_if_many(context: Context, leaks: list[Problem]) -> Iterator[Problem]
 def _listed_twice(context: Context) -> Iterator[Problem]:
     """Yield the images that two splits list. Each is one file, so there is no copy to drop."""
     dataset, changes = context.dataset, context.changes
+    read = dataset.images_by_file() if dataset.overlaps else {}
     touched = (
         repeat(True)
         if changes is None
@@ -201,7 +216,10 @@ def _listed_twice(context: Context) -> Iterator[Problem]:
                 f"{listing(names, 5)}. List each image in one split only."
             )
             key, since = "\n".join([first, second, *names]), 1 + changed.isdisjoint(named)
-            yield Problem("duplicate-leak", message, key=key, file=file, since=since)
+            item = (
+                dataset.image_item(read[named[0]]) if len(named) == 1 and named[0] in read else None
+            )
+            yield Problem("duplicate-leak", message, item, key=key, file=file, since=since)
 
 
 def _conflicts(

@@ -13,10 +13,11 @@ from labelclean.search import nearest_among
 _FEWEST_MEMBERS, _MOST_MEMBERS = 10, 100
 # Distance to a class is to the nearest tenth of it, so that a few strays cannot make a home.
 _NEAREST_SHARE, _FEWEST_NEAREST = 0.1, 3
-# A stray is this much farther from a class than nine in ten of its members are.
-_FARTHER, _USUAL_SHARE = 1.25, 0.9
+# A stray is this much farther from its class, and from the dataset, than nine in ten images are.
+_FARTHER, _USUAL_SHARE = 1.3, 0.9
 # A wrong label is about to be replaced, so less is enough to doubt that any class would be right.
-_FARTHER_IF_WRONG = 1.1
+_FARTHER_IF_WRONG = 1.2
+_MOST_USUAL, _SHRINKAGE = 2000, 0.1
 _BLACK, _WHITE = 4, 250
 
 
@@ -69,6 +70,12 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
         distances = _distances((features[rows[both]] - centre) / spread, known[:_MOST_MEMBERS])
         usual = np.quantile(distances[known], _USUAL_SHARE) + 1e-30
         farness[both] = np.minimum(farness[both], distances / usual)
+    # An odd view of a class is far from it too, but only in ways in which the dataset varies.
+    odd = np.flatnonzero(np.isfinite(farness) & (farness > 1))
+    ordinary = np.flatnonzero((farness <= 1) & ~flagged[rows])[:_MOST_USUAL]
+    if len(ordinary) >= _FEWEST_MEMBERS:
+        scaled = ((features[rows[each]] - centre) / spread for each in (odd, ordinary))
+        farness[odd] = np.sqrt(farness[odd] * _novelty(*scaled))
     limits = np.where(flagged[rows], _FARTHER_IF_WRONG, _FARTHER)
     far = np.flatnonzero(np.isfinite(farness) & (farness > limits))
     far = far[np.argsort(-farness[far], kind="stable")]
@@ -80,6 +87,22 @@ def _distances(points: Floats, references: Ints) -> Floats:
     gaps = squares[references] - 2 * points @ points[references].T
     rank = max(_FEWEST_NEAREST, int(_NEAREST_SHARE * len(references)))
     return np.asarray(np.sqrt((np.partition(gaps, rank, axis=1)[:, rank] + squares).clip(min=0)))
+
+
+def _novelty(points: Floats, ordinary: Floats) -> Floats:
+    """Return Mahalanobis distances from half of `ordinary`, relative to those of its other half."""
+    fitted, held_out = ordinary[::2], ordinary[1::2]
+    centre = fitted.mean(axis=0)
+    _, lengths, axes = np.linalg.svd(fitted - centre, full_matrices=False)
+    variances = lengths**2 / len(fitted)
+    explained = variances / (variances + _SHRINKAGE)
+
+    def distances(offsets: Floats) -> Floats:
+        squares = (offsets**2).sum(axis=1) - (offsets @ axes.T) ** 2 @ explained
+        return np.asarray(np.sqrt(squares.clip(min=0)))
+
+    usual = np.quantile(distances(held_out - centre), _USUAL_SHARE) + 1e-30
+    return np.asarray(distances(points - centre) / usual)
 
 
 def _skip(context: Context) -> str:
