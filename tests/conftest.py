@@ -70,7 +70,8 @@ def trained(backbone, tmp_path_factory):
     root = write_dota(tmp_path_factory.mktemp("trained") / "d")
     options = DetectorOptions(epochs=8, learning_rate=2e-3, scale=1)
     # Listed under eight names, the scenes make epochs long enough to be worth validating.
-    rows = read(root).to_rows().assign(path=read(root).files)
+    rows = read(root).to_rows()
+    rows["path"] = [str(root.resolve() / path) for path in rows["path"]]
     for number in range(4):
         shutil.copytree(root / "images", root.parent / f"copy{number}")
     copies = [rows.assign(path=rows["path"].str.replace("d/images", f"copy{n}")) for n in range(4)]
