@@ -80,19 +80,7 @@ def train_det(
         embedding: The backbone, bands, device, precision and batch size.
         observer: Receives progress and warnings. Under torchrun, only the first process's does.
     """
-    with prepared_run(
-        data,
-        val,
-        out,
-        resume=resume,
-        overwrite=overwrite,
-        seed=seed,
-        options=detector or DetectorOptions(),
-        loss=loss or LossOptions(),
-        reading=reading or ReadOptions(),
-        embedding=embedding or EmbedOptions(),
-        observer=observer,
-    ) as run:
+    with prepared_run(**locals()) as run:
         *_, summary = run.epochs()
     return DetectorTraining(run.folder.path, run.folder.path / WEIGHTS, run.table, summary)
 
@@ -106,13 +94,15 @@ def prepared_run(
     resume: bool,
     overwrite: bool,
     seed: int,
-    options: DetectorOptions,
-    loss: LossOptions,
-    reading: ReadOptions,
-    embedding: EmbedOptions,
+    detector: DetectorOptions | None,
+    loss: LossOptions | None,
+    reading: ReadOptions | None,
+    embedding: EmbedOptions | None,
     observer: Observer | None,
 ) -> Iterator[runs.DetectorRun]:
-    """Yield a run that is ready for its next epoch."""
+    """Yield a run that is ready for its next epoch. The arguments are those of `train_det`."""
+    options, loss = detector or DetectorOptions(), loss or LossOptions()
+    reading, embedding = reading or ReadOptions(), embedding or EmbedOptions()
     require_range("--seed", seed, 0, 2**32)
     processes, folder = ProcessGroup.from_environment(), OutputFolder(out, "train-det")
     recorder = Recorder(observer if processes.leads else None)

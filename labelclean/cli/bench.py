@@ -8,7 +8,7 @@ import typer
 import labelclean
 from labelclean.cli import options
 from labelclean.cli.terminal import Terminal, opener
-from labelclean.settings import EmbedOptions, Grid, MethodOptions, ReadOptions, TrainOptions
+from labelclean.settings import Grid
 from labelclean.wording import percent
 
 EXAMPLES = options.examples(
@@ -20,6 +20,15 @@ EXAMPLES = options.examples(
 
 _grid = options.in_panel("Grid")
 _PUBLISHED = Grid()
+_TITLES = {
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "remaining_noise": "Remaining",
+    "accuracy": "Accuracy",
+    "accuracy_unfiltered": "Unfiltered",
+    "accuracy_clean": "Clean",
+}
 
 
 def grid_options(
@@ -60,11 +69,8 @@ def run(
     out: options.Out = None,
     features: options.Features = None,
     grid: Grid,
-    reading: ReadOptions,
-    embedding: EmbedOptions,
-    training: TrainOptions,
-    parameters: MethodOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Compare the methods on your data, under planted noise. Run it again to resume."""
     study = labelclean.bench(
@@ -72,35 +78,15 @@ def run(
         out=out,
         grid=grid,
         features=features,
-        reading=reading,
-        embedding=embedding,
-        training=training,
-        parameters=parameters,
         observer=terminal,
+        **groups,
     )
     summary = study.summary
-    shown = [
-        "precision",
-        "recall",
-        "f1",
-        "remaining_noise",
-        "accuracy",
-        "accuracy_unfiltered",
-        "accuracy_clean",
-    ]
-    means = study.means.groupby(["dataset", "method"], sort=False)[shown].mean().reset_index()
+    means = (
+        study.means.groupby(["dataset", "method"], sort=False)[list(_TITLES)].mean().reset_index()
+    )
     terminal.table(
-        (
-            "Means",
-            "Method",
-            "Precision",
-            "Recall",
-            "F1",
-            "Remaining",
-            "Accuracy",
-            "Unfiltered",
-            "Clean",
-        ),
+        ("Means", "Method", *_TITLES.values()),
         ((*row[:2], *map(percent, row[2:])) for row in means.itertuples(index=False)),
         texts=2,
     )

@@ -7,7 +7,7 @@ import labelclean
 from labelclean.cli import options
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.cli.train_det import Validation, detector_options
-from labelclean.settings import DetectorGrid, DetectorOptions, EmbedOptions, ReadOptions
+from labelclean.settings import DetectorGrid
 
 EXAMPLES = options.examples(
     "labelclean bench-det DOTA/ --rates 0,0.4 --losses plain,dld,cleaned",
@@ -79,10 +79,8 @@ def run(
     val: Validation = None,
     out: options.Out = None,
     grid: DetectorGrid,
-    detector: DetectorOptions,
-    reading: ReadOptions,
-    embedding: EmbedOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Compare a detector's losses on your data, under planted noise. Run it again to resume."""
     study = labelclean.bench_det(
@@ -90,10 +88,8 @@ def run(
         val=val,
         out=out,
         grid=grid,
-        detector=detector,
-        reading=reading,
-        embedding=embedding,
         observer=terminal,
+        **groups,
     )
     for table in study.tables:
         terminal.say()

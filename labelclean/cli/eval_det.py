@@ -9,7 +9,7 @@ import labelclean
 from labelclean.cli import options
 from labelclean.cli.hints import typed_options
 from labelclean.cli.terminal import Terminal, opener
-from labelclean.settings import EmbedOptions, FusionOptions, ReadOptions, SplitChoice
+from labelclean.settings import SplitChoice
 
 EXAMPLES = options.examples(
     "labelclean eval-det val.json --checkpoint labelclean-out/train-det",
@@ -44,10 +44,8 @@ def run(
     ] = "auto",
     out: options.Out = None,
     scale: options.Rescale = None,
-    fusion: FusionOptions,
-    reading: ReadOptions,
-    embedding: EmbedOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Measure rotated mAP, of a checkpoint or of predictions."""
     result = labelclean.eval_det(
@@ -57,10 +55,8 @@ def run(
         split=split,
         out=out,
         scale=scale,
-        fusion=fusion,
-        reading=reading,
-        embedding=embedding,
         observer=terminal,
+        **groups,
     )
     show_precisions(result.summary, terminal)
     terminal.say(f"Wrote classes.csv and summary.json in {result.out}")

@@ -11,11 +11,15 @@ Built = TypeVar("Built")
 def expanding(
     **groups: Callable[..., Any],
 ) -> Callable[[Callable[..., Built]], Callable[..., Built]]:
-    """Replace each named parameter with the options of the function that builds its value."""
+    """Add each group's options to a function, and pass it the group's value under the group's name.
+
+    The function may collect the values that it only hands on in `**groups`.
+    """
 
     def decorate(run: Callable[..., Built]) -> Callable[..., Built]:
         members = {name: inspect.signature(build).parameters for name, build in groups.items()}
-        own = [p for name, p in inspect.signature(run).parameters.items() if name not in groups]
+        declared = inspect.signature(run).parameters.values()
+        own = [p for p in declared if p.name not in groups and p.kind != p.VAR_KEYWORD]
         parameters = [*own, *(p for group in members.values() for p in group.values())]
 
         @functools.wraps(run)

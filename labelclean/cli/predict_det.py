@@ -1,14 +1,14 @@
 """`labelclean predict-det`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import labelclean
 from labelclean.cli import options
 from labelclean.cli.terminal import Terminal, opener
-from labelclean.settings import MIN_SCORE, EmbedOptions, FusionOptions, ReadOptions
+from labelclean.settings import MIN_SCORE
 from labelclean.wording import counted, listing
 
 EXAMPLES = options.examples(
@@ -47,10 +47,8 @@ def run(
         bool,
         typer.Option("--eigencam", help="Also draw where each checkpoint looks, side by side."),
     ] = False,
-    fusion: FusionOptions,
-    reading: ReadOptions,
-    embedding: EmbedOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Detect objects in scenes of any size. Writes a manifest, DOTA files and pictures."""
     result = labelclean.predict_det(
@@ -62,10 +60,8 @@ def run(
         pictures=pictures,
         picture_score=picture_score,
         eigencam=eigencam,
-        fusion=fusion,
-        reading=reading,
-        embedding=embedding,
         observer=terminal,
+        **groups,
     )
     summary = result.summary
     terminal.say(

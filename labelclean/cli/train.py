@@ -9,7 +9,6 @@ import labelclean
 from labelclean.cli import options
 from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal
-from labelclean.settings import EmbedOptions, MethodOptions, ReadOptions, TrainOptions
 from labelclean.wording import counted, percent
 
 EXAMPLES = options.examples(
@@ -44,11 +43,8 @@ def run(
     resume: options.Resume = False,
     overwrite: options.Overwrite = False,
     seed: options.Seed = 0,
-    reading: ReadOptions,
-    embedding: EmbedOptions,
-    training: TrainOptions,
-    parameters: MethodOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Train a probe. Saves its weights, features, out-of-fold probabilities and margins."""
     names: Any = None if record is None else [n for n in options.words(record) if n != "none"]
@@ -61,15 +57,12 @@ def run(
         resume=resume,
         overwrite=overwrite,
         seed=seed,
-        reading=reading,
-        embedding=embedding,
-        training=training,
-        parameters=parameters,
         observer=terminal,
+        **groups,
     )
     summary = result.summary
     terminal.say(
-        f"Trained the {training.probe} probe on {summary['training_samples']:,} samples "
+        f"Trained the {summary['settings']['probe']} probe on {summary['training_samples']:,} samples "
         f"for {counted(summary['settings']['epochs'], 'epoch')}"
     )
     for key, name in _ACCURACIES.items():

@@ -13,12 +13,10 @@ from labelclean.cli.terminal import Terminal
 from labelclean.settings import (
     DecayForm,
     DetectorOptions,
-    EmbedOptions,
     Flips,
     LossOptions,
     ModelName,
     Preset,
-    ReadOptions,
 )
 
 EXAMPLES = options.examples(
@@ -157,11 +155,8 @@ def run(
     resume: options.Resume = False,
     overwrite: options.Overwrite = False,
     seed: options.Seed = 0,
-    detector: DetectorOptions,
-    loss: LossOptions,
-    reading: ReadOptions,
-    embedding: EmbedOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Train an oriented detector, with Dynamic Loss Decay if its labels are noisy."""
     mention_earlier_run(context, terminal, after=["inject", "detect", "check"])
@@ -172,11 +167,8 @@ def run(
         resume=resume,
         overwrite=overwrite,
         seed=seed,
-        detector=detector,
-        loss=loss,
-        reading=reading,
-        embedding=embedding,
         observer=terminal,
+        **groups,
     )
     summary = result.summary
     show_precisions(summary, terminal)

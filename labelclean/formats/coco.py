@@ -16,7 +16,7 @@ from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
 from labelclean.formats.manifest import locate
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, ObjectFormat, Parsed
+from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer
 from labelclean.formats.tree import Tree
 
 MAX_BYTES = 2 << 30
@@ -249,4 +249,4 @@ def _shape(box: Box) -> dict[str, Any]:
     }
 
 
-FORMAT = ObjectFormat(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))
+FORMAT = Writer(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))

@@ -7,7 +7,7 @@ from functools import partial
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files
-from labelclean.formats.objects import Annotation, Edit, Edits, ExportedImage, ObjectFormat, Parsed
+from labelclean.formats.objects import Annotation, Edit, Edits, ExportedImage, Parsed, Writer
 from labelclean.formats.tree import RelPath, Tree
 
 _HEADER = re.compile(r"\s*([A-Za-z][\w ]*):(.*)")
@@ -104,7 +104,7 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
         yield f"{scene.split or '.'}/labelTxt/{scene.stem}.txt", "".join(lines)
 
 
-FORMAT = ObjectFormat(
+FORMAT = Writer(
     lambda split: f"{split or '.'}/images",
     write,
     patch,

@@ -16,8 +16,8 @@ from labelclean.formats.objects import (
     Box,
     Edits,
     ExportedImage,
-    ObjectFormat,
     Parsed,
+    Writer,
     number,
 )
 from labelclean.formats.tree import RelPath, Tree
@@ -49,11 +49,7 @@ def read(tree: Tree, relpaths: list[RelPath], level: int) -> tuple[Dataset, list
     # The full download holds each image in FullDataSet, and again in Train or Test.
     relpaths = [relpath for relpath in relpaths if collecting.split_in(relpath[:-1])] or relpaths
     sets = ImageSets(tree)
-    pairs = collecting.pair_with_images(tree, relpaths, table)
-    table.split_lists += sets.split_lists(pairs)
-    for relpath, image in pairs:
-        file = tree.path(relpath)
-        table.add_file(image, sets.split_of(relpath), file, partial(parse, file=file, names=names))
+    sets.read_into(table, relpaths, partial(parse, names=names))
     return table.finish(
         "Each <HRSC_Object> needs a known <Class_ID> and its mbox numbers.",
         [*class_files, *sets.files],
@@ -141,6 +137,6 @@ def _object(box: Box, class_id: int) -> dict[str, Any]:
     return flags | dict(bounds) | dict(zip(_ROTATED, texts, strict=True))
 
 
-FORMAT = ObjectFormat(
+FORMAT = Writer(
     lambda split: "AllImages", write, patch, frozenset({"oriented", "difficult", "gsd"})
 )

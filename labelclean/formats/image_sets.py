@@ -2,13 +2,13 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from labelclean.dataset.table import SPLITS, split_named
 from labelclean.formats import collecting, text_files
-from labelclean.formats.objects import ExportedImage
+from labelclean.formats.objects import ExportedImage, Parsed
 from labelclean.formats.tree import RelPath, Tree
 
 
@@ -38,11 +38,21 @@ class ImageSets:
             if split_named(relpath[-1][:-4]) == split and relpath[-2] in ("ImageSets", "Main")
         ]
 
-    def split_of(self, relpath: RelPath) -> str:
+    def _split_of(self, relpath: RelPath) -> str:
         naming = self._naming(relpath)
         return naming[0].split if naming else collecting.split_in(relpath[:-1])
 
-    def split_lists(self, pairs: Iterable[tuple[RelPath, str]]) -> list[collecting.SplitList]:
+    def read_into(
+        self, table: collecting.ObjectTable, relpaths: list[RelPath], parse: Callable[..., Parsed]
+    ) -> None:
+        """Add each annotation file to the table, with its image and in its split."""
+        pairs = collecting.pair_with_images(self._tree, relpaths, table)
+        table.split_lists += self._split_lists(pairs)
+        for relpath, image in pairs:
+            file = self._tree.path(relpath)
+            table.add_file(image, self._split_of(relpath), file, partial(parse, file=file))
+
+    def _split_lists(self, pairs: Iterable[tuple[RelPath, str]]) -> list[collecting.SplitList]:
         """Return the lists in terms of images, given each annotation file's image."""
         images: dict[tuple[str, str], list[str]] = defaultdict(list)
         for relpath, image in pairs:

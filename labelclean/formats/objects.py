@@ -71,7 +71,7 @@ class ExportedImage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ObjectFormat:
+class Writer:
     """How a format is written."""
 
     image_folder: Callable[[str], str]  # by split

@@ -15,8 +15,8 @@ from labelclean.formats.objects import (
     Box,
     Edits,
     ExportedImage,
-    ObjectFormat,
     Parsed,
+    Writer,
     number,
 )
 from labelclean.formats.tree import RelPath, Tree
@@ -39,13 +39,7 @@ def read(tree: Tree, relpaths: list[RelPath]) -> tuple[Dataset, list[str]]:
         relpath for relpath in relpaths if "oriented" in "/".join(relpath[:-1]).lower()
     ] or relpaths
     table, sets, dialects = collecting.ObjectTable(tree.source, "voc"), ImageSets(tree), set[str]()
-    pairs = collecting.pair_with_images(tree, relpaths, table)
-    table.split_lists += sets.split_lists(pairs)
-    for relpath, image in pairs:
-        file = tree.path(relpath)
-        table.add_file(
-            image, sets.split_of(relpath), file, partial(parse, file=file, dialects=dialects)
-        )
+    sets.read_into(table, relpaths, partial(parse, dialects=dialects))
     table.format = next((name for name in ("dior", "rolabelimg") if name in dialects), "voc")
     return table.finish(
         "Each <object> needs a <name>, and a <bndbox> or <robndbox> of numbers.", sets.files
@@ -123,8 +117,8 @@ def _object(dialect: str, box: Box) -> dict[str, Any]:
     return {"type": "robndbox", **common, "robndbox": values}
 
 
-def _format(dialect: str, *keeps: str) -> ObjectFormat:
-    return ObjectFormat(
+def _format(dialect: str, *keeps: str) -> Writer:
+    return Writer(
         lambda split: "JPEGImages",
         partial(_write, dialect),
         patch,

@@ -20,8 +20,8 @@ from labelclean.formats.objects import (
     Edit,
     Edits,
     ExportedImage,
-    ObjectFormat,
     Parsed,
+    Writer,
 )
 from labelclean.formats.tree import Tree
 from labelclean.formats.yolo_config import Config
@@ -172,5 +172,5 @@ def _image_folder(split: str) -> str:
     return f"images/{split or 'train'}"
 
 
-FORMAT = ObjectFormat(_image_folder, partial(_write, False), patch, frozenset())
-ORIENTED_FORMAT = ObjectFormat(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))
+FORMAT = Writer(_image_folder, partial(_write, False), patch, frozenset())
+ORIENTED_FORMAT = Writer(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))

@@ -156,7 +156,7 @@ class TrialRunner:
             resume=state.exists(),
             overwrite=not state.exists(),  # a run that was stopped during its first save
             seed=trial.seed,
-            options=self.options,
+            detector=self.options,
             loss=loss,
             reading=_AS_WRITTEN,
             embedding=self.embedding,
