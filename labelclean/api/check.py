@@ -29,7 +29,6 @@ from labelclean.settings import (
     Numbers,
     ReadOptions,
     TrainOptions,
-    each_path,
 )
 
 
@@ -82,7 +81,7 @@ def check(
     folder, recorder = OutputFolder(out, "check"), Recorder(observer)
     if ProcessGroup.from_environment().leads:
         withdraw_verdict(folder)  # at once, so that not even a kill leaves an old one
-    gate, embedding = gate or GateOptions(), embedding or EmbedOptions()
+    embedding = embedding or EmbedOptions()
     file = Path(baseline or BASELINE_NAME) if baseline or update_baseline else None
     earlier = read_baseline(file) if file and (file.exists() or not update_baseline) else None
     if earlier is not None:
@@ -93,24 +92,7 @@ def check(
             "The run in --from-train has learnt from the changed samples, so they would vouch "
             "for themselves. Leave out --from-train or --baseline."
         )
-    request = Request(
-        data=data,
-        method=method or "posterior",
-        action=action,
-        fix=fix,
-        by=[by] if isinstance(by, str) else by,
-        features=features,
-        pred_probs=pred_probs,
-        from_train=from_train,
-        decisions=each_path(decisions),
-        report_limit=report_limit,
-        seed=seed,
-        gate=gate,
-        reading=reading or ReadOptions(),
-        embedding=embedding,
-        training=training or TrainOptions(),
-        parameters=parameters or MethodOptions(),
-    )
+    request = Request.from_arguments(locals() | {"method": method or "posterior"})
     if file is None and Path(BASELINE_NAME).is_file():
         recorder.warn(
             f"{BASELINE_NAME} is here, and is not used. To use it, pass --baseline {BASELINE_NAME}"

@@ -22,7 +22,6 @@ from labelclean.settings import (
     ReadOptions,
     RuleName,
     TrainOptions,
-    each_path,
 )
 
 
@@ -76,24 +75,8 @@ def detect(
     Raises:
         InputError: The input cannot be used. The message says why, and what to do.
     """
-    request = Request(
-        data=data,
-        method=method,
-        action=action,
-        fix=fix,
-        by=[by] if isinstance(by, str) else by,
-        features=features,
-        pred_probs=pred_probs,
-        from_train=from_train,
-        decisions=each_path(decisions),
-        report_limit=report_limit,
-        seed=seed,
-        gate=GateOptions(select=None if select is None else tuple(select)),
-        reading=reading or ReadOptions(),
-        embedding=embedding or EmbedOptions(),
-        training=training or TrainOptions(),
-        parameters=parameters or MethodOptions(),
-    )
+    gate = GateOptions(select=None if select is None else tuple(select))
+    request = Request.from_arguments(locals() | {"gate": gate})
     folder, recorder = OutputFolder(out, "detect"), Recorder(observer)
     found = audit(request, folder, OUTPUT_FILES, recorder)
     for rule, reason in skipped_rules(found.context).items() if select else ():

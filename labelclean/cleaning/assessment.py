@@ -97,9 +97,9 @@ def unassessed(dataset: Dataset, review: Review, faults: Names) -> Assessment:
 
 
 def _holding_out(evidence: Evidence, added: Mask, edited: Mask, observer: Observer) -> Evidence:
-    """Give the added and the edited samples splits of their own, which nothing is learnt from.
+    """Hold out the added and the edited samples, by giving them splits of their own.
 
-    A class that was too small to learn from before has only its new samples to go by.
+    A class that was too small before is still learnt from its new samples.
     """
     usable = evidence.readable & (evidence.labels >= 0)
     for_learning = evidence.splits == evidence.splits[usable].min(initial=len(SPLITS))
@@ -122,7 +122,7 @@ def _table(dataset: Dataset, judgement: Judgement) -> pd.DataFrame:
     verdict, rows, assessed = judgement.verdict, judgement.indexed.rows, judgement.assessed
     unlabelled, wrong, doubtful = dataset.labels < 0, judgement.flagged, judgement.doubtful
     small = judgement.indexed.class_sizes[dataset.labels] < MIN_CLASS_SIZE
-    suggested, sureness = _suggestions(judgement)
+    suggested, confidence = _suggestions(judgement)
     suggests = assessed | ((unlabelled | dataset.ignored) & (rows >= 0) & (not verdict.blind))
     names = np.where(suggests, np.array(dataset.classes, dtype=object)[suggested], "")
     reasons = np.select(
@@ -144,7 +144,7 @@ def _table(dataset: Dataset, judgement: Judgement) -> pd.DataFrame:
             "status": pd.Series(status, dtype=str),
             "reason": pd.Series(reasons, dtype=str),
             "suggested_label": pd.Series(names, dtype=str),
-            "suggestion_score": np.where(suggests, sureness, np.nan).round(_DECIMALS),
+            "suggestion_score": np.where(suggests, confidence, np.nan).round(_DECIMALS),
         }
     )
 
@@ -157,12 +157,12 @@ def _suggestions(judgement: Judgement) -> tuple[Ints, Floats]:
     barred = suspect[:, None] & (verdict.classes == indexed.task.labels[:, None])
     belief = np.where(barred, -1, verdict.suggestions)
     best = np.arange(len(belief)), belief.argmax(axis=1)
-    classes, sureness = indexed.classes[verdict.classes[best]], belief[best].astype(float)
-    return classes[indexed.rows], sureness[indexed.rows]
+    classes, confidence = indexed.classes[verdict.classes[best]], belief[best].astype(float)
+    return classes[indexed.rows], confidence[indexed.rows]
 
 
 def _overruled(table: pd.DataFrame, review: Review, faults: Names) -> pd.DataFrame:
-    """Lay the samples' faults and the decisions over what the method says."""
+    """Override the method's result where a sample has a fault or a decision."""
     actions, labels = (pd.Series(each, dtype=str) for each in (review.actions, review.labels))
     reasons, faulty = pd.Series(faults, table.index, dtype=str), faults != ""
     is_classed = actions.isin(("keep", "relabel"))
@@ -232,7 +232,7 @@ def _alike_names(dataset: Dataset, judgement: Judgement) -> list[list[str]]:
 def _typical(
     dataset: Dataset, judgement: Judgement, table: pd.DataFrame, classes: Sequence[str]
 ) -> dict[str, list[int]]:
-    """Choose rows that show each class: among the surely right, those most like the rest."""
+    """Choose examples of each class: the most representative of its surely right samples."""
     indexed, scores = judgement.indexed, table["score"].to_numpy()
     sound_labels = np.where(table["status"] == "ok", dataset.labels, -1)
     typical = {}
@@ -247,7 +247,7 @@ def _typical(
 
 
 def _representatives(points: Floats) -> list[int]:
-    """Choose a few points, each in turn bringing the others nearest to one of them."""
+    """Choose a few medoids greedily, each minimising the points' distance to the nearest one."""
     squares = np.einsum("ij,ij->i", points, points)
     distances = squares[:, None] + squares - 2 * points @ points.T
     chosen, nearest = [], np.full(len(points), np.inf)

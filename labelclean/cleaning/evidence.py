@@ -36,10 +36,10 @@ from labelclean.wording import listing
 
 @dataclass(frozen=True)
 class Gathered:
-    """Evidence, and how it was come by."""
+    """A method's evidence, with the settings and the faults met in gathering it."""
 
     evidence: Evidence
-    faults: list[str]  # for each row, why it cannot be read, or ""
+    faults: list[str]  # for each annotation, why it cannot be read, or ""
     rendering: Rendering | None  # None where no image was decoded
     settings: dict[str, Any]
     backbone: Backbone | None = None
@@ -64,7 +64,7 @@ class Gathered:
 
 
 def bare_evidence(dataset: Dataset, faults: list[str]) -> Evidence:
-    """Return what the table, and the reasons that rows cannot be read, tell a method."""
+    """Return the evidence that needs no pixels: labels, splits, groups and sizes."""
     return Evidence(
         labels=np.where(dataset.ignored, -1, dataset.labels),
         class_count=len(dataset.classes),
@@ -77,7 +77,7 @@ def bare_evidence(dataset: Dataset, faults: list[str]) -> Evidence:
 
 def _log_sizes(dataset: Dataset) -> Floats:
     """Measure objects in metres where `gsd` is known, and the others by the usual `gsd`."""
-    boxes = geometry.rectangles(np.nan_to_num(dataset.corners))
+    boxes = geometry.rectangles(dataset.corners)
     sides = np.log(np.sort(np.column_stack([boxes.width, boxes.height]), axis=1) + 1)
     gsd = numbers_in(dataset.column("gsd"))
     usual = gsd[(gsd > 0) & dataset.training]
@@ -96,15 +96,17 @@ def gather(
     files: list[Content] | None = None,
     backbone: Backbone | None = None,
     memory: InMemory | None = None,
+    embeds: bool = True,
 ) -> Gathered:
     """Read the numbers that the user supplied or, without any, embed the images.
 
-    With `pixels_in`, a folder to work in, the images are decoded for fine-tuning instead.
+    With `pixels_in`, a folder to work in, the images are decoded for fine-tuning instead. Without
+    `embeds` they are only checked, and the settings are still those that a baseline would pin.
     `files`, one for each image, and `backbone` save hashing them again if they are known already.
     """
     if features is None and pred_probs is None:
         backbone = backbone or backbone_for(embedding, pixels_in)
-        return _from_images(dataset, backbone, embedding, pixels_in, files, observer)
+        return _from_images(dataset, backbone, embedding, pixels_in, files, embeds, observer)
     if pixels_in is not None:
         raise InputError(
             "--probe finetune trains on the images, and has no use for --features or "
@@ -127,22 +129,6 @@ def gather(
     return Gathered(evidence, faults, None, settings)
 
 
-def gather_files(
-    dataset: Dataset,
-    files: list[Content],
-    backbone: Backbone,
-    options: EmbedOptions,
-    observer: Observer,
-) -> Gathered:
-    """Embed nothing. The settings are still those that a baseline would pin."""
-    contents = identify_samples(dataset, observer, files)
-    faults = [content.fault for content in contents]
-    _require_most(dataset, faults)
-    rendering = choose_rendering(contents, dataset.training, options, observer)
-    settings = {**backbone.settings, "precision": options.precision, **rendering.settings}
-    return Gathered(bare_evidence(dataset, faults), faults, rendering, settings)
-
-
 def gather_with_copies(
     dataset: Dataset,
     embedding: EmbedOptions,
@@ -159,7 +145,7 @@ def gather_with_copies(
 
 
 def with_copies(evidence: Evidence, dataset: Dataset, copies: Copies) -> Evidence:
-    """Keep the copies of an image, or of a scene and its boxes, from vouching for each other."""
+    """Hold out together the copies of an image, or of a scene and its boxes."""
     if not copies.image_count:
         return evidence
     if not dataset.has_objects:
@@ -187,11 +173,16 @@ def _from_images(
     options: EmbedOptions,
     pixels_in: Path | None,
     files: list[Content] | None,
+    embeds: bool,
     observer: Observer,
 ) -> Gathered:
     contents = identify_samples(dataset, observer, files)
-    _require_most(dataset, [content.fault for content in contents])
+    faults = [content.fault for content in contents]
+    _require_most(dataset, faults)
     rendering = choose_rendering(contents, dataset.training, options, observer)
+    settings = {**backbone.settings, "precision": options.precision, **rendering.settings}
+    if not embeds:
+        return Gathered(bare_evidence(dataset, faults), faults, rendering, settings)
     features = pixels = None
     if pixels_in is None:
         embedded = Embedder(backbone, rendering, options, observer).embed(contents)
@@ -209,7 +200,6 @@ def _from_images(
         digests=[content.digest for content in contents],
         standardise=True,
     )
-    settings = {**backbone.settings, "precision": options.precision, **rendering.settings}
     return Gathered(evidence, faults, rendering, settings, backbone, pixels)
 
 

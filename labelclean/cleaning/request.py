@@ -1,8 +1,8 @@
 """What `detect` or `check` was asked to do."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from labelclean.errors import InputError
 from labelclean.settings import (
@@ -15,9 +15,18 @@ from labelclean.settings import (
     Numbers,
     ReadOptions,
     TrainOptions,
+    each_path,
     require_choice,
     require_range,
 )
+
+_DEFAULTS = {
+    "gate": GateOptions(),
+    "reading": ReadOptions(),
+    "embedding": EmbedOptions(),
+    "training": TrainOptions(),
+    "parameters": MethodOptions(),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +49,16 @@ class Request:
     embedding: EmbedOptions
     training: TrainOptions
     parameters: MethodOptions
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> Self:
+        """Pick the request out of a command's arguments, and fill in the default options."""
+        given = {field.name: arguments[field.name] for field in fields(cls)}
+        for name, default in _DEFAULTS.items():
+            given[name] = given[name] or default
+        given["by"] = [given["by"]] if isinstance(given["by"], str) else given["by"]
+        given["decisions"] = each_path(given["decisions"])
+        return cls(**given)
 
     def __post_init__(self) -> None:
         require_choice("--method", self.method, MethodName)

@@ -69,7 +69,7 @@ def audit(
     needs = {need for rule in rules for need in rule.needs}
     saved_run = None if request.from_train is None else open_run(request.from_train)
     if saved_run is not None:
-        request = _following(saved_run, request, observer)
+        request = _with_saved_run(saved_run, request, observer)
     trainers = TrainerFactory(request.training, request.embedding, folder, observer)
     backbone = None
     if request.uses_images:
@@ -83,7 +83,8 @@ def audit(
     dataset = read_dataset(data or ".", request.reading, observer)
     by = columns_named(dataset, request.by)
     _require_usable(dataset, request, needs, folder)
-    inputs = (dataset.source, request.features, request.pred_probs, baseline_file)
+    supplied = (request.features, request.pred_probs)
+    inputs = (dataset.source, *supplied, baseline_file)
     folder.reserve(outputs, (*filter(is_path, inputs), *request.decisions))
     embeds = "judgement" in needs or ("features" in needs and not dataset.has_objects)
     shared_backbone = backbone if embeds and trainers.pixels_in is None else None
@@ -93,7 +94,17 @@ def audit(
     changes = None if baseline is None else baseline.compare(dataset, keys)
 
     if saved_run is None:
-        gathered = _gather(dataset, contents, request, backbone, embeds, trainers, memory)
+        gathered = evidence.gather(
+            dataset,
+            request.embedding,
+            observer,
+            *supplied,
+            trainers.pixels_in,
+            contents,
+            backbone,
+            memory,
+            embeds,
+        )
     else:
         gathered = saved_run.gather(dataset, observer)
     if baseline is not None:
@@ -138,8 +149,8 @@ def audit(
     return Audit(request, context, problems, cleaning, rendering, settings, trainers, by, memory)
 
 
-def _following(run: SavedRun, request: Request, observer: Observer) -> Request:
-    """Return the request with what the saved run has settled already."""
+def _with_saved_run(run: SavedRun, request: Request, observer: Observer) -> Request:
+    """Return the request with the options that the saved run fixes."""
     if request.has_numbers or request.training != TrainOptions():
         observer.info("With --from-train, options for features and training are not used.")
     run.require(request.method)
@@ -170,13 +181,13 @@ def _require_usable(
 def _identify(
     dataset: Dataset, backbone: Backbone | None, request: Request, observer: Observer
 ) -> list[Content]:
-    """Hash the images. Under torchrun, all processes do that and fill the cache; one goes on."""
+    """Hash the images. Under torchrun, all processes do that and fill the cache; one continues."""
     group = ProcessGroup.from_environment()
     if group.size == 1:
         return identify(dataset.image_files, observer)
     with group.joined():
         paths = list(dict.fromkeys(dataset.image_files))
-        found = group.gathered(identify(list(group.share(paths)), observer))
+        found = group.all_gather(identify(list(group.share(paths)), observer))
         by_path = dict(zip(paths, found, strict=True))
         contents = [by_path[path] for path in dataset.image_files]
         if backbone is not None:
@@ -186,24 +197,6 @@ def _identify(
     if not group.leads:
         raise SystemExit(0)
     return contents
-
-
-def _gather(
-    dataset: Dataset,
-    contents: list[Content],
-    request: Request,
-    backbone: Backbone | None,
-    embeds: bool,
-    trainers: TrainerFactory,
-    memory: InMemory | None,
-) -> Gathered:
-    options, observer = request.embedding, trainers.observer
-    if backbone is not None and not embeds:
-        return evidence.gather_files(dataset, contents, backbone, options, observer)
-    supplied = (request.features, request.pred_probs)
-    return evidence.gather(
-        dataset, options, observer, *supplied, trainers.pixels_in, contents, backbone, memory
-    )
 
 
 def _faults(dataset: Dataset, gathered: Gathered, copies: Copies | None) -> tuple[Names, Names]:

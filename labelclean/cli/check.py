@@ -15,13 +15,9 @@ from labelclean.errors import InputError
 from labelclean.report import gate_formats
 from labelclean.settings import (
     BASELINE_NAME,
-    EmbedOptions,
     GateOptions,
     MethodName,
-    MethodOptions,
-    ReadOptions,
     ReportFormat,
-    TrainOptions,
 )
 
 EXAMPLES = options.examples(
@@ -97,12 +93,8 @@ def run(
         ReportFormat, _gate("What is printed. Every format is also a file.")
     ] = "text",
     judging: dict[str, Any],
-    gate: GateOptions,
-    reading: ReadOptions,
-    embedding: EmbedOptions,
-    training: TrainOptions,
-    parameters: MethodOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Gate CI on label quality. Exits with 0 if it passes, 1 if it fails, and 2 on bad input."""
     if judging["from_train"] is None:
@@ -110,16 +102,12 @@ def run(
     result = labelclean.check(
         data,
         out=out,
-        gate=gate,
         baseline=baseline,
         update_baseline=update_baseline,
         method=method,
-        **judging,
-        reading=reading,
-        embedding=embedding,
-        training=training,
-        parameters=parameters,
         observer=terminal,
+        **judging,
+        **groups,
     )
     if format == "text":
         _show(result, data, context, terminal)

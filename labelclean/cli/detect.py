@@ -11,12 +11,8 @@ from labelclean.cli import options
 from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.settings import (
-    EmbedOptions,
     GateOptions,
     MethodName,
-    MethodOptions,
-    ReadOptions,
-    TrainOptions,
 )
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED, counted, estimate, percent
 
@@ -46,11 +42,8 @@ def run(
         list[str] | None, typer.Option(metavar="LIST", help=options.SELECT_HELP, show_default="all")
     ] = None,
     judging: dict[str, Any],
-    reading: ReadOptions,
-    embedding: EmbedOptions,
-    training: TrainOptions,
-    parameters: MethodOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Find wrong labels and other problems. Writes them, a cleaned manifest and a report."""
     if judging["from_train"] is None:
@@ -60,12 +53,9 @@ def run(
         out=out,
         method=method,
         select=options.rule_names(select),
-        **judging,
-        reading=reading,
-        embedding=embedding,
-        training=training,
-        parameters=parameters,
         observer=terminal,
+        **judging,
+        **groups,
     )
     show(result, terminal)
     if len(result.changes):

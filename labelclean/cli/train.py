@@ -60,10 +60,10 @@ def run(
         observer=terminal,
         **groups,
     )
-    summary = result.summary
+    summary, settings = result.summary, result.summary["settings"]
     terminal.say(
-        f"Trained the {summary['settings']['probe']} probe on {summary['training_samples']:,} samples "
-        f"for {counted(summary['settings']['epochs'], 'epoch')}"
+        f"Trained the {settings['probe']} probe on {summary['training_samples']:,} samples "
+        f"for {counted(settings['epochs'], 'epoch')}"
     )
     for key, name in _ACCURACIES.items():
         if summary[key] is not None:

@@ -117,7 +117,7 @@ class SceneStore:
                 for fault in stream(self._store, processes.share(distinct), core_count()):
                     faults.append(fault)
                     advance(1)
-            pairs = zip(distinct, processes.gathered(faults), strict=True)
+            pairs = zip(distinct, processes.all_gather(faults), strict=True)
             yield {content.digest: fault for content, fault in pairs if fault}
         finally:
             if processes.leads:

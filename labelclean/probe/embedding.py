@@ -83,12 +83,12 @@ class Embedder:
         with self._cache() as cache:
             if processes.leads:
                 cache.absorb_parts()
-            processes.wait()
+            processes.barrier()
             for key, _ in cache.fetch(sorted(own)):
                 del own[key]
             with cache.part(processes.rank) as part:
                 deque(self._compute([own[key] for key in sorted(own)], part), maxlen=0)
-        processes.wait()
+        processes.barrier()
 
     def _key_of(self, content: Content) -> bytes:
         """8-bit images do not depend on the scaling, so they keep their entries when it changes."""

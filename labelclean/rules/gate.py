@@ -30,7 +30,7 @@ class Gate:
     def accepted(self) -> "Gate":
         """Return the gate once the dataset, as it is, has become the baseline.
 
-        All that can stand in the way is that too little was judged to know what is accepted.
+        That fails only if too few labels were judged to know what is being accepted.
         """
         blind = [
             problem
@@ -99,7 +99,7 @@ def apply_gate(context: Context, problems: list[Problem]) -> Gate:
 
 
 def _is_known(problem: Problem, context: Context) -> bool:
-    """Whatever concerns only untouched samples is known, even if a drifting score made it new."""
+    """A problem of unchanged samples counts as known, even if only a drifting score raised it."""
     changes, items = context.changes, problem.items
     if changes is None or not problem.acceptable:
         return False
@@ -111,7 +111,7 @@ def _is_known(problem: Problem, context: Context) -> bool:
 
 
 def _is_old(problem: Problem, context: Context) -> bool:
-    """What the baseline's rules could not find on its samples only warns."""
+    """On unchanged samples, a problem that the baseline's rules could not find only warns."""
     if context.changes is None or problem.since <= context.changes.version:
         return False
     return problem.acceptable and not any(map(context.is_new, problem.items))

@@ -1,4 +1,4 @@
-"""Laying decisions over the dataset as it is now."""
+"""Matching decisions to the dataset as it is now."""
 
 import os
 from collections import Counter

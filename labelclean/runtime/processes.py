@@ -58,7 +58,7 @@ class ProcessGroup:
         finally:
             distributed.destroy_process_group()
 
-    def gathered(self, results: list[Item]) -> list[Item]:
+    def all_gather(self, results: list[Item]) -> list[Item]:
         """Wait for everyone's results for their `share`, and put them back in the items' order."""
         if self.size == 1:
             return results
@@ -68,9 +68,9 @@ class ProcessGroup:
         distributed.all_gather_object(shares, results)
         return [shares[n % self.size][n // self.size] for n in range(sum(map(len, shares)))]
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         """Return once every process has got this far."""
-        self.gathered([])
+        self.all_gather([])
 
     def broadcast(self, values: "torch.Tensor") -> None:
         """Overwrite a tensor with the leader's."""

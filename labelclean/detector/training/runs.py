@@ -115,7 +115,7 @@ class DetectorRun:
                 zoomed = {zoom: self.store.pixels(scene.content, zoom) for zoom in view.zooms}
                 found.append(fuse_views(list(tiled.votes(zoomed))))
                 advance(1)
-        return trainer.processes.gathered(found)
+        return trainer.processes.all_gather(found)
 
     def _validate(self) -> dict[str, Any]:
         scenes = self.data.validation

@@ -52,7 +52,7 @@ def _coinciding(dataset: Dataset, rows: Ints) -> Ints:
 
     if not len(rows):
         return np.zeros((0, 2), dtype=int)
-    # Boxes this alike have nearly one centre. Lifting each image to its own height parts them.
+    # Such boxes have nearly one centre. A third coordinate keeps different images apart.
     corners = dataset.corners[rows]
     reach = (1 - _SAME_BOX_IOU) * np.ptp(corners, axis=1).max(axis=1)
     points = np.column_stack([corners.mean(axis=1), dataset.image_of[rows] * 2 * reach.max()])

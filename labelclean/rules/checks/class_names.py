@@ -12,7 +12,7 @@ from labelclean.rules.problem import Problem
 from labelclean.rules.rule import Context, Rule
 
 _SHORTEST_TYPO = 4
-# A name that is this much rarer than its near twin is a slip, unless its samples prove otherwise.
+# A name this much rarer than a similar one is a typo, unless its samples look different.
 _RARE_SHARE = 0.2
 
 
@@ -31,10 +31,10 @@ def alike_classes(context: Context) -> Iterator[Problem]:
 
 
 def similar_names(context: Context) -> Iterator[Problem]:
-    """Yield the names that differ by case, by spacing, or by one slip of the hand."""
+    """Yield the names that differ by case, by spacing, or by one typo."""
     sizes = pd.Series(context.review.labels, dtype=str).value_counts()
     spellings = {name: spelling_of(name) for name in sorted(sizes.index) if name.strip()}
-    # Two names are one slip apart only if losing a letter from each can make them equal.
+    # Two names are one typo apart only if losing a letter from each can make them equal.
     buckets = defaultdict(list)
     for name, spelt in spellings.items():
         for form in {spelt, *(spelt[:n] + spelt[n + 1 :] for n in range(len(spelt)))}:
@@ -44,7 +44,7 @@ def similar_names(context: Context) -> Iterator[Problem]:
     ):
         rare, common = sorted((first, second), key=lambda name: sizes[name])
         is_respelt = spellings[first] == spellings[second]
-        if is_respelt or _is_slip(spellings[first], spellings[second]):
+        if is_respelt or _is_typo(spellings[first], spellings[second]):
             how = "differ only by case or spacing" if is_respelt else "differ by one letter"
             yield Problem(
                 "similar-class-names",
@@ -56,7 +56,7 @@ def similar_names(context: Context) -> Iterator[Problem]:
             )
 
 
-def _is_slip(first: str, second: str) -> bool:
+def _is_typo(first: str, second: str) -> bool:
     """One letter is added, changed, or swapped with the next. `type a` and `type b` are series."""
     start = sum(1 for _ in takewhile(bool, map(str.__eq__, first, second)))
     a, b = first[start:], second[start:]

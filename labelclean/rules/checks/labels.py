@@ -23,14 +23,14 @@ def wrong_labels(context: Context) -> Iterator[Problem]:
         ["status", "score"], ascending=False, kind="stable"
     )
     columns = ["status", "score", "suggested_label", "suggestion_score"]
-    for row, status, score, suggested, sureness in suspects[columns].itertuples():
+    for row, status, score, suggested, confidence in suspects[columns].itertuples():
         sure = status == "wrong"
         yield Problem(
             "edited-label" if is_edit[row] else "wrong-label",
             f"{'Changed to' if is_edit[row] else 'Labelled'} {labels[row]!r}, and "
             f"{'looks like' if sure else 'may be'} {suggested!r} (score {score:.2f}).",
             dataset.annotation_item(row),
-            fix=_fix(context, suggested, sureness) if sure else Relabel(suggested),
+            fix=_fix(context, suggested, confidence) if sure else Relabel(suggested),
             sure=sure,
             score=score,
             looks_like=suggested,
@@ -54,11 +54,11 @@ def _bad_edits(context: Context) -> list[bool]:
     return list(context.changes.edited & is_clear)
 
 
-def _fix(context: Context, suggested: str, sureness: float) -> Fix:
+def _fix(context: Context, suggested: str, confidence: float) -> Fix:
     has_objects = context.dataset.has_objects
     if context.action == "drop":
         return Remove()
-    if sureness >= (_NEARLY_SURE_OF_OBJECTS if has_objects else _NEARLY_SURE):
+    if confidence >= (_NEARLY_SURE_OF_OBJECTS if has_objects else _NEARLY_SURE):
         return Relabel(suggested)
     # A removed box would teach a detector that its object is background.
     return Ignore() if has_objects else Remove()

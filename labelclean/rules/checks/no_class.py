@@ -11,9 +11,9 @@ from labelclean.rules.rule import Context, Rule
 from labelclean.search import nearest_among
 
 _FEWEST_MEMBERS, _MOST_MEMBERS = 10, 100
-# Distance to a class is to the nearest tenth of it, so that a few strays cannot make a home.
+# Distance to a class is to its nearest tenth, so that a few outliers in it do not count.
 _NEAREST_SHARE, _FEWEST_NEAREST = 0.1, 3
-# A stray is this much farther from a class than nine in ten of its members are.
+# An outlier is this much farther from a class than nine in ten of its members are.
 _FARTHER, _USUAL_SHARE = 1.25, 0.9
 # A wrong label is about to be replaced, so less is enough to doubt that any class would be right.
 _FARTHER_IF_WRONG = 1.1
@@ -54,13 +54,13 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
     else:
         names = context.assessment.table["suggested_label"].iloc[rows].fillna("")
         suggested = pd.Index(dataset.classes, dtype=str).get_indexer(pd.Index(names))
-    visitors = rows_by(np.where(suggested == labels, -1, suggested), count)
-    farness, flagged = np.full(len(rows), np.inf), context.having("wrong")
-    for members, others in zip(rows_by(labels, count), visitors, strict=True):
+    resembling = rows_by(np.where(suggested == labels, -1, suggested), count)
+    distance_ratio, flagged = np.full(len(rows), np.inf), context.having("wrong")
+    for members, others in zip(rows_by(labels, count), resembling, strict=True):
         if len(members) < _FEWEST_MEMBERS:
-            farness[members] = 0
+            distance_ratio[members] = 0
             continue
-        # Wrong labels would make a class look wide, and a batch of strays would vouch for itself.
+        # Wrong labels would make a class look wide, and so would a new batch of outliers.
         known = np.arange(len(members))
         for suspect in (flagged, context.touched):
             if len(rest := known[~suspect[rows[members[known]]]]) >= _FEWEST_MEMBERS:
@@ -68,11 +68,11 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
         both = np.concatenate([members, others])
         distances = _distances((features[rows[both]] - centre) / spread, known[:_MOST_MEMBERS])
         usual = np.quantile(distances[known], _USUAL_SHARE) + 1e-30
-        farness[both] = np.minimum(farness[both], distances / usual)
+        distance_ratio[both] = np.minimum(distance_ratio[both], distances / usual)
     limits = np.where(flagged[rows], _FARTHER_IF_WRONG, _FARTHER)
-    far = np.flatnonzero(np.isfinite(farness) & (farness > limits))
-    far = far[np.argsort(-farness[far], kind="stable")]
-    return dict(zip(rows[far].tolist(), (farness[far] > _FARTHER).tolist(), strict=True))
+    far = np.flatnonzero(np.isfinite(distance_ratio) & (distance_ratio > limits))
+    far = far[np.argsort(-distance_ratio[far], kind="stable")]
+    return dict(zip(rows[far].tolist(), (distance_ratio[far] > _FARTHER).tolist(), strict=True))
 
 
 def _distances(points: Floats, references: Ints) -> Floats:

@@ -78,8 +78,8 @@ def _counted(context: Context) -> Mask:
 def _clean_rate(context: Context) -> float:
     """Estimate how often a right label is flagged, from the unsure flags on untouched samples."""
     before = context.judged & ~context.touched
-    sureness = context.assessment.table["suggestion_score"][before & context.having("wrong")]
-    return _LEAST_CLEAN_RATE + float((1 - sureness).sum()) / max(1, int(before.sum()))
+    confidence = context.assessment.table["suggestion_score"][before & context.having("wrong")]
+    return _LEAST_CLEAN_RATE + float((1 - confidence).sum()) / max(1, int(before.sum()))
 
 
 def _most(count: int, rate: float) -> int:

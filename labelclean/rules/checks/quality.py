@@ -16,7 +16,7 @@ def poor_images(context: Context) -> Iterator[Problem]:
     dataset, copies = context.dataset, context.copies
     classes = np.full(len(dataset.images), -1)
     classes[~dataset.image_is_empty] = commonest_classes(dataset.image_of, dataset.labels)
-    # Against a baseline, a batch of poor images must not vouch for itself.
+    # Against a baseline, new images must not set the limits that they are judged by.
     is_old = (
         np.zeros(len(classes), bool) if context.changes is None else ~context.changes.new_images
     )

@@ -1,4 +1,4 @@
-"""A gate that could judge nothing has shown nothing."""
+"""Too few labels were judged for a pass to mean anything."""
 
 from collections.abc import Iterator
 
