@@ -21,7 +21,7 @@ SYSTEMS = (
 
 
 def few_scenes(args: argparse.Namespace) -> Path:
-    dataset = read_objects(args.data, ReadOptions(), Observer()).select()
+    dataset = read_objects(args.data, ReadOptions(), Observer()).without_empty_images()
     chosen = np.random.default_rng(args.seed).choice(sorted(set(dataset.files)), args.scenes, False)
     rows = dataset.select(np.isin(dataset.files, chosen)).to_rows(args.work).assign(split="train")
     rows.to_csv(args.work / "scenes.csv", index=False)

@@ -1,18 +1,22 @@
 import ast
 import os
+import re
 import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from samples import blobs, write_supplied
 from typer.testing import CliRunner
 
 from labelclean.cli.app import app
+from labelclean.settings import RuleName
 
 ROOT = Path(__file__).parents[1]
+QUOTED_WORD = r"""["']([a-z-]+)["']"""
 LAYERS = (
     *("__main__", "cli", "study", "api", "cleaning", "detector", "report", "rules", "methods"),
     *("probe", "copies", "formats", "dataset", "quality", "sampling", "noise", "search", "metrics"),
@@ -30,6 +34,15 @@ def test_imports_run_down_the_layers():
             if inside and LAYERS.index(parts[1]) < LAYERS.index(layer):
                 upward.append((file.name, node.module))
     assert upward == []
+
+
+def test_only_its_own_module_and_the_list_of_names_know_a_rule_by_name():
+    package, names = ROOT / "labelclean", set(get_args(RuleName)) - {"noise"}  # also a column
+    own = {package / "settings.py", *package.glob("rules/checks/*")}
+    files = [f for f in package.rglob("*") if f.suffix in (".py", ".html", ".js") and f not in own]
+    quoted = {(f.name, word) for f in files for word in re.findall(QUOTED_WORD, f.read_text())}
+    assert ("registry.py", "none") in quoted
+    assert [(file, word) for file, word in quoted if word in names] == []
 
 
 def test_a_built_wheel_runs_outside_the_checkout(tmp_path):

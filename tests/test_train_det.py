@@ -60,7 +60,7 @@ def test_the_checkpoint_and_both_forms_of_its_predictions_score_alike(trained):
 @pytest.mark.parametrize("zoom", [1, 2])
 def test_a_scene_of_many_tiles_has_each_object_once(trained, zoom):
     root, result = trained
-    dataset, mosaic = read(root).select(), Image.new("RGB", (1400, 720))
+    dataset, mosaic = read(root).without_empty_images(), Image.new("RGB", (1400, 720))
     own = dataset.select(np.array(dataset.files) == dataset.files[6])
     shifts = [(x, y) for x in range(0, 1400, 200) for y in range(0, 720, 120)]
     for shift in shifts:

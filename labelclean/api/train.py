@@ -102,7 +102,7 @@ def train(
         require_choice("--record", name, FilterName)
     require_range("--seed", seed, 0)
     recorder = Recorder(observer)
-    dataset = read_dataset(data, reading, recorder).select()
+    dataset = read_dataset(data, reading, recorder).without_empty_images()
     require_judgeable(dataset)
     require_room(dataset)
     if not dataset.training.any():

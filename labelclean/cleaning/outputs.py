@@ -9,7 +9,8 @@ import pandas as pd
 
 from labelclean.cleaning.callers_tables import CallersTerms
 from labelclean.cleaning.steps import Audit
-from labelclean.dataset.table import CORNER_COLUMNS, path_from
+from labelclean.dataset.paths import paths_from
+from labelclean.dataset.table import CORNER_COLUMNS
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
 from labelclean.formats.manifest import spare_name
 from labelclean.report.review_page import write_report
@@ -97,7 +98,7 @@ def _findings(audit: Audit, annotations: pd.DataFrame) -> pd.DataFrame:
 
 def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFrame:
     problems = [each.problem for each in audit.cleaning.outcomes]
-    paths = audit.cleaning.original.images["path"].tolist()
+    paths, from_out = audit.cleaning.original.images["path"].tolist(), paths_from(out)
 
     def path(problem: Problem, position: int) -> str:
         items = problem.items[position:]
@@ -120,7 +121,7 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
                 "score": pd.Series(
                     [1 if p.score is None and p.sure else p.score for p in problems], dtype=float
                 ),
-                "path": texts(path_from(out, p.file) if p.file else path(p, 0) for p in problems),
+                "path": texts(from_out(p.file) if p.file else path(p, 0) for p in problems),
                 **{name: texts(annotations[name]) for name in columns},
                 "fix": texts(p.fix.action if p.fix else "" for p in problems),
                 "new_label": texts(p.looks_like for p in problems),

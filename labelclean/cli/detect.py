@@ -118,10 +118,12 @@ def show(result: "Detection", terminal: Terminal) -> None:
 
 def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
     """Say why cleaned.csv has fewer changes than there are problems, and what `check` will say."""
+    from labelclean.rules.registry import LABEL_RULES
+
     rules = summary["problems"].items()
     reasons = {why for _, counts in rules for why in counts["left"]}
-    labels = summary["problems"].get("wrong-label", {"left": {}})["left"]
-    if left := sum(count for why, count in labels.items() if why != DOUBTFUL):
+    labels = [counts["left"] for name, counts in rules if name in LABEL_RULES]
+    if left := sum(count for each in labels for why, count in each.items() if why != DOUBTFUL):
         terminal.say(f"It keeps {left:,} of the {counted(summary['flagged'], 'wrong label')}.")
     if HELD_OUT in reasons:
         terminal.say("Only your decisions change val and test, since models are measured on them.")

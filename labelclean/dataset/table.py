@@ -1,9 +1,8 @@
 """The dataset that every format is read into: its images, and their annotations."""
 
-import os
 import re
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -13,6 +12,7 @@ import pandas as pd
 
 from labelclean.arrays import Floats, Ints, Mask, Names, components, join_groupings, rows_by
 from labelclean.dataset.geometry import canonical
+from labelclean.dataset.paths import paths_from
 from labelclean.errors import InputError
 
 CORNER_COLUMNS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
@@ -339,10 +339,7 @@ class Dataset:
         )
 
     def select(self, annotations: Mask | None = None, images: Mask | None = None) -> Self:
-        """Keep some annotations and some images. Either follows from the other if left out.
-
-        So `select()` leaves out just the empty images.
-        """
+        """Keep some annotations and some images. Either follows from the other if left out."""
         kept = np.ones(len(self), dtype=bool) if annotations is None else annotations
         if images is None or not self.has_objects:
             images = self.images_with(kept) & (True if images is None else images)
@@ -358,6 +355,9 @@ class Dataset:
             positions=self.positions[kept],
             image_positions=self.image_positions[images],
         )
+
+    def without_empty_images(self) -> Self:
+        return self.select(images=~self.image_is_empty)
 
     def annotated(self, **columns: "pd.Series[str]") -> Self:
         """Return the dataset with these columns of its annotations set."""
@@ -415,16 +415,7 @@ class Dataset:
 
     def seen_from(self, folder: Path) -> Self:
         """Return the dataset with paths that hold for a manifest kept in `folder`."""
-        start = folder.resolve()
-
-        @cache
-        def seen_from_there(file: str) -> str:
-            if start.is_relative_to(file or "."):  # a dataset around its output can be renamed
-                return prefix(file).rstrip("/") or "."
-            parent, name = os.path.split(file)
-            return prefix(parent) + name if file else ""
-
-        prefix = cache(lambda parent: _prefix(Path(parent), start))
+        seen_from_there = paths_from(folder)
 
         def moved(table: pd.DataFrame, files: list[str]) -> pd.DataFrame:
             columns = {}
@@ -454,15 +445,3 @@ class Dataset:
 def _grouped_by(names: "pd.Series[str]") -> Ints:
     """Give equal names one number, and every blank its own."""
     return np.where(names.str.strip() == "", -1 - np.arange(len(names)), pd.factorize(names)[0])
-
-
-def path_from(folder: Path, file: str) -> str:
-    """Return the path by which a table kept in `folder` names a file."""
-    return _prefix(Path(file).parent, folder.resolve()) + Path(file).name
-
-
-def _prefix(parent: Path, start: Path) -> str:
-    """Paths are relative inside one tree, so that it can move; between trees, absolute."""
-    same_tree = parent.parts[:2] == start.parts[:2]
-    route = Path(os.path.relpath(parent, start)) if same_tree else parent
-    return "" if route == Path() else route.as_posix().rstrip("/") + "/"

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labelclean.dataset.table import Item, path_from
+from labelclean.dataset.paths import paths_from
+from labelclean.dataset.table import Item
 from labelclean.rules.decisions import Decision, blank_decisions
 from labelclean.rules.identity import problem_key
 from labelclean.rules.problem import Ignore, Outcome, Problem, Relabel, Remove
@@ -124,7 +125,7 @@ def _of_item(context: Context, item: Item, blank: Decision) -> Card:
 def _of_dataset(context: Context, problem: Problem) -> Card:
     """Return the card of some classes, or of a file that is no sample."""
     dataset, key = context.dataset, problem_key(problem.key)
-    path = problem.file and path_from(dataset.root, problem.file)
+    path = problem.file and paths_from(dataset.root)(problem.file)
     card = Decision(path, "", "", "", "", key, 1, 1)._asdict() | {
         "row": None,
         "file": problem.file,

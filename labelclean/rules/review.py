@@ -25,9 +25,6 @@ class Stale(NamedTuple):
     image: int
     reason: str
 
-    def is_dismissed(self, accepted: Set[tuple[str, str]]) -> bool:
-        return ("stale-decision", problem_key(self.decision.sample)) in accepted
-
 
 @dataclass(frozen=True)
 class Review:
@@ -40,11 +37,11 @@ class Review:
     as_seen: set[Item]  # decided, and since then neither copied nor moved to another split
     actions: Names  # on the label: keep, relabel, drop or "", relative to the present one
     labels: Names  # "" where it is dropped
-    mislabelled: Mask  # by a person's word, the present label is wrong
-    contradicted: Mask  # given, since the decision, a label that it did not choose
+    mislabelled: Mask  # a decision says that the present label is wrong
+    contradicted: Mask  # relabelled since the decision, to a class that it did not choose
     dropped_images: Mask  # an entry for each image
-    merged: Mask  # its class is renamed as a whole, which vouches for no label
-    accepted: set[tuple[str, str]]  # the rule and key of each problem without a sample that stands
+    merged: Mask  # its class is renamed as a whole, which confirms no label
+    accepted: set[tuple[str, str]]  # the rules and keys of accepted problems that have no item
     stale: list[Stale]
     unmatched: int  # decisions whose image is no longer in the dataset
 
@@ -117,7 +114,7 @@ class Review:
 def match_decisions(
     dataset: Dataset, keys: Keys, decisions: list[Decision], label_rules: Set[str]
 ) -> Review:
-    """Find each decision's item. Keeping vouches for a label only under `label_rules`."""
+    """Find each decision's item. `keep` confirms a label only under `label_rules`."""
     by_sample: dict[str, list[Decision]] = {}
     on_samples = [decision for decision in decisions if decision.is_on_sample]
     for decision in on_samples:
@@ -161,13 +158,14 @@ def match_decisions(
 
     lost = [decision for decision in on_samples if decision.sample not in items]
     changed, unmatched = _explain(lost, dataset, keys) if lost else ([], 0)
-    # Once its image has been decided on again, an old decision has nothing more to say.
+    # Once its image has been decided on again, an old decision is no longer reported.
     settled = {dataset.files[row] for row in np.flatnonzero(actions != "")} if changed else set()
     stale += [
         each
         for each in changed
         if dataset.has_objects or dataset.image_files[each.image] not in settled
     ]
+    dismissed = {key for _, key in accepted}
     return Review(
         dataset=dataset,
         keys=keys,
@@ -181,7 +179,7 @@ def match_decisions(
         dropped_images=dropped_images,
         merged=merged & ~dropped,
         accepted=accepted,
-        stale=[each for each in stale if not each.is_dismissed(accepted)],
+        stale=[each for each in stale if problem_key(each.decision.sample) not in dismissed],
         unmatched=unmatched,
     )
 
@@ -252,7 +250,7 @@ def _explain(lost: list[Decision], dataset: Dataset, keys: Keys) -> tuple[list[S
         if (image := by_key.get(image_key(decision.sample))) is not None:
             if decision.decision != "drop":
                 stale.append(Stale(decision, image, "its box has been moved or removed"))
-        # In another split, an image of that name is only a namesake.
+        # In another split, an image of that name is a different image.
         elif there is not None and decision.split in ("", dataset.split_of(Item(there))):
             stale.append(Stale(decision, there, "its image has changed"))
         else:

@@ -80,7 +80,9 @@ def bench(
     grid, parameters, recorder = grid or Grid(), parameters or MethodOptions(), Recorder(observer)
     folder = OutputFolder(out, "bench")
     datasets = [
-        with_truth(read_dataset(s, reading or ReadOptions(), recorder).select(), recorder)
+        with_truth(
+            read_dataset(s, reading or ReadOptions(), recorder).without_empty_images(), recorder
+        )
         for s in sources
     ]
     for dataset in datasets:
