@@ -28,9 +28,12 @@ def source_format(dataset: Dataset) -> str | None:
     """Return the one format that all of a manifest's objects were read from, if there is one."""
     if not dataset.has_objects or any(name not in dataset.columns for name in _PROVENANCE):
         return None
-    origins = dataset.to_rows()[["source_dataset", "source_format"]].drop_duplicates()
-    name = origins["source_format"].iloc[0].partition(":")[0]
-    return name if len(origins) == 1 and name in OBJECT_FORMATS else None
+    is_one = all(
+        column not in dataset.annotations and dataset.images[column].nunique() == 1
+        for column in ("source_dataset", "source_format")
+    )
+    name = dataset.images["source_format"].iloc[0].partition(":")[0]
+    return name if is_one and name in OBJECT_FORMATS else None
 
 
 @dataclass(frozen=True)
