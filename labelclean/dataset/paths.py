@@ -27,3 +27,8 @@ def paths_from(folder: Path) -> Callable[[str], str]:
         return prefix(parent) + name if file else ""
 
     return convert
+
+
+def tail(path: str, names: int = 2) -> str:
+    """Return the last names of a path, whichever system wrote it."""
+    return "/".join(path.replace("\\", "/").split("/")[-names:])

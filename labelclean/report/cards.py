@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labelclean.dataset.paths import paths_from
+from labelclean.dataset.paths import paths_from, tail
 from labelclean.dataset.table import Item
 from labelclean.rules.decisions import Decision, blank_decisions
 from labelclean.rules.identity import problem_key
@@ -107,7 +107,7 @@ def _of_item(context: Context, item: Item, blank: Decision) -> Card:
     """`place` names an item briefly: the end of its path, and any annotation's file and line."""
     dataset, review, row = context.dataset, context.review, item.annotation
     place = dataset.place_of(item)
-    short = "/".join(blank.path.replace("\\", "/").split("/")[-2:])
+    short = tail(blank.path)
     if place.annotation is not None and dataset.has_objects:
         short += f" · {os.path.basename(place.annotation)}:{place.line or place.id}"
     return blank._asdict() | {

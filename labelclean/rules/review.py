@@ -1,6 +1,5 @@
 """Matching decisions to the dataset as it is now."""
 
-import os
 from collections import Counter
 from collections.abc import Set
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labelclean.arrays import Mask, Names
+from labelclean.dataset.paths import tail
 from labelclean.dataset.table import Dataset, Item
 from labelclean.rules.decisions import Decision, on_same_copy
 from labelclean.rules.identity import Keys, image_key, items_by_key, problem_key
@@ -220,7 +220,7 @@ def _assigned(
         path = dataset.path_of(item)
         return (
             path == decision.path,
-            _tail(path, 1) == _tail(decision.path, 1),
+            tail(path, 1) == tail(decision.path, 1),
             dataset.label_of(item) == decision.label,
             dataset.split_of(item) == decision.split,
             copies.index(item) + 1 == decision.copy,
@@ -240,13 +240,11 @@ def _explain(lost: list[Decision], dataset: Dataset, keys: Keys) -> tuple[list[S
     by_key = {keys.images[image]: image for image in firsts}
     # Another manifest of the same images spells their paths differently, but ends them alike.
     paths = dict(zip(dataset.images["path"].iloc[firsts].tolist(), firsts, strict=True))
-    uses = Counter(map(_tail, paths))
-    by_path = {
-        _tail(path): image for path, image in paths.items() if uses[_tail(path)] == 1
-    } | paths
+    uses = Counter(map(tail, paths))
+    by_path = {tail(path): image for path, image in paths.items() if uses[tail(path)] == 1} | paths
     stale, unmatched = [], 0
     for decision in lost:
-        there = by_path.get(decision.path, by_path.get(_tail(decision.path)))
+        there = by_path.get(decision.path, by_path.get(tail(decision.path)))
         if (image := by_key.get(image_key(decision.sample))) is not None:
             if decision.decision != "drop":
                 stale.append(Stale(decision, image, "its box has been moved or removed"))
@@ -256,7 +254,3 @@ def _explain(lost: list[Decision], dataset: Dataset, keys: Keys) -> tuple[list[S
         else:
             unmatched += decision.decision != "drop"
     return stale, unmatched
-
-
-def _tail(path: str, names: int = 2) -> str:
-    return os.sep.join(path.replace("\\", "/").split("/")[-names:])
