@@ -11,12 +11,8 @@ from labelclean.cli import options
 from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.settings import (
-    EmbedOptions,
     GateOptions,
     MethodName,
-    MethodOptions,
-    ReadOptions,
-    TrainOptions,
 )
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED, counted, estimate, percent
 
@@ -46,11 +42,8 @@ def run(
         list[str] | None, typer.Option(metavar="LIST", help=options.SELECT_HELP, show_default="all")
     ] = None,
     judging: dict[str, Any],
-    reading: ReadOptions,
-    embedding: EmbedOptions,
-    training: TrainOptions,
-    parameters: MethodOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Find wrong labels and other problems. Writes them, a cleaned manifest and a report."""
     if judging["from_train"] is None:
@@ -60,12 +53,9 @@ def run(
         out=out,
         method=method,
         select=options.rule_names(select),
-        **judging,
-        reading=reading,
-        embedding=embedding,
-        training=training,
-        parameters=parameters,
         observer=terminal,
+        **judging,
+        **groups,
     )
     show(result, terminal)
     if len(result.changes):
@@ -128,10 +118,12 @@ def show(result: "Detection", terminal: Terminal) -> None:
 
 def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
     """Say why cleaned.csv has fewer changes than there are problems, and what `check` will say."""
+    from labelclean.rules.registry import LABEL_RULES
+
     rules = summary["problems"].items()
     reasons = {why for _, counts in rules for why in counts["left"]}
-    labels = summary["problems"].get("wrong-label", {"left": {}})["left"]
-    if left := sum(count for why, count in labels.items() if why != DOUBTFUL):
+    labels = [counts["left"] for name, counts in rules if name in LABEL_RULES]
+    if left := sum(count for each in labels for why, count in each.items() if why != DOUBTFUL):
         terminal.say(f"It keeps {left:,} of the {counted(summary['flagged'], 'wrong label')}.")
     if HELD_OUT in reasons:
         terminal.say("Only your decisions change val and test, since models are measured on them.")
