@@ -139,6 +139,15 @@ def test_the_terminal_says_when_the_noise_that_is_left_will_fail():
         assert ("which `check` fails" in text) == says
 
 
+def test_a_wrong_label_that_an_export_cannot_ignore_is_still_noise(detect, monkeypatch):
+    monkeypatch.setattr(checks.labels, "_NEARLY_SURE_OF_OBJECTS", 2)
+    dota = write_dota(Path("d"))
+    for format, is_lost in (("coco", False), ("yolo", True)):
+        summary = detect(labelclean.export(dota, format=format, out=format).out).summary
+        assert (summary["ignored"], summary["export_loses_ignore"]) == (1, is_lost)
+        assert (summary["noise_in_cleaned"] > 0.015) == is_lost
+
+
 def test_fix_adds_rules_or_leaves_only_decisions(delivery, detect):
     assert "train/blue/twin.png" in names(detect(delivery, fix=["duplicate"]).changes)
     file = decide(delivery, {"train/green/00.png": "drop"})
@@ -193,7 +202,7 @@ def test_a_stray_is_found_that_is_not_far_but_varies_as_no_image_does():
     features, truth = blobs([100] * 3, separation=8, width=12)
     rng = np.random.default_rng(1)
     features = features @ rng.normal(size=(12, 96)) + rng.normal(0, 0.1, (300, 96))
-    features[1] += rng.normal(0, 2.5, 96)
+    features[1] = features[:100].mean(axis=0) + rng.normal(0, 4, 96)
     write_supplied(features, truth)
     problems = labelclean.detect("rows.csv", features="features.npy").problems
     assert Path(problems.query("rule == 'no-class'")["path"].iloc[0]).name == "1.jpg"

@@ -12,8 +12,7 @@ from scipy.sparse import csr_array
 from labelclean.arrays import Ints, Mask, rows_by, sum_by
 from labelclean.cleaning.steps import Audit
 from labelclean.dataset.table import SPLITS
-from labelclean.formats import OBJECT_FORMATS
-from labelclean.formats.export.corrections import source_format
+from labelclean.formats.export.corrections import loses_ignore
 from labelclean.metrics import evaluate, share
 from labelclean.rules.problem import Outcome
 from labelclean.rules.registry import RULES
@@ -48,6 +47,7 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         "dropped": int((actions == "drop").sum()),
         "relabelled": int((actions == "relabel").sum()),
         "ignored": int((actions == "ignore").sum()),
+        "export_loses_ignore": loses_ignore(dataset),
         **(_decisions(context) if audit.request.decisions else {}),
         "warnings": warnings,
         "settings": {"action": context.action, **audit.settings},
@@ -124,9 +124,7 @@ def _problems(outcomes: list[Outcome], context: Context) -> dict[str, dict[str, 
 def _noise_in_cleaned(audit: Audit) -> float | None:
     """An ignored label still counts if an export to the source's format would lose the mark."""
     context, actions = audit.context, audit.cleaning.actions
-    origin = source_format(context.dataset)
-    loses_marks = origin is not None and "ignore" not in OBJECT_FORMATS[origin].keeps
-    as_before = (actions == "") | ((actions == "ignore") & loses_marks)
+    as_before = (actions == "") | ((actions == "ignore") & loses_ignore(context.dataset))
     errors = np.where(as_before, context.assessment.errors, 0)
     kept = context.judged | (context.review.decided & (context.assessment.method is not None))
     kept &= as_before | (actions == "relabel")

@@ -125,6 +125,11 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
     labels = [counts["left"] for name, counts in rules if name in LABEL_RULES]
     if left := sum(count for each in labels for why, count in each.items() if why != DOUBTFUL):
         terminal.say(f"It keeps {left:,} of the {counted(summary['flagged'], 'wrong label')}.")
+    if summary["ignored"] and summary["export_loses_ignore"]:
+        terminal.say(
+            "The source's format cannot ignore a box, so an export also keeps those "
+            f"{summary['ignored']:,}. Relabel them in the report."
+        )
     if HELD_OUT in reasons:
         terminal.say("Only your decisions change val and test, since models are measured on them.")
     if DOUBTFUL in reasons:

@@ -87,7 +87,7 @@ def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decisi
         "status": problem.status,
         "message": problem.message,
         "score": problem.score,
-        "if_undecided": _if_undecided(outcome, context.severity_of(problem) == "error"),
+        "if_undecided": _if_undecided(context, outcome),
     }
 
 
@@ -183,14 +183,15 @@ def _twin_actions(card: Card, twin: Card, line: Decision) -> list[Action]:
     return actions
 
 
-def _if_undecided(outcome: Outcome, is_error: bool) -> str:
+def _if_undecided(context: Context, outcome: Outcome) -> str:
     match outcome.problem.fix if outcome.applied else None:
         case Relabel(label):
             return f"cleaned.csv relabels it as {label}."
         case Ignore():
-            return "cleaned.csv marks it to be ignored."
+            return "cleaned.csv marks it to be ignored, and its label stays."
         case Remove():
             return "cleaned.csv drops it."
     if outcome.left:
+        is_error = context.severity_of(outcome.problem) == "error"
         return f"It stays as it is ({outcome.left}){', and fails the check' * is_error}."
     return f"Another problem's fix drops it{', or its twin' * bool(outcome.problem.other)}."

@@ -36,6 +36,12 @@ def source_format(dataset: Dataset) -> str | None:
     return name if is_one and name in OBJECT_FORMATS else None
 
 
+def loses_ignore(dataset: Dataset) -> bool:
+    """Say whether an ignored box has its label like any other, once back in the source's format."""
+    origin = source_format(dataset)
+    return origin is not None and "ignore" not in OBJECT_FORMATS[origin].keeps
+
+
 @dataclass(frozen=True)
 class Corrections:
     """The original dataset, and the edits to each of its files."""

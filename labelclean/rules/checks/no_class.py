@@ -17,6 +17,7 @@ _NEAREST_SHARE, _FEWEST_NEAREST = 0.1, 3
 _FARTHER, _USUAL_SHARE = 1.3, 0.9
 # A wrong label is about to be replaced, so less is enough to doubt that any class would be right.
 _FARTHER_IF_WRONG = 1.2
+_FARTHER_FROM_CLASS = 1.12  # at the least, whatever its distance from the dataset
 _MOST_USUAL, _SHRINKAGE = 2000, 0.1
 _BLACK, _WHITE = 4, 250
 
@@ -71,7 +72,7 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
         usual = np.quantile(distances[known], _USUAL_SHARE) + 1e-30
         distance_ratio[both] = np.minimum(distance_ratio[both], distances / usual)
     # An odd view of a class is far from it too, but only in ways in which the dataset varies.
-    odd = np.flatnonzero(np.isfinite(distance_ratio) & (distance_ratio > 1))
+    odd = np.flatnonzero(np.isfinite(distance_ratio) & (distance_ratio > _FARTHER_FROM_CLASS))
     ordinary = np.flatnonzero((distance_ratio <= 1) & ~flagged[rows])[:_MOST_USUAL]
     if len(ordinary) >= _FEWEST_MEMBERS:
         scaled = ((features[rows[each]] - centre) / spread for each in (odd, ordinary))
