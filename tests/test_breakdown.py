@@ -36,10 +36,27 @@ def test_each_value_has_its_figures_and_the_method_is_not_steered():
     assert counts == {"": (100, 0), "ann": (100, 0), "bob": (200, 0), "cy": (200, 40)}
     low, high = by["annotator"]["cy"]["noise_interval"]
     assert by["annotator"]["bob"]["noise_interval"][1] < low <= 0.2 <= high
-    assert by["vendor"]["acme"]["noise_interval"] == pytest.approx(summary["noise_interval"])
+    assert by["vendor"]["acme"]["noise_interval"] == pytest.approx(
+        summary["noise_interval"], abs=1e-4
+    )
     for name, tally in by["label"].items():
         assert tally.pop("noise_interval")
-        assert tally == pytest.approx(summary["classes"][name])
+        assert tally == pytest.approx(summary["classes"][name], abs=1e-4)
+
+
+def test_the_estimates_are_not_pulled_towards_the_average():
+    features, truth = blobs([1500] * 4, separation=2.5, width=4)
+    rng = np.random.default_rng(0)
+    is_careless = rng.random(len(truth)) < 0.3
+    is_wrong = is_careless & (rng.random(len(truth)) < 0.4)
+    labels = np.where(is_wrong, (truth + rng.integers(1, 4, len(truth))) % 4, truth)
+    rows, features = write_supplied(features, labels, careless=is_careless)
+    result = labelclean.detect(rows, features=features, by="careless")
+    scores = result.findings.groupby("careless")["score"].mean()
+    for value, noise in {"False": 0, "True": is_wrong[is_careless].mean()}.items():
+        tally = result.summary["by"]["careless"][value]
+        assert abs(tally["estimated_noise"] - noise) < abs(scores[value] - noise) / 2
+        assert tally["noise_interval"][0] <= noise <= tally["noise_interval"][1]
 
 
 def test_mended_labels_still_count_against_their_annotator():

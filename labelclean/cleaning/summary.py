@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from labelclean.arrays import Ints, Mask, rows_by, sum_by
 from labelclean.cleaning.steps import Audit
 from labelclean.dataset.table import SPLITS
+from labelclean.methods.subgroups import errors_within
 from labelclean.metrics import evaluate, share
 from labelclean.rules.problem import Outcome
 from labelclean.rules.registry import RULES
@@ -75,12 +76,20 @@ def _tallies(context: Context, by: Mapping[str, "pd.Series[str]"]) -> dict[str, 
             ]
         return ends
 
+    overall = interval(np.flatnonzero(every))
+
     def by_value(column: "pd.Series[str]") -> dict[str, Any]:
         codes, values = pd.factorize(column, sort=True)
-        parts = (values.tolist(), sum_by(codes, measures, len(values)), rows_by(codes, len(values)))
+        # Only a method that gives an interval has scores that are probabilities.
+        own, judged = errors.copy(), context.judged & (overall is not None)
+        own[judged] = errors_within(errors[judged], dataset.labels[judged], codes[judged])
+        shifts = np.bincount(codes, own - errors) / np.bincount(codes, counted).clip(min=1)
+        sums = sum_by(codes, measures, len(values))
+        sums[:, -2] = np.bincount(codes, own)
+        parts = (values.tolist(), sums, rows_by(codes, len(values)), shifts.tolist())
         return {
-            value: tally(sums) | {"noise_interval": interval(rows)}
-            for value, sums, rows in zip(*parts, strict=True)
+            value: tally(total) | {"noise_interval": _stretched(interval(rows), shift)}
+            for value, total, rows, shift in zip(*parts, strict=True)
         }
 
     labelled = dataset.labels >= 0
@@ -88,7 +97,7 @@ def _tallies(context: Context, by: Mapping[str, "pd.Series[str]"]) -> dict[str, 
     splits = {name: dataset.splits == n for n, name in enumerate(SPLITS)}
     return {
         **tally(measures.sum(axis=0)),
-        "noise_interval": interval(np.flatnonzero(every)),
+        "noise_interval": overall,
         **_evaluation(context, every),
         "splits": {
             name: tally(measures[rows].sum(axis=0)) | _evaluation(context, rows)
@@ -98,6 +107,11 @@ def _tallies(context: Context, by: Mapping[str, "pd.Series[str]"]) -> dict[str, 
         "classes": {name: tally(row) for name, row in zip(dataset.classes, by_class, strict=True)},
         **({"by": {name: by_value(column) for name, column in by.items()}} if by else {}),
     }
+
+
+def _stretched(ends: list[float] | None, shift: float) -> list[float] | None:
+    """Widen an interval to hold whether or not a value's noise level is the dataset's."""
+    return ends and [max(ends[0] + min(shift, 0), 0.0), min(ends[1] + max(shift, 0), 1.0)]
 
 
 def _problems(outcomes: list[Outcome], context: Context) -> dict[str, dict[str, Any]]:
