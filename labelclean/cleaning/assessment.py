@@ -40,7 +40,7 @@ def assess(
 ) -> Assessment:
     """Judge the labels as the decisions leave them."""
     method, observer = METHODS[request.method], trainers.observer
-    reviewed = dataset.relabelled(review.labels) if review.decided.any() else dataset
+    reviewed = dataset.relabelled(review.labels) if review.decisions else dataset
     labels = np.where(dataset.ignored, -1, reviewed.labels)
     trusted = review.decided & (labels >= 0)
     evidence = replace(
@@ -60,7 +60,7 @@ def assess(
         if "pred_probs" in records:
             records["pred_probs"] = among(records["pred_probs"], indexed.classes)
     judgement = judge(method, indexed, records, request.parameters, observer)
-    for caution in _cautions(dataset, judgement):
+    for caution in _cautions(reviewed, judgement):
         observer.warn(caution)
 
     table = _table(reviewed, judgement)
@@ -193,8 +193,9 @@ def _confusion(dataset: Dataset, judgement: Judgement) -> csr_array:
 def _cautions(dataset: Dataset, judgement: Judgement) -> list[str]:
     """Say what could not be judged, and how far the rest can be trusted."""
     verdict, notes = judgement.verdict, []
-    sizes = zip(dataset.classes, judgement.indexed.class_sizes, strict=True)
-    if small := [f"{name} ({size})" for name, size in sizes if size < MIN_CLASS_SIZE]:
+    sizes = judgement.indexed.class_sizes
+    in_use = np.unique(dataset.labels[dataset.labels >= 0])  # decisions can empty a class
+    if small := [f"{dataset.classes[n]} ({sizes[n]})" for n in in_use if sizes[n] < MIN_CLASS_SIZE]:
         notes.append(
             f"Not assessed, having under {MIN_CLASS_SIZE} different training samples: "
             f"{listing(small, 20)}"

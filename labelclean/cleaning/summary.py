@@ -12,6 +12,8 @@ from scipy.sparse import csr_array
 from labelclean.arrays import Ints, Mask, rows_by, sum_by
 from labelclean.cleaning.steps import Audit
 from labelclean.dataset.table import SPLITS
+from labelclean.formats import OBJECT_FORMATS
+from labelclean.formats.export.corrections import source_format
 from labelclean.methods.subgroups import errors_within
 from labelclean.metrics import evaluate, share
 from labelclean.rules.problem import Outcome
@@ -33,9 +35,10 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         "source": str(dataset.source),
         "input_format": dataset.format,
         **_tallies(context, audit.by),
+        "unassessed": int(context.having("unassessed").sum()),
         **{
             status: int((assessment.table["status"] == status).sum())
-            for status in ("unassessed", "unreadable", "invalid")
+            for status in ("unreadable", "invalid")
         },
         "held_out_accuracy": assessment.held_out_accuracy,
         "weak": assessment.weak,
@@ -133,10 +136,14 @@ def _problems(outcomes: list[Outcome], context: Context) -> dict[str, dict[str, 
 
 
 def _noise_in_cleaned(audit: Audit) -> float | None:
+    """An ignored label still counts if an export to the source's format would lose the mark."""
     context, actions = audit.context, audit.cleaning.actions
-    errors = np.where(actions == "", context.assessment.errors, 0)
+    origin = source_format(context.dataset)
+    loses_marks = origin is not None and "ignore" not in OBJECT_FORMATS[origin].keeps
+    as_before = (actions == "") | ((actions == "ignore") & loses_marks)
+    errors = np.where(as_before, context.assessment.errors, 0)
     kept = context.judged | (context.review.decided & (context.assessment.method is not None))
-    kept &= (actions == "") | (actions == "relabel")
+    kept &= as_before | (actions == "relabel")
     return share(errors[kept].sum(), kept.sum())
 
 

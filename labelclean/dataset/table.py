@@ -118,7 +118,7 @@ class Dataset:
     companions: tuple[str, ...] = ()  # files that belong to the dataset, and hold no annotation
     class_order: tuple[str, ...] = ()  # where the source declares one
     lines: Ints | None = None  # the line in a manifest's file, for each position
-    unannotated: tuple[str, ...] = ()  # images without a label file, which are not in `images`
+    unannotated: tuple[str, ...] = ()  # images without a label file; only YOLO has them in `images`
     imageless: tuple[str, ...] = ()  # label files that have no image, and gave no annotation
     overlaps: tuple[SplitOverlap, ...] = ()
     fixed_classes: tuple[str, ...] | None = None  # see `relabelled`

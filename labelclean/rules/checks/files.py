@@ -23,11 +23,13 @@ def unreadable_images(context: Context) -> Iterator[Problem]:
 
 
 def missing_label_files(context: Context) -> Iterator[Problem]:
-    for image in identify(list(context.dataset.unannotated), Observer()):
+    """YOLO reads such an image as a scene without objects. The other formats leave it out."""
+    dataset, message = context.dataset, "The image has no label file."
+    scenes = dataset.images_by_file() if dataset.unannotated else {}
+    for image in identify(list(dataset.unannotated), Observer()):
         key = image.digest.hex() or os.path.basename(image.file)
-        yield Problem(
-            "missing-label-file", "The image has no label file.", key=key, file=image.file
-        )
+        scene = dataset.image_item(scenes[image.file]) if image.file in scenes else None
+        yield Problem("missing-label-file", message, scene, key=key, file=image.file)
 
 
 def _without_label_files(context: Context) -> str:
@@ -40,7 +42,7 @@ RULES = (
         name="unreadable-image",
         severity="error",
         description="An image is missing, or cannot be decoded.",
-        advice="Restore these images, or drop them.",
+        advice="Restore these images, or drop them. Delete a label file that has no image.",
         find=unreadable_images,
         needs=("pixels",),
         skip=lambda context: "" if context.were_decoded else "the images are not used",
