@@ -1,6 +1,7 @@
 """`detect` and `check` on objects in memory, as from a notebook."""
 
 import copy
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -182,6 +183,14 @@ def test_the_gate_and_its_baseline_follow_the_index():
     again = labelclean.check(table[:0:-1], features=FEATURES[:0:-1], baseline="b.txt")
     assert again.passed
     assert again.summary["gate"]["changes"] == {"added": 0, "edited": 0, "moved": 0, "removed": 1}
+
+
+def test_two_tables_do_not_share_the_decisions_that_a_browser_keeps():
+    def storage_key(labels):
+        page = labelclean.detect(labels, features=FEATURES).out / "report.html"
+        return re.search(r'"storageKey": ?"(.*?)"', page.read_text())[1]
+
+    assert storage_key(LABELS) == storage_key(LABELS.copy()) != storage_key(TRUTH)
 
 
 TABLE = pd.DataFrame({"label": LABELS})

@@ -55,12 +55,12 @@ def mention_earlier_run(
         origin, f"This reads {data}"
     )
     lacking = (
-        f"{counted(run.changes, 'wrong label')} that inject planted in a manifest of"
+        f"{counted(run.changes, 'wrong label')} that inject planted"
         if run.command == "inject"
-        else f"{counted(run.changes, 'change')} that {run.command} made to clean"
+        else f"{counted(run.changes, 'change')} that {run.command} made"
     )
     terminal.warn(
-        f"{what}, without the {lacking} {run.source}. {_probably_meant(context, run.manifest)}"
+        f"{what}, without the {lacking} in {run.manifest}. {_probably_meant(context, run.manifest)}"
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from labelclean.dataset.images import Rendering
+from labelclean.dataset.table import Dataset
 from labelclean.report import gate_formats
 from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.report.cards import card_id, has_card, make_cards
@@ -120,13 +121,20 @@ def _state(
         for suspect in suspects
     ]
     return {
-        "storageKey": _storage_key(context.dataset.source.resolve(), columns),
+        "storageKey": _storage_key(_identity(context.dataset), columns),
         "viewKey": _storage_key(summary, [card["id"] for card in cards]),
         "classes": context.dataset.classes,
         "columns": list(columns),
         "given": [{"id": card_id(row), "row": row} for row in given],
         "cards": cards,
     }
+
+
+def _identity(dataset: Dataset) -> object:
+    """Tell datasets apart by their place or, if they were only in memory, by their rows."""
+    if dataset.source.exists():
+        return dataset.source.resolve()
+    return dataset.paths.tolist(), dataset.column("label").tolist()
 
 
 def _storage_key(*owners: object) -> str:

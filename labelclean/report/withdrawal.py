@@ -15,7 +15,8 @@ _NOTE = (
 _VERDICT = re.compile(rb'<(section|details) class="panel gate[^"]*">\s*<(h1|summary)>[^<]*</\2>')
 _NO_VERDICT = (
     rb'<\1 class="panel gate failed"><\2>No verdict: this report is out of date</\2>'
-    rb'<p class="caution">%s You can still save your decisions.</p><!-- withdrawn -->'
+    rb'<p class="caution" style="margin-bottom: 8px">%s You can still save your decisions.</p>'
+    rb"<!-- withdrawn -->"
 ) % _NOTE.encode()
 
 
