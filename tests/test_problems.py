@@ -202,7 +202,7 @@ def test_a_stray_is_found_that_is_not_far_but_varies_as_no_image_does():
     features, truth = blobs([100] * 3, separation=8, width=12)
     rng = np.random.default_rng(1)
     features = features @ rng.normal(size=(12, 96)) + rng.normal(0, 0.1, (300, 96))
-    features[1] = features[:100].mean(axis=0) + rng.normal(0, 4, 96)
+    features[1] = features[:100].mean(axis=0) + rng.normal(0, 3.5, 96)
     write_supplied(features, truth)
     problems = labelclean.detect("rows.csv", features="features.npy").problems
     assert Path(problems.query("rule == 'no-class'")["path"].iloc[0]).name == "1.jpg"
