@@ -353,7 +353,7 @@ def test_the_figures_are_explained(visit, noisy):
 def test_other_class_minds_case_only_where_classes_differ_by_it(visit):
     features, truth = blobs([40] * 3)
     write_supplied(features, np.array(["forest", "Lake", "lake"])[mislabel(truth, 0.2)])
-    page = start(visit(rerun()))
+    page = start(visit(rerun(select=("wrong-label",))))
     for typed in (" Forest", "lake", "LAKE"):
         press(page, "o")
         page.keyboard.type(f"{typed}\n")
