@@ -13,12 +13,7 @@ from labelclean.cli.hints import typed_options
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.errors import InputError
 from labelclean.report import gate_formats
-from labelclean.settings import (
-    BASELINE_NAME,
-    GateOptions,
-    MethodName,
-    ReportFormat,
-)
+from labelclean.settings import BASELINE_NAME, GateOptions, MethodName, ReportFormat
 
 EXAMPLES = options.examples(
     "labelclean check photos/ --max-noise 0.02",
@@ -43,8 +38,7 @@ def _gate_options(
         float, _gate("The largest share of the baseline's samples that may be gone.", "SHARE")
     ] = GateOptions.max_removed,
     select: Annotated[
-        list[str] | None,
-        _gate(options.SELECT_HELP, "LIST", show_default="all"),
+        list[str] | None, _gate(options.SELECT_HELP, "LIST", show_default="all")
     ] = None,
     severity: Annotated[
         list[str] | None, _gate("Such as duplicate=error,no-class=off,invalid-box=warning.", "LIST")

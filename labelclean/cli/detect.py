@@ -10,10 +10,7 @@ import labelclean
 from labelclean.cli import options
 from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal, opener
-from labelclean.settings import (
-    GateOptions,
-    MethodName,
-)
+from labelclean.settings import GateOptions, MethodName
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED, counted, estimate, percent
 
 if TYPE_CHECKING:
@@ -192,12 +189,7 @@ def _show_mistakes(result: "Detection", terminal: Terminal) -> None:
     terminal.table(
         ("Top suspects", "Labelled", "Looks like", "Score"),
         (
-            (
-                _place(result.out, row),
-                row["label"],
-                row["suggested_label"],
-                f"{row['score']:.3f}",
-            )
+            (_place(result.out, row), row["label"], row["suggested_label"], f"{row['score']:.3f}")
             for row in suspects.to_dict("records")
         ),
         texts=3,

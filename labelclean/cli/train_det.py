@@ -10,14 +10,7 @@ from labelclean.cli import options
 from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.eval_det import show_precisions
 from labelclean.cli.terminal import Terminal
-from labelclean.settings import (
-    DecayForm,
-    DetectorOptions,
-    Flips,
-    LossOptions,
-    ModelName,
-    Preset,
-)
+from labelclean.settings import DecayForm, DetectorOptions, Flips, LossOptions, ModelName, Preset
 
 EXAMPLES = options.examples(
     "labelclean train-det --dld --topk 0.05",

@@ -11,15 +11,7 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, text_files, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
-from labelclean.formats.objects import (
-    Annotation,
-    Box,
-    Edits,
-    ExportedImage,
-    Parsed,
-    Writer,
-    number,
-)
+from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer, number
 from labelclean.formats.tree import RelPath, Tree
 
 ROOT_TAG = "HRSC_Image"

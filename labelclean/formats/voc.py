@@ -10,15 +10,7 @@ from labelclean.dataset import geometry
 from labelclean.dataset.table import Dataset
 from labelclean.formats import collecting, objects, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
-from labelclean.formats.objects import (
-    Annotation,
-    Box,
-    Edits,
-    ExportedImage,
-    Parsed,
-    Writer,
-    number,
-)
+from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer, number
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.xml_tree import Element
 

@@ -14,15 +14,7 @@ from labelclean.dataset.images import shape_of
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files, yolo_config
-from labelclean.formats.objects import (
-    Annotation,
-    Box,
-    Edit,
-    Edits,
-    ExportedImage,
-    Parsed,
-    Writer,
-)
+from labelclean.formats.objects import Annotation, Box, Edit, Edits, ExportedImage, Parsed, Writer
 from labelclean.formats.tree import Tree
 from labelclean.formats.yolo_config import Config
 
