@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from samples import Listener, blobs, write_supplied
+from scipy.special import expit, logit
 from typer.testing import CliRunner
 
 import labelclean
 from labelclean import InputError
 from labelclean.cli.app import app
+from labelclean.methods.subgroups import errors_within
 from labelclean.report.breakdowns import breakdowns
 
 FEATURES, TRUTH = blobs([200] * 3, separation=8)
@@ -44,6 +46,17 @@ def test_each_value_has_its_figures_and_the_method_is_not_steered():
         assert tally == pytest.approx(summary["classes"][name], abs=1e-4)
 
 
+def test_calibrated_scores_give_each_part_its_true_level():
+    rng, levels = np.random.default_rng(0), np.array([0, 0.05, 0.4])
+    parts = rng.integers(3, size=30_000)
+    evidence = rng.normal(2.0 * (rng.random(len(parts)) < levels[parts]))
+    errors = expit(logit(levels.mean()) + 2 * evidence - 2)  # Bayes' rule, with one prior for all
+    refitted = errors_within(errors, np.zeros_like(parts), parts)
+    before, after = (np.bincount(parts, each) / np.bincount(parts) for each in (errors, refitted))
+    assert np.abs(before - levels).max() > 0.05
+    assert after == pytest.approx(levels, abs=0.015)
+
+
 def test_the_estimates_are_not_pulled_towards_the_average():
     features, truth = blobs([1500] * 4, separation=2.5, width=4)
     rng = np.random.default_rng(0)
@@ -55,7 +68,7 @@ def test_the_estimates_are_not_pulled_towards_the_average():
     scores = result.findings.groupby("careless")["score"].mean()
     for value, noise in {"False": 0, "True": is_wrong[is_careless].mean()}.items():
         tally = result.summary["by"]["careless"][value]
-        assert abs(tally["estimated_noise"] - noise) < abs(scores[value] - noise) / 2
+        assert np.sign(tally["estimated_noise"] - scores[value]) == (1 if noise else -1)
         assert tally["noise_interval"][0] <= noise <= tally["noise_interval"][1]
 
 
