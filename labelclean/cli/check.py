@@ -13,16 +13,7 @@ from labelclean.cli.hints import typed_options
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.errors import InputError
 from labelclean.report import gate_formats
-from labelclean.settings import (
-    BASELINE_NAME,
-    EmbedOptions,
-    GateOptions,
-    MethodName,
-    MethodOptions,
-    ReadOptions,
-    ReportFormat,
-    TrainOptions,
-)
+from labelclean.settings import BASELINE_NAME, GateOptions, MethodName, ReportFormat
 
 EXAMPLES = options.examples(
     "labelclean check photos/ --max-noise 0.02",
@@ -47,8 +38,7 @@ def _gate_options(
         float, _gate("The largest share of the baseline's samples that may be gone.", "SHARE")
     ] = GateOptions.max_removed,
     select: Annotated[
-        list[str] | None,
-        _gate(options.SELECT_HELP, "LIST", show_default="all"),
+        list[str] | None, _gate(options.SELECT_HELP, "LIST", show_default="all")
     ] = None,
     severity: Annotated[
         list[str] | None, _gate("Such as duplicate=error,no-class=off,invalid-box=warning.", "LIST")
@@ -97,12 +87,8 @@ def run(
         ReportFormat, _gate("What is printed. Every format is also a file.")
     ] = "text",
     judging: dict[str, Any],
-    gate: GateOptions,
-    reading: ReadOptions,
-    embedding: EmbedOptions,
-    training: TrainOptions,
-    parameters: MethodOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Gate CI on label quality. Exits with 0 if it passes, 1 if it fails, and 2 on bad input."""
     if judging["from_train"] is None:
@@ -110,16 +96,12 @@ def run(
     result = labelclean.check(
         data,
         out=out,
-        gate=gate,
         baseline=baseline,
         update_baseline=update_baseline,
         method=method,
-        **judging,
-        reading=reading,
-        embedding=embedding,
-        training=training,
-        parameters=parameters,
         observer=terminal,
+        **judging,
+        **groups,
     )
     if format == "text":
         _show(result, data, context, terminal)

@@ -10,14 +10,7 @@ import labelclean
 from labelclean.cli import options
 from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal, opener
-from labelclean.settings import (
-    EmbedOptions,
-    GateOptions,
-    MethodName,
-    MethodOptions,
-    ReadOptions,
-    TrainOptions,
-)
+from labelclean.settings import GateOptions, MethodName
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED, counted, estimate, percent
 
 if TYPE_CHECKING:
@@ -46,11 +39,8 @@ def run(
         list[str] | None, typer.Option(metavar="LIST", help=options.SELECT_HELP, show_default="all")
     ] = None,
     judging: dict[str, Any],
-    reading: ReadOptions,
-    embedding: EmbedOptions,
-    training: TrainOptions,
-    parameters: MethodOptions,
     terminal: Terminal,
+    **groups: Any,
 ) -> None:
     """Find wrong labels and other problems. Writes them, a cleaned manifest and a report."""
     if judging["from_train"] is None:
@@ -60,12 +50,9 @@ def run(
         out=out,
         method=method,
         select=options.rule_names(select),
-        **judging,
-        reading=reading,
-        embedding=embedding,
-        training=training,
-        parameters=parameters,
         observer=terminal,
+        **judging,
+        **groups,
     )
     show(result, terminal)
     if len(result.changes):
@@ -128,11 +115,18 @@ def show(result: "Detection", terminal: Terminal) -> None:
 
 def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
     """Say why cleaned.csv has fewer changes than there are problems, and what `check` will say."""
+    from labelclean.rules.registry import LABEL_RULES
+
     rules = summary["problems"].items()
     reasons = {why for _, counts in rules for why in counts["left"]}
-    labels = summary["problems"].get("wrong-label", {"left": {}})["left"]
-    if left := sum(count for why, count in labels.items() if why != DOUBTFUL):
+    labels = [counts["left"] for name, counts in rules if name in LABEL_RULES]
+    if left := sum(count for each in labels for why, count in each.items() if why != DOUBTFUL):
         terminal.say(f"It keeps {left:,} of the {counted(summary['flagged'], 'wrong label')}.")
+    if summary["ignored"] and summary["export_loses_ignore"]:
+        terminal.say(
+            "The source's format cannot ignore a box, so an export also keeps those "
+            f"{summary['ignored']:,}. Relabel them in the report."
+        )
     if HELD_OUT in reasons:
         terminal.say("Only your decisions change val and test, since models are measured on them.")
     if DOUBTFUL in reasons:
@@ -167,9 +161,11 @@ def _show_problems(result: "Detection", terminal: Terminal) -> None:
         ),
         texts=2,
     )
-    of_dataset = problems[(problems["path"] == "") & problems["rule"].isin(rules)]
-    for rule, message in of_dataset[["rule", "message"]].head(_ROWS_SHOWN).to_numpy():
-        terminal.say(f"  {rule}: {message}")
+    is_of_sample = (problems["fix"] != "") | (problems["label"] != "")
+    others = problems[~is_of_sample & problems["rule"].isin(rules)]
+    for row in others.head(_ROWS_SHOWN).to_dict("records"):
+        place = f" ({_place(result.out, row)})" if row["path"] else ""
+        terminal.say(f"  {row['rule']}: {row['message']}{place}")
 
 
 def _show_tallies(terminal: Terminal, title: str, tallies: list[tuple[str, Any]]) -> None:
@@ -200,12 +196,7 @@ def _show_mistakes(result: "Detection", terminal: Terminal) -> None:
     terminal.table(
         ("Top suspects", "Labelled", "Looks like", "Score"),
         (
-            (
-                _place(result.out, row),
-                row["label"],
-                row["suggested_label"],
-                f"{row['score']:.3f}",
-            )
+            (_place(result.out, row), row["label"], row["suggested_label"], f"{row['score']:.3f}")
             for row in suspects.to_dict("records")
         ),
         texts=3,

@@ -14,15 +14,7 @@ from labelclean.dataset.images import shape_of
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files, yolo_config
-from labelclean.formats.objects import (
-    Annotation,
-    Box,
-    Edit,
-    Edits,
-    ExportedImage,
-    ObjectFormat,
-    Parsed,
-)
+from labelclean.formats.objects import Annotation, Box, Edit, Edits, ExportedImage, Parsed, Writer
 from labelclean.formats.tree import Tree
 from labelclean.formats.yolo_config import Config
 
@@ -172,5 +164,5 @@ def _image_folder(split: str) -> str:
     return f"images/{split or 'train'}"
 
 
-FORMAT = ObjectFormat(_image_folder, partial(_write, False), patch, frozenset())
-ORIENTED_FORMAT = ObjectFormat(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))
+FORMAT = Writer(_image_folder, partial(_write, False), patch, frozenset())
+ORIENTED_FORMAT = Writer(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))

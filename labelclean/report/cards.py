@@ -1,12 +1,13 @@
 """The report's cards: a record for each problem, with all that is needed to settle it."""
 
-import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from labelclean.dataset.table import Item, path_from
+from labelclean.dataset.paths import paths_from, tail
+from labelclean.dataset.table import Item
 from labelclean.rules.decisions import Decision, blank_decisions
 from labelclean.rules.identity import problem_key
 from labelclean.rules.problem import Ignore, Outcome, Problem, Relabel, Remove
@@ -86,7 +87,7 @@ def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decisi
         "status": problem.status,
         "message": problem.message,
         "score": problem.score,
-        "if_undecided": _if_undecided(outcome, context.severity_of(problem) == "error"),
+        "if_undecided": _if_undecided(context, outcome),
     }
 
 
@@ -106,9 +107,11 @@ def _of_item(context: Context, item: Item, blank: Decision) -> Card:
     """`place` names an item briefly: the end of its path, and any annotation's file and line."""
     dataset, review, row = context.dataset, context.review, item.annotation
     place = dataset.place_of(item)
-    short = "/".join(blank.path.replace("\\", "/").split("/")[-2:])
+    short = tail(blank.path)
     if place.annotation is not None and dataset.has_objects:
-        short += f" · {os.path.basename(place.annotation)}:{place.line or place.id}"
+        file = Path(place.annotation)
+        is_own = file.stem == Path(place.path).stem and place.line
+        short += f" · line {place.line}" if is_own else f" · {file.name}:{place.line or place.id}"
     return blank._asdict() | {
         "row": row,
         "file": place.path if row is None else "",
@@ -124,7 +127,7 @@ def _of_item(context: Context, item: Item, blank: Decision) -> Card:
 def _of_dataset(context: Context, problem: Problem) -> Card:
     """Return the card of some classes, or of a file that is no sample."""
     dataset, key = context.dataset, problem_key(problem.key)
-    path = problem.file and path_from(dataset.root, problem.file)
+    path = problem.file and paths_from(dataset.root)(problem.file)
     card = Decision(path, "", "", "", "", key, 1, 1)._asdict() | {
         "row": None,
         "file": problem.file,
@@ -180,14 +183,15 @@ def _twin_actions(card: Card, twin: Card, line: Decision) -> list[Action]:
     return actions
 
 
-def _if_undecided(outcome: Outcome, is_error: bool) -> str:
+def _if_undecided(context: Context, outcome: Outcome) -> str:
     match outcome.problem.fix if outcome.applied else None:
         case Relabel(label):
             return f"cleaned.csv relabels it as {label}."
         case Ignore():
-            return "cleaned.csv marks it to be ignored."
+            return "cleaned.csv marks it to be ignored, and its label stays."
         case Remove():
             return "cleaned.csv drops it."
     if outcome.left:
+        is_error = context.severity_of(outcome.problem) == "error"
         return f"It stays as it is ({outcome.left}){', and fails the check' * is_error}."
     return f"Another problem's fix drops it{', or its twin' * bool(outcome.problem.other)}."

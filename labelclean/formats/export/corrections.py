@@ -28,9 +28,18 @@ def source_format(dataset: Dataset) -> str | None:
     """Return the one format that all of a manifest's objects were read from, if there is one."""
     if not dataset.has_objects or any(name not in dataset.columns for name in _PROVENANCE):
         return None
-    origins = dataset.to_rows()[["source_dataset", "source_format"]].drop_duplicates()
-    name = origins["source_format"].iloc[0].partition(":")[0]
-    return name if len(origins) == 1 and name in OBJECT_FORMATS else None
+    is_one = all(
+        column not in dataset.annotations and dataset.images[column].nunique() == 1
+        for column in ("source_dataset", "source_format")
+    )
+    name = dataset.images["source_format"].iloc[0].partition(":")[0]
+    return name if is_one and name in OBJECT_FORMATS else None
+
+
+def loses_ignore(dataset: Dataset) -> bool:
+    """Say whether an ignored box has its label like any other, once back in the source's format."""
+    origin = source_format(dataset)
+    return origin is not None and "ignore" not in OBJECT_FORMATS[origin].keeps
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class Corrections:
     format: str
     edits: dict[str, dict[str, Edit]]
     images: set[str]  # those that the manifest still lists
+    listings: set[tuple[str, str]]  # the same, each with an annotation file that names it
 
     @property
     def count(self) -> int:
@@ -96,7 +106,8 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     lost = sorted(set(original.image_files) - images)
     target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
     edits = _edits(original, dataset, places, images, format, target)
-    return Corrections(original, format, edits, images)
+    listings = set(zip(dataset.image_files, dataset.images["source"], strict=True))
+    return Corrections(original, format, edits, images, listings)
 
 
 def declared_classes(dataset: Dataset, observer: Observer) -> list[str]:

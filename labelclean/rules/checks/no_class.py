@@ -11,12 +11,14 @@ from labelclean.rules.rule import Context, Rule
 from labelclean.search import nearest_among
 
 _FEWEST_MEMBERS, _MOST_MEMBERS = 10, 100
-# Distance to a class is to the nearest tenth of it, so that a few strays cannot make a home.
+# Distance to a class is to its nearest tenth, so that a few outliers in it do not count.
 _NEAREST_SHARE, _FEWEST_NEAREST = 0.1, 3
-# A stray is this much farther from a class than nine in ten of its members are.
-_FARTHER, _USUAL_SHARE = 1.25, 0.9
+# An outlier is this much farther from its class and the dataset than nine in ten images are.
+_FARTHER, _USUAL_SHARE = 1.3, 0.9
 # A wrong label is about to be replaced, so less is enough to doubt that any class would be right.
-_FARTHER_IF_WRONG = 1.1
+_FARTHER_IF_WRONG = 1.2
+_FARTHER_FROM_CLASS = 1.12  # at the least, whatever its distance from the dataset
+_MOST_USUAL, _SHRINKAGE = 2000, 0.1
 _BLACK, _WHITE = 4, 250
 
 
@@ -54,13 +56,13 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
     else:
         names = context.assessment.table["suggested_label"].iloc[rows].fillna("")
         suggested = pd.Index(dataset.classes, dtype=str).get_indexer(pd.Index(names))
-    visitors = rows_by(np.where(suggested == labels, -1, suggested), count)
-    farness, flagged = np.full(len(rows), np.inf), context.having("wrong")
-    for members, others in zip(rows_by(labels, count), visitors, strict=True):
+    resembling = rows_by(np.where(suggested == labels, -1, suggested), count)
+    distance_ratio, flagged = np.full(len(rows), np.inf), context.having("wrong")
+    for members, others in zip(rows_by(labels, count), resembling, strict=True):
         if len(members) < _FEWEST_MEMBERS:
-            farness[members] = 0
+            distance_ratio[members] = 0
             continue
-        # Wrong labels would make a class look wide, and a batch of strays would vouch for itself.
+        # Wrong labels would make a class look wide, and so would a new batch of outliers.
         known = np.arange(len(members))
         for suspect in (flagged, context.touched):
             if len(rest := known[~suspect[rows[members[known]]]]) >= _FEWEST_MEMBERS:
@@ -68,11 +70,17 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
         both = np.concatenate([members, others])
         distances = _distances((features[rows[both]] - centre) / spread, known[:_MOST_MEMBERS])
         usual = np.quantile(distances[known], _USUAL_SHARE) + 1e-30
-        farness[both] = np.minimum(farness[both], distances / usual)
+        distance_ratio[both] = np.minimum(distance_ratio[both], distances / usual)
+    # An odd view of a class is far from it too, but only in ways in which the dataset varies.
+    odd = np.flatnonzero(np.isfinite(distance_ratio) & (distance_ratio > _FARTHER_FROM_CLASS))
+    ordinary = np.flatnonzero((distance_ratio <= 1) & ~flagged[rows])[:_MOST_USUAL]
+    if len(ordinary) >= _FEWEST_MEMBERS:
+        scaled = ((features[rows[each]] - centre) / spread for each in (odd, ordinary))
+        distance_ratio[odd] = np.sqrt(distance_ratio[odd] * _novelty(*scaled))
     limits = np.where(flagged[rows], _FARTHER_IF_WRONG, _FARTHER)
-    far = np.flatnonzero(np.isfinite(farness) & (farness > limits))
-    far = far[np.argsort(-farness[far], kind="stable")]
-    return dict(zip(rows[far].tolist(), (farness[far] > _FARTHER).tolist(), strict=True))
+    far = np.flatnonzero(np.isfinite(distance_ratio) & (distance_ratio > limits))
+    far = far[np.argsort(-distance_ratio[far], kind="stable")]
+    return dict(zip(rows[far].tolist(), (distance_ratio[far] > _FARTHER).tolist(), strict=True))
 
 
 def _distances(points: Floats, references: Ints) -> Floats:
@@ -80,6 +88,22 @@ def _distances(points: Floats, references: Ints) -> Floats:
     gaps = squares[references] - 2 * points @ points[references].T
     rank = max(_FEWEST_NEAREST, int(_NEAREST_SHARE * len(references)))
     return np.asarray(np.sqrt((np.partition(gaps, rank, axis=1)[:, rank] + squares).clip(min=0)))
+
+
+def _novelty(points: Floats, ordinary: Floats) -> Floats:
+    """Return Mahalanobis distances from half of `ordinary`, relative to those of its other half."""
+    fitted, held_out = ordinary[::2], ordinary[1::2]
+    centre = fitted.mean(axis=0)
+    _, lengths, axes = np.linalg.svd(fitted - centre, full_matrices=False)
+    variances = lengths**2 / len(fitted)
+    explained = variances / (variances + _SHRINKAGE)
+
+    def distances(offsets: Floats) -> Floats:
+        squares = (offsets**2).sum(axis=1) - (offsets @ axes.T) ** 2 @ explained
+        return np.asarray(np.sqrt(squares.clip(min=0)))
+
+    usual = np.quantile(distances(held_out - centre), _USUAL_SHARE) + 1e-30
+    return np.asarray(distances(points - centre) / usual)
 
 
 def _skip(context: Context) -> str:
