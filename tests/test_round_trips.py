@@ -59,6 +59,7 @@ class Reviewer:
         copy = labelclean.export(self.result.out / "cleaned.csv", **options).out
         again = labelclean.check(copy, **self.options, out="again")
         assert (again.violations, again.summary["unapplied"]) == ([], 0)
+        assert again.summary["decisions"]["unmatched"] == 0
         return copy
 
     def undecided(self, copy):

@@ -245,6 +245,7 @@ def _explain(lost: list[Decision], dataset: Dataset, keys: Keys) -> tuple[list[S
     uses = Counter(map(tail, paths))
     by_path = {tail(path): image for path, image in paths.items() if uses[tail(path)] == 1} | paths
     stale, unmatched = [], 0
+    dropped = {decision.sample for decision in lost if decision.decision == "drop"}
     for decision in lost:
         there = by_path.get(decision.path, by_path.get(tail(decision.path)))
         if (image := by_key.get(image_key(decision.sample))) is not None:
@@ -254,5 +255,5 @@ def _explain(lost: list[Decision], dataset: Dataset, keys: Keys) -> tuple[list[S
         elif there is not None and decision.split in ("", dataset.split_of(Item(there))):
             stale.append(Stale(decision, there, "its image has changed"))
         else:
-            unmatched += decision.decision != "drop"
+            unmatched += dropped.isdisjoint((decision.sample, image_key(decision.sample)))
     return stale, unmatched
