@@ -17,7 +17,7 @@ from scipy.special import gammaln
 from labelclean.arrays import Floats, Ints, sum_by
 
 # Candidate shapes of the pair factors' gamma prior: from a few pairs with all mistakes, to uniform.
-_PRIOR_SHAPES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
+_PRIOR_SHAPES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 # In fitting, a decision is only this probably mistaken. Were it certain there too, one slip of a
 # key would blur every other sample's scores.
 _SLIP = np.float32(1e-3)

@@ -1,7 +1,7 @@
 """How often the model errs on right labels, told from the shape of its scores and not the labels.
 
 Classes that overlap leave many samples near the border between them. Separate classes leave few,
-however many labels are wrong. benchmarks/own_error.py fits and checks the power law.
+however many labels are wrong. The power law is empirical; benchmarks/own_error.py checks it.
 """
 
 import numpy as np
