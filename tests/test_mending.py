@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
-from samples import blobs, judged, mislabel, write_supplied
+from samples import blobs, evidence, judged, mislabel, write_supplied
 from test_decisions import decide
 
 import labelclean
-from labelclean import noise
-from labelclean.arrays import one_hot
+from labelclean import Observer, noise
+from labelclean.arrays import one_hot, softmax
+from labelclean.methods import METHODS
+from labelclean.methods.indexing import index_labels
+from labelclean.methods.judging import judge
 from labelclean.methods.posterior.own_error import estimate_own_error, fitted_on_predictions
 from labelclean.methods.ridge import HeldOutRidge
 from labelclean.metrics import evaluate
@@ -105,3 +108,18 @@ def test_the_models_own_error_is_told_whatever_the_labels(separation):
         )
     assert actual / 1.6 < min(likely) <= max(likely) < 1.6 * actual
     assert max(likely) < 1.25 * min(likely)
+
+
+@pytest.mark.parametrize("sharpening", [1, 8])
+def test_a_users_overconfident_model_does_not_pass_its_errors_for_noise(sharpening):
+    features, truth = blobs([300] * 5, separation=2.8)
+    probabilities = softmax(sharpening * 2.8 * features[:, :5])
+    assert np.mean(probabilities.argmax(axis=1) != truth) > 0.06
+    assert judged_by(probabilities, truth).mean() < 0.005
+    labels = mislabel(truth, 0.1)
+    assert evaluate(judged_by(probabilities, labels), labels != truth).f1 > 0.75
+
+
+def judged_by(probabilities, labels):
+    indexed = index_labels(evidence(None, labels, probabilities=probabilities), False)
+    return judge(METHODS["posterior"], indexed, {}, labelclean.MethodOptions(), Observer()).flagged

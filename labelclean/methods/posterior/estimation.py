@@ -14,8 +14,8 @@ from labelclean.methods.posterior.fitting import (
     CALIBRATION,
     NOISE,
     ROWS_FITTED,
+    Objective,
     fit,
-    loss_of,
 )
 from labelclean.methods.posterior.model import LARGEST_GAP, Inference, LabelModel, Labels
 from labelclean.methods.posterior.own_error import (
@@ -23,6 +23,7 @@ from labelclean.methods.posterior.own_error import (
     estimate_own_error,
     families,
     fitted_on_predictions,
+    own_error_of_probabilities,
 )
 from labelclean.methods.posterior.verdicts import Block, verdict_of
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
@@ -30,9 +31,8 @@ from labelclean.methods.separability import screen
 from labelclean.runtime.observer import Observer
 
 _ROUNDS, _PAIR_STEPS = 6, 2
-# The model's own errors fall on a few pairs too. Taking one for noise gains up to this many nats.
-_PAIRED_ERROR_GAIN = 0.3
-_SMALLEST_PROBABILITY = 1e-4
+_OWN_ERROR_SLACK = 1.25
+_ZERO_PROBABILITY = (1e-37, 1e-4)  # what a probability of 0 may stand for
 
 
 class Estimate(NamedTuple):
@@ -91,7 +91,13 @@ class _Estimation:
         self._dropped = np.flatnonzero(is_dropped)
         scores = first_scores @ one_hot(merged, self._class_count)
         refitted = fitted_on_predictions(ridge, scores)
-        self.own_error = estimate_own_error(scores, refitted, self._labels[:learnt_count])
+        if task.probabilities is not None:  # a 0 is less than any that rounding has left
+            smallest = np.min(task.probabilities, where=task.probabilities > 0, initial=1)
+            self._zero = float(np.clip(smallest / 2, *_ZERO_PROBABILITY))
+        if task.features is None:
+            self.own_error = own_error_of_probabilities(self._supplied(self._fitted))
+        else:
+            self.own_error = estimate_own_error(scores, refitted, self._labels[:learnt_count])
         self._families = families(refitted)
 
     def run(self, advance: Callable[[int], None]) -> _Fit:
@@ -169,11 +175,14 @@ class _Estimation:
         if 0 < self._families.max() < self._class_count - 1:
             kinds.append(sum_by(self._families, scores[-1].T, self._class_count)[self._families].T)
         if self._task.probabilities is not None:
-            joined = sum_by(self._merged, self._task.probabilities[rows].T, self._class_count).T
-            kinds.append(np.log(joined + _SMALLEST_PROBABILITY, dtype=np.float32))
+            kinds.append(np.log(self._supplied(rows) + self._zero, dtype=np.float32))
         scores = np.stack(kinds)
         scores -= scores.mean(axis=2, keepdims=True)
         return scores
+
+    def _supplied(self, rows: Ints) -> Floats:
+        assert self._task.probabilities is not None
+        return sum_by(self._merged, self._task.probabilities[rows].T, self._class_count).T
 
 
 def units_of(scores: Floats) -> Floats:
@@ -199,9 +208,11 @@ def _first_fit(scores: Floats, labels: Labels, own_error: OwnError) -> tuple[Lab
     ):
         model, counted = _fit_with_pairs(model, scores, counted, CALIBRATION)
         fits.append((fit(model, scores, counted, own_error=own_error), counted))
-    first, second = (loss_of(model, scores, counted, own_error) for model, counted in fits)
-    own_errors = own_error.likely * min(len(smoothest), ROWS_FITTED)
-    return fits[1] if second + _PAIRED_ERROR_GAIN * own_errors < first else fits[0]
+    # The model's own errors fall on a few pairs too. Taking one for noise must gain over a nat.
+    most = _OWN_ERROR_SLACK * own_error.likely * min(len(smoothest), ROWS_FITTED)
+    objectives = [Objective(model, scores, counted, own_error) for model, counted in fits]
+    losses = [each(each.start)[0] - min(each.excused(), most) for each in objectives]
+    return fits[int(np.argmin(losses))]
 
 
 def _with_own_noise(model: LabelModel, scores: Floats, labels: Labels) -> tuple[LabelModel, Labels]:
@@ -226,5 +237,5 @@ def _without_echo(belief: Floats, logits: Floats) -> Floats:
     confirms itself. This is the Onsager correction of approximate message passing.
     """
     centred = logits - logits.mean(axis=0)
-    response = (np.diag(belief.sum(axis=0)) - belief.T @ belief) / len(belief)
-    return np.asarray(belief - centred @ response)
+    response = centred * belief.sum(axis=0) - np.linalg.multi_dot([centred, belief.T, belief])
+    return np.asarray(belief - response / len(belief))

@@ -27,16 +27,17 @@ CALIBRATION, NOISE = frozenset({"weights", "gains", "biases"}), frozenset({"leve
 _PRIOR_DEVIATIONS = {"weights": 8.0, "gains": 0.2, "biases": 0.4}
 # Noise above about 1% costs this many nats for each factor of e. Only small sets feel it.
 _NOISE_PENALTY, _ORDINARY_RATE = 0.75, 0.01
-_RESEMBLANCE_PENALTY = (
-    10.0  # nats for each unit, so that a few outliers cannot pass for look-alikes
-)
+# Nats for a unit of resemblance, so that a few outliers cannot pass for look-alike mistakes. It
+# rises to the second figure as the model's own errors could explain any number of disputes.
+_RESEMBLANCE_PENALTIES = (10.0, 100.0)
 _EXCESS_PENALTY = 4.0  # nats for each expected error far beyond those that the model is allowed
 # Where a gap separates the classes, a few strays fit as well by overlap as by noise. These nats,
 # for each factor of e by which the expected errors fall, call them noise. Only a gap earns many.
 _GAP_REWARD = 3.0
-# Any expected error has a small price, which breaks ties in favour of noise. It falls as the model
-# gets worse, and from this error rate on it favours overlap, so weak features cannot run away.
-_ERROR_PRICE, _NEUTRAL_ERROR = 0.05, 0.16
+# Any expected error has a small price, which breaks ties in favour of noise. It rises to the second
+# figure as the allowance stops deciding. It falls as the model gets worse, and from the neutral
+# error rate on it favours overlap, so that weak features cannot pass for heavy noise.
+_ERROR_PRICES, _NEUTRAL_ERROR = (0.04, 0.19), 0.16
 _LOWEST_START = -5.0
 _OPTIONS = {"maxiter": 30, "ftol": 1e-5}
 
@@ -70,12 +71,6 @@ def fit(
     return objective.model_at(best.x * steps)
 
 
-def loss_of(model: LabelModel, scores: Floats, labels: Labels, own_error: OwnError) -> float:
-    """Return what `fit` minimises."""
-    objective = Objective(model, scores, labels, own_error)
-    return objective(objective.start)[0]
-
-
 class Objective:
     """The negative log posterior of a parameter vector.
 
@@ -97,6 +92,15 @@ class Objective:
         level, resemblance = point[-2:].tolist()
         level += resemblance * self._margin
         return LabelModel(weights, gains, biases, level, resemblance, self._model.pair_factors)
+
+    def excused(self) -> float:
+        """Return how many of the labels that the model disputes it believes to be right."""
+        found, given = (
+            self._model.infer(self._model.logits(self._scores), self._labels),
+            self._labels.given,
+        )
+        own = np.arange(len(given)), given
+        return float(found.belief[own] @ (found.logits[own] < 0))
 
     def __call__(self, point: Floats, curvature: bool = False) -> tuple[float, Floats]:
         """Return the loss, with its gradient or else the diagonal of the Fisher information."""
@@ -126,13 +130,15 @@ class Objective:
 
         rate = float(expit(point[-2]))
         loss += _NOISE_PENALTY * math.log1p(rate / _ORDINARY_RATE)
-        loss += _RESEMBLANCE_PENALTY * model.resemblance
+        allowed = 0 if self._own_error is None else self._own_error.allowed
+        resemblance_penalty = float(np.interp(allowed**2, (0, 1), _RESEMBLANCE_PENALTIES))
+        loss += resemblance_penalty * model.resemblance
         noise = np.stack([level_slopes, resemblance_slopes + self._margin * level_slopes])
         if curvature:
             parts.append((noise**2).sum(axis=1) + np.array([1, 25]))
         else:
             from_prior = _NOISE_PENALTY * rate * (1 - rate) / (rate + _ORDINARY_RATE)
-            parts.append(noise.sum(axis=1) + np.array([from_prior, _RESEMBLANCE_PENALTY]))
+            parts.append(noise.sum(axis=1) + np.array([from_prior, resemblance_penalty]))
         return loss, np.concatenate(parts, dtype=np.float64)
 
 
@@ -148,7 +154,8 @@ def _error_penalty(prior: Floats, own_error: OwnError | None) -> tuple[float, Fl
     errors = float((1 - prior[best]).sum(dtype=np.float64)) + 0.2
     allowed = min(errors, len(prior) * own_error.allowed + 0.2)
     excess = errors - allowed - allowed * math.log(errors / allowed)
-    price = _ERROR_PRICE * (1 - own_error.likely / _NEUTRAL_ERROR)
+    price = float(np.interp(own_error.allowed, (0, 1), _ERROR_PRICES))
+    price *= max(1 - own_error.likely / _NEUTRAL_ERROR, -1 / 3)
     reward = _GAP_REWARD * (1 - own_error.allowed)
     slope = prior * prior[best][:, None]
     slope[best] -= prior[best]
