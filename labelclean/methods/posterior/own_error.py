@@ -13,6 +13,7 @@ from labelclean.noise import count_transitions
 
 _FACTOR, _BORDER_POWER, _SPREAD_POWER = 79.0, 4.72, -0.82
 _LOG_FACTOR, _LOG_BORDER_POWER, _CLASS_POWER, _LOG_SLACK = 133.0, 3.97, -0.31, 1.3
+_ERROR_IF_CUT = 0.3
 _BORDER_WIDTH = 0.4  # of the mean margin
 _FAMILY_SHARE = 0.1  # of a class, near its border with another
 # At this instability, the model is allowed twice the errors that its margins suggest.
@@ -40,7 +41,7 @@ def own_error_of_probabilities(probabilities: Floats) -> OwnError:
     is_cut = np.partition(probabilities, -2, axis=1)[:, -2] == 0
     border = border_share(np.log(probabilities + 1e-38))
     likely = _LOG_FACTOR * border**_LOG_BORDER_POWER * probabilities.shape[1] ** _CLASS_POWER
-    return OwnError(likely, min(_LOG_SLACK * likely + float(is_cut.mean()), 1))
+    return OwnError(likely, min(_LOG_SLACK * likely + _ERROR_IF_CUT * float(is_cut.mean()), 1))
 
 
 def clear_disputes(scores: Floats, labels: Ints) -> float:
