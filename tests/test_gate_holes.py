@@ -114,11 +114,41 @@ def test_a_few_images_in_two_lists_are_named_one_by_one(check):
     assert len(leaks(check("d", gate=GateOptions(select=("duplicate-leak",))))) == 2
 
 
-def test_splits_that_share_a_folder_are_one_leak(check):
+@pytest.mark.parametrize(("entry", "count"), [("images", 5), ("train.txt", 4)])
+def test_a_val_that_repeats_train_is_one_leak_whose_advice_works(entry, count, check):
     boxes("yolo")
-    Path("d/data.yaml").write_text("train: images\nval: images\nnames: [blue, green, red]\n")
-    (message,) = leaks(check("d"))
-    assert message.startswith("Both train and val list 5 images")
+    use_yolo_lists()
+    Path("d/data.yaml").write_text(f"train: {entry}\nval: {entry}\nnames: [blue, green, red]\n")
+    result = check("d")
+    (message,) = leaks(result)
+    assert message.startswith(f"`val` repeats `train`, so both list {count} images.")
+    assert result.violations[0]["locations"][0]["path"] == "d/data.yaml"
+    append("d/data.yaml", f"test: {entry}\n")
+    assert len(leaks(check("d"))) == 2
+    append("d/data.yaml", message.split("`")[-2].replace("val", "val, test"))
+    assert leaks(check("d")) == []
+
+
+@pytest.mark.parametrize("has_yaml", [True, False])
+def test_a_dropped_image_leaves_the_lists_of_a_yolo_copy(has_yaml):
+    boxes("yolo")
+    use_yolo_lists()
+    if not has_yaml:
+        os.remove("d/data.yaml")
+    before = Path("d/train.txt").read_text()
+    manifest = labelclean.export("d", format="csv", out="rows").out / "manifest.csv"
+    rows = pd.read_csv(manifest, dtype=str, keep_default_na=False)
+    rows[~rows["path"].str.endswith("s1.png")].to_csv("rows/fewer.csv", index=False)
+    labelclean.export("rows/fewer.csv", out="copy")
+    assert Path("copy/train.txt").read_text() == before.replace("./images/train/s1.png\n", "")
+    assert "s1.png" in before == Path("d/train.txt").read_text()
+
+
+def test_every_format_says_that_a_split_was_not_found(check):
+    shutil.rmtree(boxes("yolo") / "images/val")
+    out = check("d").out
+    for name in VERDICTS:
+        assert "found no images/val" in (out / name).read_text()
 
 
 def test_the_val_key_of_an_export_without_splits_is_no_leak(check):

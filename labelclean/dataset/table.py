@@ -92,6 +92,7 @@ class SplitOverlap(NamedTuple):
 
     splits: tuple[str, str]
     file: str  # the yaml or the list that names them a second time
+    is_repeat: bool  # the yaml gives the second split the very entry of an earlier one
     images: tuple[str, ...]
 
 

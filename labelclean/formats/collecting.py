@@ -39,14 +39,16 @@ class SplitList(NamedTuple):
     split: str
     file: str
     images: Sequence[str]
+    is_repeat: bool = False  # a YOLO yaml gives it the very entry of an earlier split
 
 
 def overlaps_in(lists: Iterable[SplitList]) -> list[SplitOverlap]:
     """Find the images that are listed in two splits."""
-    shared: dict[tuple[tuple[str, str], str], set[str]] = defaultdict(set)
+    shared: dict[tuple[tuple[str, str], str, bool], set[str]] = defaultdict(set)
     for first, second in combinations(sorted(lists, key=lambda each: SPLITS.index(each.split)), 2):
-        if first.split != second.split:
-            shared[(first.split, second.split), second.file] |= {*first.images} & {*second.images}
+        if first.split != second.split and not first.is_repeat:
+            key = (first.split, second.split), second.file, second.is_repeat
+            shared[key] |= {*first.images} & {*second.images}
     return [SplitOverlap(*key, tuple(sorted(images))) for key, images in shared.items() if images]
 
 

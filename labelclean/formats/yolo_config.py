@@ -21,7 +21,7 @@ SUFFIXES = (".yaml", ".yml")
 
 _MAX_BYTES = 1 << 20
 # Lists the splits that only repeat another, since loaders insist on `train` and `val`.
-_PLACEHOLDERS = "placeholder_splits"
+PLACEHOLDERS = "placeholder_splits"
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
@@ -78,7 +78,7 @@ def from_folder(tree: Tree) -> Config:
     names = text_files.listed_in(lists[0]) if lists else []
     images = [(collecting.split_in(relpath[:-1]), tree.path(relpath)) for relpath in tree.images]
     split_lists = tuple(  # Darknet's train.txt and valid.txt
-        SplitList(split, tree.path(relpath), _listed_images(Path(tree.path(relpath))))
+        SplitList(split, tree.path(relpath), listed_images(Path(tree.path(relpath))))
         for relpath in tree.ending_in(".txt")
         if len(relpath) <= 2 and (split := split_named(relpath[-1][:-4]))
         if not relpath[-1].lower().startswith("trainval")
@@ -105,7 +105,7 @@ def load(file: Path) -> Config:
                     raise InputError(f"{notes[-1]} Mend one of them.")
                 continue
             if place.is_file():
-                is_listed, naming_file, found = True, place, _listed_images(place)
+                is_listed, naming_file, found = True, place, listed_images(place)
             else:
                 tree, naming_file = Tree(place), file.resolve()
                 found = [os.path.join(place, *relpath) for relpath in tree.images]
@@ -113,7 +113,9 @@ def load(file: Path) -> Config:
             for image in found:
                 splits.setdefault(image, split)
             if not _is_placeholder(split, settings):
-                split_lists.append(SplitList(split, str(naming_file), found))
+                is_repeat = settings[split] in map(settings.get, SPLITS[: SPLITS.index(split)])
+                naming_file = file.resolve() if is_repeat else naming_file
+                split_lists.append(SplitList(split, str(naming_file), found, is_repeat))
     images = [(split, image) for image, split in splits.items()]
     return Config(
         str(file.resolve()),
@@ -128,7 +130,7 @@ def load(file: Path) -> Config:
 
 def _is_placeholder(split: str, settings: dict[str, Any]) -> bool:
     repeats = any(settings.get(other) == settings[split] for other in SPLITS if other != split)
-    return repeats and split in settings.get(_PLACEHOLDERS, ())
+    return repeats and split in settings.get(PLACEHOLDERS, ())
 
 
 def settings_in(file: str) -> dict[str, Any]:
@@ -170,7 +172,8 @@ def _resolve(entry: str, root: str, file: Path) -> Path | None:
     return None
 
 
-def _listed_images(place: Path) -> list[str]:
+def listed_images(place: Path) -> list[str]:
+    """Return the file that each entry of a list names."""
     entries = text_files.listed_in(str(place))
     steps = [re.split(r"[/\\]", entry) for entry in entries]
     # Entries may begin with folders of another machine, which are dropped until one is found.
@@ -186,7 +189,7 @@ def dump(places: Mapping[str, object], classes: Sequence[str], **more: object) -
     fallback = next(iter(places.values()))
     settings = {"train": fallback, "val": places.get("train", fallback), **places}
     if placeholders := [split for split in settings if split not in places]:
-        settings[_PLACEHOLDERS] = placeholders
+        settings[PLACEHOLDERS] = placeholders
     settings |= {"nc": len(classes), "names": dict(enumerate(classes)), **more}
 
     class Dumper(yaml.SafeDumper):

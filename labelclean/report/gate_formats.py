@@ -25,6 +25,7 @@ LINES_SHOWN = 10  # of each rule
 
 _SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/os/schemas/sarif-schema-2.1.0.json"
 _MOST_MARKDOWN_CHARACTERS = 50_000  # a comment on GitHub holds 65,536
+_MOST_WARNING_CHARACTERS = 4_000
 
 
 def render(summary: Summary, kind: ReportFormat) -> str:
@@ -132,6 +133,17 @@ def _joined(parts: tuple[str, str, str]) -> str:
     return " ".join(parts).strip()
 
 
+def _warnings(summary: Summary) -> list[str]:
+    """They tell what was not read or not used, and nobody reads the log of a run that passes."""
+    return [printable(warning, in_line=True) for warning in summary["warnings"]]
+
+
+def _fenced(text: str) -> str:
+    """Inside a fence, no name of a file or class can become a link, a mention or markup."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}text\n{text}\n{fence}"
+
+
 def _markdown(summary: Summary) -> str:
     gate = summary["gate"]
     blocks = [f"### labelclean: {verdict(summary)}", *scope(summary), *markdown_tables(summary)]
@@ -143,16 +155,12 @@ def _markdown(summary: Summary) -> str:
         blocks.append(
             "\n".join(["| Rule | Errors | Warnings | Meaning |", "|---|--:|--:|---|", *rows])
         )
-        # Inside a fence, no name of a file or class can become a link, a mention or markup.
         text = "\n".join(map(_joined, listed(gate)))[:_MOST_MARKDOWN_CHARACTERS]
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
         opening = "<details>" if gate["passed"] else "<details open>"
-        blocks += [
-            f"{opening}<summary>Findings</summary>",
-            f"{fence}text\n{text}\n{fence}",
-            "</details>",
-        ]
+        blocks += [f"{opening}<summary>Findings</summary>", _fenced(text), "</details>"]
     blocks += advice(summary)
+    if warnings := _warnings(summary):
+        blocks += ["The run warned:", _fenced("\n".join(warnings)[:_MOST_WARNING_CHARACTERS])]
     if gate["not_checked"]:
         blocks += ["Not checked:", "\n".join(f"- {note}" for note in gate["not_checked"])]
     return "\n\n".join(blocks)
@@ -173,6 +181,8 @@ def _junit(summary: Summary) -> str:
             ElementTree.SubElement(case, "system-out").text = lines
     if note := unapplied(summary):
         ElementTree.SubElement(suite, "system-out").text = note
+    if warnings := _warnings(summary):
+        ElementTree.SubElement(suite, "system-err").text = "\n".join(warnings)
     for attribute, path in (
         ("tests", "testcase"),
         ("failures", "*/failure"),
@@ -215,8 +225,8 @@ def _sarif(summary: Summary) -> str:
     notes = [
         {"level": "note", "message": {"text": f"Not checked: {n}"}} for n in gate["not_checked"]
     ]
-    if note := unapplied(summary):
-        notes.append({"level": "warning", "message": {"text": note}})
+    for note in filter(None, [unapplied(summary), *_warnings(summary)]):
+        notes.append({"level": "warning", "message": {"text": _sarif_text(note)}})
     run = {
         "tool": {
             "driver": {

@@ -12,9 +12,11 @@ import numpy as np
 from labelclean.dataset.contents import image_sizes
 from labelclean.dataset.table import SPLITS, Item
 from labelclean.formats import yolo_config
+from labelclean.formats.collecting import split_in
 from labelclean.formats.export.corrections import Corrections
 from labelclean.formats.export.files import ExportFolder
 from labelclean.formats.objects import Edit
+from labelclean.formats.text_files import listed_in
 from labelclean.formats.tree import Tree
 
 
@@ -40,7 +42,7 @@ def write_copy(corrections: Corrections, target: ExportFolder) -> None:
             continue
         content = Path(file).read_bytes()
         if lost and "ImageSets" in Path(file).parts:
-            content = _without_stems(content, lost)
+            content = _without_entries(content, lost)
         target.write(
             os.path.relpath(file, root) if Path(file).is_relative_to(root) else Path(file).name,
             content,
@@ -53,11 +55,16 @@ def write_copy(corrections: Corrections, target: ExportFolder) -> None:
         target.lose(what, kept.paths[np.asarray(outside)])
 
 
-def _without_stems(content: bytes, stems: set[str]) -> bytes:
+def _without_entries(content: bytes, entries: set[str]) -> bytes:
     """Take images out of a list, whose lines may end in a number."""
-    names = set(map(os.fsencode, stems))
+    names = set(map(os.fsencode, entries))
     lines = content.splitlines(keepends=True)
     return b"".join(line for line in lines if not {line.strip(), *line.split()[:1]} & names)
+
+
+def _entries_naming(images: set[str], file: Path) -> set[str]:
+    listed = zip(listed_in(str(file)), yolo_config.listed_images(file), strict=True)
+    return {entry for entry, image in listed if image in images}
 
 
 def _copy_the_rest(corrections: Corrections, target: ExportFolder) -> None:
@@ -74,9 +81,15 @@ def _copy_the_rest(corrections: Corrections, target: ExportFolder) -> None:
     names = ["/".join(relpath) for relpath in tree.relpaths if tree.path(relpath) not in handled]
     # A YOLO loader's .cache holds the old labels.
     names = [n for n in names if not n.endswith(".cache") and not (target.folder / n).exists()]
+    lost, may_hold_labels = set(original.image_files) - corrections.images, []
     for name in names:
-        target.place(os.path.join(root, name), name)
-    may_hold_labels = (name for name in names if name.endswith((".txt", ".xml", ".json", ".csv")))
+        file = Path(root, name)
+        is_list = corrections.format.startswith("yolo") and file.suffix == ".txt"
+        if lost and is_list and split_in([file.stem]) and (gone := _entries_naming(lost, file)):
+            target.write(name, _without_entries(file.read_bytes(), gone))
+            continue
+        target.place(str(file), name)
+        may_hold_labels += [name] * name.endswith((".txt", ".xml", ".json", ".csv"))
     target.lose(
         "other files are copied as they are, with any labels that they hold", may_hold_labels
     )
@@ -104,7 +117,7 @@ def _write_yaml(file: str, corrections: Corrections, target: ExportFolder) -> No
     for image, split in dict(zip(original.image_files, original.image_splits, strict=True)).items():
         if image in corrections.images:
             members[SPLITS[split]].append(Path(image).relative_to(root).as_posix())
-    for (_, split), _, shared in original.overlaps:  # the copy must not hide a leak
+    for (_, split), _, _, shared in original.overlaps:  # the copy must not hide a leak
         kept = [Path(i).relative_to(root).as_posix() for i in shared if i in corrections.images]
         if kept:
             members[split] = list(dict.fromkeys([*members[split], *kept]))

@@ -11,6 +11,7 @@ import pandas as pd
 from labelclean.arrays import Ints, rows_by
 from labelclean.copies import Kind, same_objects
 from labelclean.dataset.table import SPLITS
+from labelclean.formats.yolo_config import PLACEHOLDERS
 from labelclean.rules.problem import Problem, Remove
 from labelclean.rules.rule import Context, Rule
 from labelclean.wording import counted, listing, percent
@@ -207,14 +208,20 @@ def _listed_twice(context: Context) -> Iterator[Problem]:
         else changes.new_images | dataset.images_with(changes.touched)
     )
     changed = set(compress(dataset.image_files, touched))
-    for (first, second), file, images in dataset.overlaps:
-        is_wholesale = len(images) > _WHOLESALE_SHARE * len(dataset.images)
+    for (first, second), file, is_repeat, images in dataset.overlaps:
+        is_wholesale = is_repeat or len(images) > _WHOLESALE_SHARE * len(dataset.images)
         for named in [images] if is_wholesale else [(image,) for image in images]:
             names = [os.path.basename(image) for image in named]
             message = (
                 f"Both {first} and {second} list {counted(len(names), 'image')}: "
                 f"{listing(names, 5)}. List each image in one split only."
             )
+            if is_repeat:
+                message = (
+                    f"`{second}` repeats `{first}`, so both list {counted(len(names), 'image')}. "
+                    f"Give `{second}` images of its own or, if it is there only because a loader "
+                    f"insists, add `{PLACEHOLDERS}: [{second}]` to this file."
+                )
             key, since = "\n".join([first, second, *names]), 1 + changed.isdisjoint(named)
             item = (
                 dataset.image_item(read[named[0]]) if len(named) == 1 and named[0] in read else None
@@ -267,7 +274,7 @@ RULES = (
         name="duplicate-leak",
         severity="error",
         description="Copies of an image are in different splits.",
-        advice="Keep each image, with its copies, in one split: drop the training copy.",
+        advice="Keep each image and its copies in one split. Of two files, drop the training copy.",
         find=duplicates,
         needs=("copies",),
         skip=_without_splits,

@@ -92,7 +92,7 @@ RULES = (
     Rule(
         name="noise",
         severity="error",
-        description="The estimated noise is above the limit.",
+        description="The noise is above the limit, or may be.",
         advice=_ADVICE,
         find=noise,
         needs=("judgement",),
