@@ -61,6 +61,14 @@ def test_an_image_in_no_class_is_reported():
     assert "banner.png" in listener.warnings[0]
 
 
+def test_an_empty_class_or_split_is_reported():
+    make("train/cat/a.jpg", "train/dog/b.jpg", "train/fox/.gitkeep")
+    os.mkdir("data/val")
+    listener = Listener()
+    assert len(read(listener)) == 2
+    assert listener.warnings == ["These folders are empty: train/fox, val"]
+
+
 def test_an_output_folder_of_any_name_is_no_class():
     make("cat/a.jpg", "dog/b.jpg")
     with OutputFolder("data/results", "demo").publishing() as scratch:

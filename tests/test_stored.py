@@ -16,7 +16,7 @@ from scenes import contents
 from test_cli import run
 
 import labelclean
-from labelclean import EmbedOptions, InputError
+from labelclean import EmbedOptions, GateOptions, InputError
 
 ARCHIVE = Path(__file__).parent / "stored/0.3.0/files.tar.xz"
 EMBEDDING = EmbedOptions(weights="weights.safetensors", input_size=28)
@@ -95,6 +95,17 @@ def test_a_leak_that_was_not_known_then_only_warns_until_samples_join_it():
     shutil.copy("photos/val/red/00.png", "yolo/images/train/new.png")
     Path("yolo/labels/train/new.txt").touch()
     assert "duplicate-leak" in errors(check("yolo"))
+
+
+def test_a_wrong_label_that_was_missed_then_is_a_warning():
+    file, strict = Path("dota-baseline.txt"), GateOptions(severity={"wrong-label": "error"})
+    assert not [v for v in check("dota", gate=strict).violations if v["rule"] == "wrong-label"]
+    lines = file.read_text().splitlines(keepends=True)
+    lines.remove(next(line for line in lines if line.startswith("finding\twrong-label")))
+    file.write_text("".join(lines))
+    result = check("dota", gate=strict)
+    assert [v["severity"] for v in result.violations if v["rule"] == "wrong-label"] == ["warning"]
+    assert result.passed
 
 
 def test_a_baseline_pins_its_settings():

@@ -112,7 +112,7 @@ def audit(
     options = request.embedding
     rendering = gathered.rendering or Rendering(options.bands, options.pixel_range)
     copies = None
-    if "copies" in needs or (request.uses_images and needs & {"pixels", "judgement"}):
+    if "copies" in needs or (request.uses_images and needs & {"pixels", "features", "judgement"}):
         copies = find_copies(contents, rendering, options.cache_dir, observer)
     faults, image_faults = _faults(dataset, gathered, copies)
     if "judgement" in needs:

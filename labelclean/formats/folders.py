@@ -24,6 +24,9 @@ def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:
     files = [tree.path(relpath) for relpath, where in placed.items() if where]
     strays = sorted({relpath[0] for relpath, where in placed.items() if not where})
     notes = [f"Left out, being in no class folder: {listing(strays)}"] if strays else []
+    # A drive that is not mounted, or a download that failed, leaves a class or a split empty.
+    if empty := ["/".join(relpath) for relpath in tree.empty_folders if len(relpath) <= 2]:
+        notes.append(f"These folders are empty: {listing(empty)}")
     return Dataset.from_rows(rows, files, tree.source, "class folders"), notes
 
 

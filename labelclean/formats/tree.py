@@ -42,6 +42,10 @@ class Tree:
             for folder in sorted(self._listing.exports)
         ]
 
+    @property
+    def empty_folders(self) -> list[RelPath]:
+        return sorted(self._listing.empty)
+
     @cached_property
     def images(self) -> list[RelPath]:
         return [_as_text(relpath) for relpath in self.relpaths if is_image_file(self.path(relpath))]
@@ -70,6 +74,7 @@ class _Listing:
     def __init__(self, root: str) -> None:
         self.dangling: list[str] = []
         self.exports: list[str] = []  # folders of exported images that were left out
+        self.empty: list[RelPath] = []
         self._outputs: set[RelPath] = set()
         self.relpaths = sorted(self._walk(root, (), frozenset()), key="/".join)
 
@@ -85,6 +90,8 @@ class _Listing:
             ) from error
         if relpath and any(entry.name == MARKER for entry in entries):
             self._leave_out_output(folder, relpath)
+        elif relpath and all(entry.name.startswith(".") for entry in entries):
+            self.empty.append(relpath)
         for entry in entries:
             inner = (*relpath, entry.name)
             if entry.name.startswith(".") or entry.name in _CLUTTER or inner in self._outputs:

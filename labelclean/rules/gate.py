@@ -103,8 +103,9 @@ def _is_known(problem: Problem, context: Context) -> bool:
     changes, items = context.changes, problem.items
     if changes is None or not problem.acceptable:
         return False
-    if items and not problem.key and not any(map(context.is_new, items)):
-        return problem.since <= changes.version
+    is_unchanged = items and not problem.key and not any(map(context.is_new, items))
+    if is_unchanged and problem.since <= changes.version:
+        return True
     rows = [item.annotation for item in items if item.annotation is not None]
     is_further_copy = changes.added[rows].any()
     return (problem.rule, _key(problem, context)) in changes.known and not is_further_copy

@@ -34,6 +34,7 @@ def wrong_labels(context: Context) -> Iterator[Problem]:
             sure=sure,
             score=score,
             looks_like=suggested,
+            since=2 if sure else 1,  # the method of format 1 missed whole kinds of noise
         )
     yield from _emptied_classes(context)
     for row in np.flatnonzero(context.review.contradicted).tolist():

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Floats, Ints, rows_by, sum_by
+from labelclean.arrays import Floats, Ints, Mask, rows_by, sum_by
+from labelclean.copies import Kind
 from labelclean.rules.problem import Problem, Remove
 from labelclean.rules.rule import Context, Rule
 from labelclean.search import nearest_among
@@ -58,12 +59,13 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
         suggested = pd.Index(dataset.classes, dtype=str).get_indexer(pd.Index(names))
     resembling = rows_by(np.where(suggested == labels, -1, suggested), count)
     distance_ratio, flagged = np.full(len(rows), np.inf), context.having("wrong")
+    is_first = _first_copies(context, rows)
     for members, others in zip(rows_by(labels, count), resembling, strict=True):
-        if len(members) < _FEWEST_MEMBERS:
+        known = np.flatnonzero(is_first[members])
+        if len(known) < _FEWEST_MEMBERS:
             distance_ratio[members] = 0
             continue
         # Wrong labels would make a class look wide, and so would a new batch of outliers.
-        known = np.arange(len(members))
         for suspect in (flagged, context.touched):
             if len(rest := known[~suspect[rows[members[known]]]]) >= _FEWEST_MEMBERS:
                 known = rest
@@ -73,7 +75,7 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
         distance_ratio[both] = np.minimum(distance_ratio[both], distances / usual)
     # An odd view of a class is far from it too, but only in ways in which the dataset varies.
     odd = np.flatnonzero(np.isfinite(distance_ratio) & (distance_ratio > _FARTHER_FROM_CLASS))
-    ordinary = np.flatnonzero((distance_ratio <= 1) & ~flagged[rows])[:_MOST_USUAL]
+    ordinary = np.flatnonzero((distance_ratio <= 1) & ~flagged[rows] & is_first)[:_MOST_USUAL]
     if len(ordinary) >= _FEWEST_MEMBERS:
         scaled = ((features[rows[each]] - centre) / spread for each in (odd, ordinary))
         distance_ratio[odd] = np.sqrt(distance_ratio[odd] * _novelty(*scaled))
@@ -81,6 +83,14 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
     far = np.flatnonzero(np.isfinite(distance_ratio) & (distance_ratio > limits))
     far = far[np.argsort(-distance_ratio[far], kind="stable")]
     return dict(zip(rows[far].tolist(), (distance_ratio[far] > _FARTHER).tolist(), strict=True))
+
+
+def _first_copies(context: Context, rows: Ints) -> Mask:
+    """Copies lie close together, which would make every other distance look unusual."""
+    copies = context.copies
+    images = np.array(context.keys.images) if copies is None else copies.groups(Kind.AUGMENTED)
+    pairs = pd.DataFrame({"image": images[rows], "label": context.dataset.labels[rows]})
+    return ~pairs.duplicated().to_numpy()
 
 
 def _distances(points: Floats, references: Ints) -> Floats:
