@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from labelclean.study.bench import Study, bench
     from labelclean.study.bench_det import DetectorStudy, bench_det
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Check",
     "Detection",
