@@ -316,8 +316,8 @@ def test_images_of_no_class_are_a_warning(photos, check, select):
 
 def test_copies_do_not_make_their_originals_look_like_no_class():
     features, labels = blobs([40] * 4, width=256)
-    features *= np.random.default_rng(0).uniform(0.85, 1.15, (160, 1))
-    features[0, 100:140] += 5
+    features[::40] += np.random.default_rng(1).normal(0, 0.9, (4, 256))  # odd, and no strays
+    features[4] += np.random.default_rng(2).normal(0, 3, 256)
     strays = []
     for times in (1, 2):
         rows = np.tile(np.arange(160), times)
@@ -325,7 +325,7 @@ def test_copies_do_not_make_their_originals_look_like_no_class():
         gate = GateOptions(select=("no-class",))
         result = labelclean.check(table, features=features[rows], gate=gate)
         strays.append({Path(path).name for path in result.detection.problems["path"]})
-    assert strays == [{"0"}, {"0"}]
+    assert strays == [{"4"}, {"4"}]
 
 
 class Growing:

@@ -49,14 +49,15 @@ def _far_from_classes(context: Context, features: Floats, rows: Ints) -> dict[in
     centre, spread = sample.mean(axis=0), sample.std(axis=0)
     spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-30)
     labels, count = dataset.labels[rows], len(dataset.classes)
-    if context.assessment.method is None:
-        points = (features[rows] - centre) / spread
+    names = context.assessment.table["suggested_label"].iloc[rows].fillna("")
+    suggested = pd.Index(dataset.classes, dtype=str).get_indexer(pd.Index(names))
+    # The suggestion for a decided label is that label, whatever the image looks like.
+    unguided = context.review.decided[rows] | (context.assessment.method is None)
+    if unguided.any():
         sizes = np.bincount(labels + 1, minlength=count + 1).clip(min=1)[:, None]
-        means = (sum_by(labels + 1, points, count + 1) / sizes)[1:]
-        suggested = nearest_among(means, points, 1)[1][:, 0]
-    else:
-        names = context.assessment.table["suggested_label"].iloc[rows].fillna("")
-        suggested = pd.Index(dataset.classes, dtype=str).get_indexer(pd.Index(names))
+        means = (sum_by(labels + 1, features[rows], count + 1) / sizes)[1:]
+        means, points = ((each - centre) / spread for each in (means, features[rows[unguided]]))
+        suggested[unguided] = nearest_among(means, points, 1)[1][:, 0]
     resembling = rows_by(np.where(suggested == labels, -1, suggested), count)
     distance_ratio, flagged = np.full(len(rows), np.inf), context.having("wrong")
     is_first = _first_copies(context, rows)
