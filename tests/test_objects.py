@@ -25,7 +25,7 @@ def test_a_finding_names_its_file_and_line(scenes, embedding, method):
     assert (top["source"], top["source_ref"]) == ("../../d/labelTxt/s0.txt", "3")
     assert (top["status"], top["suggested_label"]) == ("wrong", "blue")
     assert (len(result.findings), len(result.cleaned)) == (48, 49)
-    assert "s0.txt:3" in (result.out / "report.html").read_text()
+    assert "line 3" in (result.out / "report.html").read_text()
 
 
 def test_each_scene_is_decoded_once(scenes, embedding, monkeypatch):

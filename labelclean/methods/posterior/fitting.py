@@ -32,8 +32,9 @@ _NOISE_PENALTY, _ORDINARY_RATE = 0.75, 0.01
 _RESEMBLANCE_PENALTIES = (10.0, 100.0)
 _EXCESS_PENALTY = 4.0  # nats for each expected error far beyond those that the model is allowed
 # Where a gap separates the classes, a few strays fit as well by overlap as by noise. These nats,
-# for each factor of e by which the expected errors fall, call them noise. Only a gap earns many.
-_GAP_REWARD = 3.0
+# for each factor of e by which the expected errors fall, call them noise. Likely errors beyond
+# the few that are estimated even across a gap are added, so only a gap earns many.
+_GAP_REWARD, _LIKELY_WITH_GAP = 3.0, 0.009
 # Any expected error has a small price, which breaks ties in favour of noise. It rises to the second
 # figure as the allowance stops deciding. It falls as the model gets worse, and from the neutral
 # error rate on it favours overlap, so that weak features cannot pass for heavy noise.
@@ -157,7 +158,8 @@ def _error_penalty(prior: Floats, own_error: OwnError | None) -> tuple[float, Fl
     price = float(np.interp(own_error.allowed, (0, 1), _ERROR_PRICES))
     price *= max(1 - own_error.likely / _NEUTRAL_ERROR, -1 / 3)
     reward = _GAP_REWARD * (1 - own_error.allowed)
+    overlap = errors + len(prior) * max(own_error.likely - _LIKELY_WITH_GAP, 0)
     slope = prior * prior[best][:, None]
     slope[best] -= prior[best]
-    slope *= np.float32(price + reward / errors + _EXCESS_PENALTY * (1 - allowed / errors))
-    return price * errors + reward * math.log(errors) + _EXCESS_PENALTY * excess, slope
+    slope *= np.float32(price + reward / overlap + _EXCESS_PENALTY * (1 - allowed / errors))
+    return price * errors + reward * math.log(overlap) + _EXCESS_PENALTY * excess, slope
