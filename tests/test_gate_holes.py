@@ -144,6 +144,19 @@ def test_a_dropped_image_leaves_the_lists_of_a_yolo_copy(has_yaml):
     assert "s1.png" in before == Path("d/train.txt").read_text()
 
 
+def test_accepting_a_leaking_split_counts_its_leaks_and_lets_them_be_removed(check):
+    write_classes(Path("d/train"), count=10)
+    shutil.copytree("d/train", "d/val")
+    options = {
+        "baseline": "b.txt",
+        "gate": GateOptions(select=("duplicate-leak", "removed-samples")),
+    }
+    accepted = check("d", update_baseline=True, **options).summary
+    assert accepted["gate"]["known"] == accepted["samples"] / 2
+    shutil.rmtree("d/val/red")
+    assert check("d", **options).passed
+
+
 def test_every_format_says_that_a_split_was_not_found(check):
     shutil.rmtree(boxes("yolo") / "images/val")
     out = check("d").out

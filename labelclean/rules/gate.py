@@ -25,6 +25,7 @@ class Gate:
     context: Context
     new: list[Problem]
     known: list[Problem]
+    rolled_up: list[Problem]  # one of the new problems counts in their place
     skipped: dict[RuleName, str]  # with the reason
 
     def accepted(self) -> "Gate":
@@ -38,7 +39,8 @@ class Gate:
             if RULES[problem.rule].with_judgement == "implied" and not problem.acceptable
         ]
         known = [problem for problem in (*self.known, *self.new) if problem.acceptable]
-        return replace(self, new=blind, known=known)
+        known += [problem for problem in self.rolled_up if problem.sure]
+        return replace(self, new=blind, known=known, rolled_up=[])
 
     def baseline_entries(self) -> Iterator[tuple[str, str, str]]:
         paths = self.context.dataset.images["path"].tolist()
@@ -87,11 +89,13 @@ class Gate:
 
 def apply_gate(context: Context, problems: list[Problem]) -> Gate:
     """Set aside the problems that the baseline knows."""
-    gate = Gate(context, [], [], skipped_rules(context))
+    gate = Gate(context, [], [], [], skipped_rules(context))
     for problem in problems:
-        if problem.rule in gate.skipped or problem.rolled_up:
+        if problem.rule in gate.skipped:
             continue
-        if _is_known(problem, context):
+        if problem.rolled_up:
+            gate.rolled_up.append(problem)
+        elif _is_known(problem, context):
             gate.known.append(problem)
         else:
             gate.new.append(replace(problem, sure=False) if _is_old(problem, context) else problem)
