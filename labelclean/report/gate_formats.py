@@ -89,8 +89,9 @@ def advice(summary: Summary) -> list[str]:
     lines = [f"To mend {name}: {rule['advice']}" for name, rule in failed.items()]
     if failed:
         lines.append(
-            "Decide in report.html and pass --decisions, or export cleaned.csv, which has the sure "
-            "fixes. Only if the data is right as it is, accept it with --update-baseline."
+            "For problems with a card, decide in report.html and pass --decisions, or export "
+            "cleaned.csv, which has the sure fixes. Only if the data is right as it is, accept "
+            "it with --update-baseline."
         )
     elif summary.get("unapplied"):
         lines.append(

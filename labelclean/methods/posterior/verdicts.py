@@ -12,7 +12,7 @@ from labelclean.methods.separability import Screening
 
 # Weak: not half way from always guessing the largest class to always being right.
 _WEAK_BELOW = 0.5
-_DOUBTFUL_ODDS, DOUBTFUL_SCORE = 30.0, 0.25
+_DOUBTFUL_ODDS, _LENIENCE, DOUBTFUL_SCORE = 30.0, 0.4, 0.25
 # A replaced label is not looked at again, so suggestions are held less firmly than beliefs.
 _SUGGESTION_TEMPER = 0.6
 # Errors gather at the edge of a class, whatever the probabilities say there.
@@ -62,10 +62,13 @@ def verdict_of(
         )
         spread[rows], suggestions[rows] = belief, tempered(belief, unusual)
         advance(len(rows))
+    # The disputes that are put down neither to noise nor to the model's likely errors.
+    excused = np.mean(((against > 1) * (1 - score) * ~task.trusted)[fitted.rows])
+    unexplained = max(0, 1 - own_error.likely / (float(excused) + 1e-9))
     return Verdict(
         score=score,
         flagged=score > 0.5,
-        doubtful=is_doubtful(score, against),
+        doubtful=is_doubtful(score, against, unexplained),
         disputed=against > 1,
         own_error=own_error,
         belief=spread,
@@ -90,9 +93,13 @@ def odds_against(prior: Floats, columns: Ints) -> Floats:
     return np.asarray(prior.max(axis=1) / (prior[np.arange(len(prior)), columns] + 1e-30))
 
 
-def is_doubtful(score: Floats, against: Floats) -> Mask:
-    """The odds do not depend on the estimated noise, so a low estimate cannot hide such a label."""
-    return (against > _DOUBTFUL_ODDS) | ((score > DOUBTFUL_SCORE) & (against > 1))
+def is_doubtful(score: Floats, against: Floats, unexplained: float = 0) -> Mask:
+    """Show a label that the image speaks against, so that a low estimate cannot hide it.
+
+    The larger the `unexplained` share of the disputes, the lower the odds that it takes.
+    """
+    odds = _DOUBTFUL_ODDS ** (1 - _LENIENCE * unexplained)
+    return (against > odds) | ((score > DOUBTFUL_SCORE) & (against > 1))
 
 
 def tempered(belief: Floats, unusual: Mask) -> Floats:

@@ -25,10 +25,11 @@ def wrong_labels(context: Context) -> Iterator[Problem]:
     columns = ["status", "score", "suggested_label", "suggestion_score"]
     for row, status, score, suggested, confidence in suspects[columns].itertuples():
         sure = status == "wrong"
+        # A doubtful label's score can be low, since it also depends on the estimated noise.
+        looks = f"looks like {suggested!r} (score {score:.2f})" if sure else f"may be {suggested!r}"
         yield Problem(
             "edited-label" if is_edit[row] else "wrong-label",
-            f"{'Changed to' if is_edit[row] else 'Labelled'} {labels[row]!r}, and "
-            f"{'looks like' if sure else 'may be'} {suggested!r} (score {score:.2f}).",
+            f"{'Changed to' if is_edit[row] else 'Labelled'} {labels[row]!r}, and {looks}.",
             dataset.annotation_item(row),
             fix=_fix(context, suggested, confidence) if sure else Relabel(suggested),
             sure=sure,
