@@ -123,3 +123,12 @@ def test_a_users_overconfident_model_does_not_pass_its_errors_for_noise(sharpeni
 def judged_by(probabilities, labels):
     indexed = index_labels(evidence(None, labels, probabilities=probabilities), False)
     return judge(METHODS["posterior"], indexed, {}, labelclean.MethodOptions(), Observer()).flagged
+
+
+def test_a_class_that_is_never_predicted_counts_as_the_models_own_error():
+    features, labels = blobs([600, 300])
+    labels[:30] = 2
+    ridge = HeldOutRidge(features - features.mean(axis=0), labels, np.arange(900))
+    scores = ridge.held_out(one_hot(labels, 3))
+    own_error = estimate_own_error(scores, fitted_on_predictions(ridge, scores), labels)
+    assert own_error.likely < 30 / 900 < own_error.allowed

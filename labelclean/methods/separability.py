@@ -10,6 +10,9 @@ from labelclean.noise import count_transitions
 
 _SIGNAL_DEVIATIONS = 3.0
 _PAIR_DEVIATIONS, _STRANGER_DEVIATIONS = 2.5, 4.0
+# Two neighbours each count in the other's held-out score, which doubles this test's variance.
+_LEANING_DEVIATIONS = 2.75 * 2**0.5
+_ENCLAVE_PURITY, _ENCLAVE_SHARE = 0.9, 0.4
 _LOWEST_USEFUL_AUC = 0.55
 # A pair is tested when this share of one class is taken for the other.
 _SUSPICIOUS_CONFUSION = 0.2
@@ -79,10 +82,20 @@ def _merge_alike(scores: Floats, labels: Ints) -> Ints:
         if _strangers_differ(counts[[first, second]], [first, second]):
             continue
         either = scores[-1, :, first] + scores[-1, :, second]
-        tests = (*(relative[..., first] - relative[..., second]), either, -either)
-        if not any(_separable(x[members[first]], x[members[second]]) for x in tests):
+        bar = _LEANING_DEVIATIONS if _is_enclave(counts, [first, second]) else _PAIR_DEVIATIONS
+        tests = [(lean, bar) for lean in relative[..., first] - relative[..., second]]
+        tests += [(either, _PAIR_DEVIATIONS), (-either, _PAIR_DEVIATIONS)]
+        if not any(_separable(x[members[first]], x[members[second]], z) for x, z in tests):
             pairs.append((first, second))
     return components(class_count, *np.array(pairs, dtype=np.int64).reshape(-1, 2).T)
+
+
+def _is_enclave(counts: Ints, pair: list[int]) -> bool:
+    """A small pair that keeps to itself, among other classes, is likely to be one class."""
+    size = counts[pair].sum()
+    return bool(
+        _ENCLAVE_PURITY * size < counts[np.ix_(pair, pair)].sum() < _ENCLAVE_SHARE * counts.sum()
+    )
 
 
 def _strangers_differ(counts: Ints, pair: list[int]) -> bool:
@@ -96,7 +109,7 @@ def _strangers_differ(counts: Ints, pair: list[int]) -> bool:
     return bool(gap > _STRANGER_DEVIATIONS * np.sqrt(pooled * (1 - pooled) * (1 / sizes).sum()))
 
 
-def _separable(high: Floats, low: Floats) -> bool:
+def _separable(high: Floats, low: Floats, deviations: float) -> bool:
     """The Mann-Whitney test that `high` lies above `low`. With one side empty, nothing is shown."""
     if not len(high) or not len(low):
         return True
@@ -104,4 +117,4 @@ def _separable(high: Floats, low: Floats) -> bool:
     ranks = np.searchsorted(low, high, "left") + np.searchsorted(low, high, "right")
     area = ranks.mean() / (2 * len(low))
     error = np.sqrt((len(high) + len(low) + 1) / (12 * len(high) * len(low)))
-    return bool(area >= max(_LOWEST_USEFUL_AUC, 0.5 + _PAIR_DEVIATIONS * error))
+    return bool(area >= max(_LOWEST_USEFUL_AUC, 0.5 + deviations * error))

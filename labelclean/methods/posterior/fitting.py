@@ -30,7 +30,9 @@ _NOISE_PENALTY, _ORDINARY_RATE = 0.75, 0.01
 # Nats for a unit of resemblance, so that a few outliers cannot pass for look-alike mistakes. It
 # rises to the second figure as the model's own errors could explain any number of disputes.
 _RESEMBLANCE_PENALTIES = (10.0, 100.0)
-_EXCESS_PENALTY = 4.0  # nats for each expected error far beyond those that the model is allowed
+# The model may expect from this share of its likely errors up to all that it is allowed. Each error
+# far outside that range costs this many nats.
+_FEWEST_ERRORS, _RANGE_PENALTY = 0.4, 4.0
 # Where a gap separates the classes, a few strays fit as well by overlap as by noise. These nats,
 # for each factor of e by which the expected errors fall, call them noise. Likely errors beyond
 # the few that are estimated even across a gap are added, so only a gap earns many.
@@ -38,7 +40,7 @@ _GAP_REWARD, _LIKELY_WITH_GAP = 3.0, 0.009
 # Any expected error has a small price, which breaks ties in favour of noise. It rises to the second
 # figure as the allowance stops deciding. It falls as the model gets worse, and from the neutral
 # error rate on it favours overlap, so that weak features cannot pass for heavy noise.
-_ERROR_PRICES, _NEUTRAL_ERROR = (0.04, 0.19), 0.16
+_ERROR_PRICES, _NEUTRAL_ERROR = (0.04, 0.19), 0.17
 _LOWEST_START = -5.0
 _OPTIONS = {"maxiter": 30, "ftol": 1e-5}
 
@@ -146,20 +148,22 @@ class Objective:
 def _error_penalty(prior: Floats, own_error: OwnError | None) -> tuple[float, Floats]:
     """Price the errors that (n, classes) probabilities expect. Return the slope in the logits too.
 
-    Overlap and look-alike mistakes explain the labels about equally well, so this decides. Beyond
-    what is allowed, the penalty is a Poisson deviance, which starts gently.
+    Overlap and look-alike mistakes explain the labels about equally well, so this decides. Outside
+    the range, the penalty is a Poisson deviance, which starts gently.
     """
     if own_error is None:
         return 0, np.zeros_like(prior)
     best = np.arange(len(prior)), prior.argmax(axis=1)
     errors = float((1 - prior[best]).sum(dtype=np.float64)) + 0.2
-    allowed = min(errors, len(prior) * own_error.allowed + 0.2)
-    excess = errors - allowed - allowed * math.log(errors / allowed)
+    overlap = len(prior) * max(own_error.likely - _LIKELY_WITH_GAP, 0)
+    nearest = min(max(errors, _FEWEST_ERRORS * overlap), len(prior) * own_error.allowed + 0.2)
+    deviance = errors - nearest - nearest * math.log(errors / nearest)
     price = float(np.interp(own_error.allowed, (0, 1), _ERROR_PRICES))
     price *= max(1 - own_error.likely / _NEUTRAL_ERROR, -1 / 3)
     reward = _GAP_REWARD * (1 - own_error.allowed)
-    overlap = errors + len(prior) * max(own_error.likely - _LIKELY_WITH_GAP, 0)
     slope = prior * prior[best][:, None]
     slope[best] -= prior[best]
-    slope *= np.float32(price + reward / overlap + _EXCESS_PENALTY * (1 - allowed / errors))
-    return price * errors + reward * math.log(overlap) + _EXCESS_PENALTY * excess, slope
+    slope *= np.float32(
+        price + reward / (errors + overlap) + _RANGE_PENALTY * (1 - nearest / errors)
+    )
+    return price * errors + reward * math.log(errors + overlap) + _RANGE_PENALTY * deviance, slope

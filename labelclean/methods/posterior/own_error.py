@@ -30,6 +30,12 @@ def estimate_own_error(scores: Floats, refitted: Floats, labels: Ints) -> OwnErr
     allowed = likely * (1 + (instability / _UNSTABLE) ** _UNSTABLE_POWER)
     # Disputes far from any border are either weak features, or noise that needs no help to show.
     allowed += (clear_disputes(smooth, labels) / _ALL_DISPUTED) ** _DISPUTED_POWER
+    # A class that is hardly ever predicted has no border to show, though the model errs on it.
+    count = middle.shape[1]
+    sizes, predicted = (
+        np.bincount(each, minlength=count) for each in (labels, middle.argmax(axis=1))
+    )
+    allowed += sizes @ (1 - predicted / sizes.clip(min=1)).clip(min=0) ** 3 / len(labels)
     return OwnError(likely, min(float(allowed), 1))
 
 
