@@ -121,3 +121,12 @@ def test_the_verdict_in_a_report_of_0_3_0_is_withdrawn_and_no_foreign_file_chang
     assert "<summary>No verdict" in Path("out/report.html").read_text()
     assert Path("out/UNFINISHED.txt").read_text() == "mine"
     assert Path("other/report.html").read_text() == old
+
+
+def test_a_folder_that_inject_and_detect_share_stays_a_dataset(photos, tiny_weights):
+    assert run("inject", photos, "--out", "both").exit_code == 0
+    for _ in range(2):
+        result = run(
+            "detect", "both", "--out", "both", "--weights", tiny_weights, "--input-size", 28
+        )
+        assert "Against true_label" in result.stdout

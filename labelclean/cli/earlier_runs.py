@@ -73,7 +73,8 @@ def _question_output(context: typer.Context, data: Path, terminal: Terminal) -> 
     meant = _probably_meant(context, folder / "cleaned.csv")
     if data.is_dir():
         with suppress(OSError):  # the output may have been written into a dataset's own folder
-            if all(name in owners or name.startswith(".") for name in os.listdir(data)):
+            names = [name for name in os.listdir(data) if not name.startswith(".")]
+            if all(owners.get(name) in _CLEANERS for name in names):
                 raise InputError(f"{data} is an output folder, not a dataset. {meant}")
     elif owners.get(data.name) not in _CLEANERS:
         return
