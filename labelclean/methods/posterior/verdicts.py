@@ -99,7 +99,7 @@ def is_doubtful(score: Floats, against: Floats, unexplained: float = 0) -> Mask:
     The larger the `unexplained` share of the disputes, the lower the odds that it takes.
     """
     odds = _DOUBTFUL_ODDS ** (1 - _LENIENCE * unexplained)
-    return (against > odds) | ((score > DOUBTFUL_SCORE) & (against > 1))
+    return np.asarray((against > odds) | ((score > DOUBTFUL_SCORE) & (against > 1)))
 
 
 def tempered(belief: Floats, unusual: Mask) -> Floats:
