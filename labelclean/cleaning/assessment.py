@@ -68,7 +68,7 @@ def assess(
         method=request.method,
         table=table,
         errors=judgement.error_probabilities,
-        interval=lambda rows: judgement.among(rows).noise_interval(),
+        interval=judgement.noise_interval,
         confusion=_confusion(reviewed, judgement),
         typical=partial(_typical, reviewed, judgement, table),
         held_out_accuracy=judgement.verdict.held_out_accuracy,

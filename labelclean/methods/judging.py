@@ -27,14 +27,6 @@ class Judgement:
     flagged: Mask  # (samples,) the label is wrong
     doubtful: Mask  # (samples,) the evidence is against the label, but does not settle it
 
-    def among(self, samples: Mask | Ints) -> "Judgement":
-        """Return the judgement of some samples, at a cost that depends on their number alone."""
-        indexed = replace(self.indexed, rows=self.indexed.rows[samples])
-        masks = (each[samples] for each in (self.assessed, self.flagged, self.doubtful))
-        part = Judgement(indexed, self.verdict, *masks)
-        vars(part)["error_probabilities"] = self.error_probabilities[samples]  # fills its cache
-        return part
-
     @cached_property
     def error_probabilities(self) -> Floats:
         """The chance that each sample's label is wrong, or 0 where it was not assessed."""
@@ -42,18 +34,19 @@ class Judgement:
         kept = verdict.belief.sum(axis=1, where=verdict.classes == indexed.task.labels[:, None])
         return np.where(self.assessed, (1 - kept[indexed.rows].astype(float)).clip(0, 1), 0)
 
-    def noise_interval(self, samples: Mask | None = None) -> list[float] | None:
-        """Return the range of the share of wrong labels among some samples, or among all."""
-        chosen = self.assessed if samples is None else self.assessed & samples
-        verdict, own_error = self.verdict, self.verdict.own_error
-        if own_error is None or verdict.disputed is None or not chosen.any():
+    def noise_interval(self, samples: Mask | Ints | slice = slice(None)) -> list[float] | None:
+        """Return the range of the share of wrong labels among some samples, or among all.
+
+        Given indices, the cost depends on their number alone.
+        """
+        verdict, own_error, assessed = self.verdict, self.verdict.own_error, self.assessed[samples]
+        if own_error is None or verdict.disputed is None or not assessed.any():
             return None
-        errors, disputed = (
-            self.error_probabilities[chosen],
-            verdict.disputed[self.indexed.rows[chosen]],
-        )
+        errors = self.error_probabilities[samples][assessed]
+        flagged = self.flagged[samples][assessed]
+        disputed = verdict.disputed[self.indexed.rows[samples][assessed]]
         # At the least, the model errs as often as it is likely to, and the flags are the rest.
-        low = min(disputed.mean() - own_error.likely, np.mean(errors * self.flagged[chosen]))
+        low = min(disputed.mean() - own_error.likely, np.mean(errors * flagged))
         # At the most, the disputes that are put down to the model beyond that are noise too.
         unexplained = max(0, np.mean(disputed * (1 - errors)) - own_error.likely)
         high = errors.mean() + _HIDDEN_NOISE * unexplained

@@ -136,7 +136,8 @@ class _Estimation:
                 scores = self._completed(predict(self._points[rows]), rows) / last.units
                 logits, labels = last.model.logits(scores), self._labels_of(rows)
                 if self._labels[rows[0]] < 0:
-                    yield Block(rows, softmax(logits), softmax(logits))
+                    prior = softmax(logits)
+                    yield Block(rows, prior, prior.copy())
                     continue
                 model = last.model
                 if kind > 0:

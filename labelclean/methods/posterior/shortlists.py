@@ -48,7 +48,8 @@ def estimate_by_shortlists(task: Task, observer: Observer) -> Verdict:
             given = Labels(first[fitted], verified[fitted])
             model = fit(model, scores[:, fitted], given, {"weights", "level"})
             logits = model.logits(scores)
-            prior, belief = softmax(logits), softmax(logits)
+            prior = softmax(logits)
+            belief = prior.copy()
             for rows in filter(len, splits):
                 given = Labels(first[rows], verified[rows])
                 own_noise = fit(replace(model, level=-2.0), scores[:, rows], given, {"level"})
