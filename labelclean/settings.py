@@ -10,6 +10,7 @@ from labelclean.errors import InputError
 AnyPath = str | PathLike[str]
 Numbers = AnyPath | Any  # a file, or an array, a tensor, a list of rows or a DataFrame
 Action = Literal["drop", "relabel"]
+BoxFormat = Literal["auto", "xyxy", "xywh", "cxcywh", "none"]
 DecayForm = Literal["falling", "printed"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Effort = Literal["low", "normal", "high"]
@@ -107,12 +108,15 @@ class ReadOptions:
     input_format: InputFormat = "auto"
     path_column: str | None = None
     label_column: str | None = None
+    images: AnyPath | None = None  # the folder that a table's images lie in
+    box_format: BoxFormat = "auto"  # how a table gives its upright boxes
     group_regex: str | None = None
     literal_labels: bool = False
     class_level: int = 3  # for HRSC2016: 1 is `ship`, 2 its four kinds, 3 as annotated
 
     def __post_init__(self) -> None:
         require_choice("--input-format", self.input_format, InputFormat)
+        require_choice("--box-format", self.box_format, BoxFormat)
         require_range("--class-level", self.class_level, 1, 3)
 
 

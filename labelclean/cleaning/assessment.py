@@ -13,6 +13,7 @@ from labelclean.cleaning.evidence import Gathered, with_copies
 from labelclean.cleaning.request import Request
 from labelclean.cleaning.trainers import TrainerFactory
 from labelclean.copies import Copies
+from labelclean.dataset.codecs import lacks_codec
 from labelclean.dataset.geometry import is_box_fault
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.methods import METHODS
@@ -166,7 +167,7 @@ def _overruled(table: pd.DataFrame, review: Review, faults: Names) -> pd.DataFra
     reasons, faulty = pd.Series(faults, table.index, dtype=str), faults != ""
     is_classed = actions.isin(("keep", "relabel"))
     status = table["status"].mask(is_classed, "ok")
-    status[faulty] = ["invalid" if is_box_fault(each) else "unreadable" for each in faults[faulty]]
+    status[faulty] = list(map(_status_of_fault, faults[faulty]))
     return table.assign(
         score=table["score"].mask(is_classed & ~faulty, 0),
         status=status,
@@ -174,6 +175,12 @@ def _overruled(table: pd.DataFrame, review: Review, faults: Names) -> pd.DataFra
         suggested_label=table["suggested_label"].mask(is_classed, labels),
         suggestion_score=table["suggestion_score"].mask(is_classed, 1),
     )
+
+
+def _status_of_fault(fault: str) -> str:
+    if lacks_codec(fault):
+        return "unassessed"
+    return "invalid" if is_box_fault(fault) else "unreadable"
 
 
 def _confusion(dataset: Dataset, judgement: Judgement) -> csr_array:

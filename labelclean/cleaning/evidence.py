@@ -10,6 +10,7 @@ import pandas as pd
 from labelclean.arrays import Floats, Ints, Pixels, join_groupings
 from labelclean.copies import Copies, Kind, find_copies, same_objects
 from labelclean.dataset import geometry
+from labelclean.dataset.codecs import lacks_codec
 from labelclean.dataset.contents import (
     Content,
     box_faults,
@@ -191,8 +192,12 @@ def _from_images(
         decoded = decode_all(contents, backbone.side_px, rendering, pixels_in, observer)
         pixels, thumbnails, faults = decoded.pixels, decoded.thumbnails, decoded.faults
     _require_most(dataset, faults)
-    if unreadable := _unreadable_files(dataset, faults):
-        observer.warn(f"{len(unreadable):,} unreadable: {listing(unreadable, 3, '; ')}")
+    for what, chosen in (
+        ("unreadable", ["" if lacks_codec(fault) else fault for fault in faults]),
+        ("not judged, and kept", [fault if lacks_codec(fault) else "" for fault in faults]),
+    ):
+        if lost := _unreadable_files(dataset, chosen):
+            observer.warn(f"{len(lost):,} {what}: {listing(lost, 3, '; ')}")
     evidence = replace(
         bare_evidence(dataset, faults),
         features=features,
@@ -228,8 +233,10 @@ def _unreadable_files(dataset: Dataset, faults: list[str]) -> list[str]:
 
 def _require_most(dataset: Dataset, faults: list[str]) -> None:
     advice = "Check the files."
-    if dataset.format == "manifest":
+    if any(map(lacks_codec, set(faults))):
+        advice = "Convert the images to PNG, JPEG or TIFF, or pass your own --features."
+    elif dataset.format == "manifest":
         start = "the current folder" if dataset.lines is None else "the manifest's folder"
-        advice = f"A path must be absolute, or relative to {start}."
+        advice = f"A path must be absolute, or relative to {start}. Or pass --images DIR."
     lost = _unreadable_files(dataset, faults)
     require_most_readable(lost, len(set(dataset.files)), dataset.source, advice)

@@ -15,6 +15,7 @@ from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import (
     REPORT_LIMIT,
     Action,
+    BoxFormat,
     Device,
     Effort,
     EmbedOptions,
@@ -179,6 +180,12 @@ def read_options(
     ] = "auto",
     path_column: Annotated[str | None, _reading("The manifest's column of paths.", "NAME")] = None,
     label_column: Annotated[str | None, _reading("Its column of labels.", "NAME")] = None,
+    images: Annotated[
+        Path | None, _reading("Where a table's images lie, when that cannot be seen.", "DIR")
+    ] = None,
+    box_format: Annotated[
+        BoxFormat, _reading(f"A table's boxes: {', '.join(get_args(BoxFormat))}.", "FORM")
+    ] = "auto",
     group_regex: Annotated[
         str | None,
         _reading("Hold out together the samples whose paths give the same match.", "PATTERN"),

@@ -11,6 +11,7 @@ import pandas as pd
 
 from labelclean.arrays import Floats
 from labelclean.dataset import geometry
+from labelclean.dataset.embedded import open_image
 from labelclean.dataset.images import UnreadableImageError, may_be_deep, shape_of
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
@@ -51,10 +52,10 @@ class Content:
 
 def read_bytes(file: str) -> bytes:
     """Read a whole image file."""
-    if not os.path.isfile(file):
-        raise UnreadableImageError(_absence(file))
     try:
-        with open(file, "rb") as source:
+        if (source := open_image(file)) is None:
+            raise UnreadableImageError(_absence(file))
+        with source:
             return source.read()
     except OSError as error:
         raise UnreadableImageError(f"cannot be opened: {error.strerror}") from error
@@ -118,10 +119,10 @@ def for_each_file(
 
 
 def _identify(file: str) -> Content:
-    if not os.path.isfile(file):  # also keeps us from waiting on a pipe
-        return Content(file, fault=_absence(file))
     try:
-        with open(file, "rb") as source:
+        if (source := open_image(file)) is None:
+            return Content(file, fault=_absence(file))
+        with source:
             head = source.read(_BLOCK)
             digest = hashlib.sha256(head)
             while block := source.read(_BLOCK):

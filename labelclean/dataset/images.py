@@ -15,6 +15,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from labelclean.arrays import Pixels
+from labelclean.dataset.codecs import is_heif, lacks_codec, open_picture, reason_for
+from labelclean.dataset.embedded import open_image
 from labelclean.dataset.geometry import TRANSPOSING
 from labelclean.dataset.rasters import Raster, TiffRaster, is_tiff, shown_bands, tiff_shape
 from labelclean.errors import InputError
@@ -35,6 +37,7 @@ IMAGE_SUFFIXES = frozenset(
         ".gif",
         ".heic",
         ".heif",
+        ".hif",
         ".j2k",
         ".jfif",
         ".jp2",
@@ -57,8 +60,6 @@ IMAGE_SUFFIXES = frozenset(
 _SIDECAR_SUFFIXES = frozenset(
     [".csv", ".json", ".md", ".npy", ".pdf", ".tfw", ".txt", ".xml", ".yaml", ".yml"]
 )
-# Left to itself Pillow also opens EPS, by running Ghostscript on the file.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "TGA")
 
 # Pillow's own limit is a quarter of a large aerial scene. Ours is checked below.
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -98,18 +99,21 @@ def is_image_file(path: str) -> bool:
         return True
     if suffix in _SIDECAR_SUFFIXES or not os.path.isfile(path):
         return False
-    try:
-        with open(path, "rb") as stream:
-            return is_tiff(stream.read(4)) or bool(Image.open(stream, formats=_FORMATS))
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return False
+    with suppress(UnreadableImageError), _faults_as_unreadable(), open(path, "rb") as stream:
+        return is_tiff(stream.read(4)) or bool(open_picture(stream))
+    return False
+
+
+def may_be_sound(reason: str) -> bool:
+    """Say whether an image was left undecoded for a limit of ours, and not for a fault in it."""
+    return lacks_codec(reason) or reason.startswith("over the limit")
 
 
 def may_be_deep(head: bytes) -> bool:
     """Say from a file's first bytes whether it could hold more than 8 bits or four bands."""
     if head.startswith(b"\x89PNG"):
         return head[24:25] == b"\x10"
-    return not head.startswith((b"\xff\xd8", b"RIFF", b"GIF8", b"BM"))
+    return not head.startswith((b"\xff\xd8", b"RIFF", b"GIF8", b"BM")) and not is_heif(head)
 
 
 def render(
@@ -152,14 +156,14 @@ class Shape(NamedTuple):
 def shape_of(file: str) -> Shape | None:
     """Read a file's header, or return None if that cannot be done."""
     with suppress(UnreadableImageError), _faults_as_unreadable():
-        if not os.path.isfile(file):
+        if (stream := open_image(file)) is None:
             return None
-        with open(file, "rb") as stream:
+        with stream:
             head = stream.read(4)
             stream.seek(0)
             if is_tiff(head):
                 return Shape(*tiff_shape(stream))
-            image = Image.open(stream, formats=_FORMATS)
+            image = open_picture(stream)
             exif = Image.Exif()  # Image.getexif would decode a whole PNG to look for it
             exif.load(image.info.get("exif", b""))
             return Shape(image.size, exif.get(ExifTags.Base.Orientation, 1))
@@ -194,7 +198,7 @@ def decoded(
             with _admitted(max(tiff.pixel_count, tiff.value_count // 4)):
                 yield tiff.decode()
             return
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        image = open_picture(io.BytesIO(content))
         with _admitted(image.width * image.height):
             yield _load(image, content, smallest_side, exact)
 
@@ -210,7 +214,7 @@ def _faults_as_unreadable() -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(f"over the limit of {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # decoders raise every kind of error on damaged files
-        raise UnreadableImageError(f"cannot be decoded: {error}") from error
+        raise UnreadableImageError(reason_for(error)) from error
 
 
 def _admitted(pixel_count: int) -> AbstractContextManager[object]:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from labelclean.dataset.codecs import lacks_codec
 from labelclean.dataset.contents import identify
+from labelclean.dataset.images import may_be_sound
 from labelclean.rules.problem import Problem, Remove
 from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
 from labelclean.runtime.observer import Observer
@@ -15,8 +17,11 @@ from labelclean.wording import sentence
 def unreadable_images(context: Context) -> Iterator[Problem]:
     dataset = context.dataset
     for image in np.flatnonzero(context.image_faults != "").tolist():
-        message = sentence(context.image_faults[image])
-        yield Problem("unreadable-image", message, dataset.image_item(image), fix=Remove())
+        fault, item = context.image_faults[image], dataset.image_item(image)
+        fix = None if may_be_sound(fault) else Remove()
+        yield Problem(
+            "unreadable-image", sentence(fault), item, fix=fix, sure=not lacks_codec(fault)
+        )
     for file in dataset.imageless:
         key = os.path.basename(file)
         yield Problem("unreadable-image", "This label file has no image.", key=key, file=file)
