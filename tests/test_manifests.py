@@ -10,7 +10,7 @@ from samples import Listener, read_rows
 from labelclean import InputError, ReadOptions
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
 from labelclean.formats import read_dataset
-from labelclean.formats.manifest import compound_labels
+from labelclean.formats.tables.tags import compound_labels
 
 CLEAN = [["a.jpg", "01"], ["b c.jpg", "NA"], ["d.jpg", "1"]]
 

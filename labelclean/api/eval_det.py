@@ -20,7 +20,7 @@ from labelclean.detector.inference.evaluation import Detections
 from labelclean.detector.scenes import Scene
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import submission
-from labelclean.formats.manifest import find_columns
+from labelclean.formats.tables.columns import find_columns
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, write_json
 from labelclean.runtime.versions import versions

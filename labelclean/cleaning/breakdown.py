@@ -9,7 +9,7 @@ from labelclean.dataset.table import CORNER_COLUMNS, Dataset
 from labelclean.dataset.tabular import column_key
 from labelclean.errors import InputError
 from labelclean.formats.coco_attributes import OWNERS, read_attributes
-from labelclean.formats.manifest import find_columns
+from labelclean.formats.tables.columns import find_columns
 from labelclean.wording import listing
 
 _NOT_OFFERED = {*CORNER_COLUMNS, "source_ref", "source_hash", "source_dataset", "source_format"}

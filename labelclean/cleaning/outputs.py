@@ -12,7 +12,7 @@ from labelclean.cleaning.steps import Audit
 from labelclean.dataset.paths import paths_from
 from labelclean.dataset.table import CORNER_COLUMNS
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
-from labelclean.formats.manifest import spare_name
+from labelclean.formats.tables.columns import spare_name
 from labelclean.report.review_page import write_report
 from labelclean.rules.problem import Problem
 from labelclean.runtime.output import write_json

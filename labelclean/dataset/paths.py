@@ -1,6 +1,7 @@
 """The paths by which a table names files, from the folder that the table is kept in."""
 
 import os
+import unicodedata
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -27,6 +28,39 @@ def paths_from(folder: Path) -> Callable[[str], str]:
         return prefix(parent) + name if file else ""
 
     return convert
+
+
+def locate(paths: list[str], folder: Path) -> list[str]:
+    """Turn paths as any system writes them into absolute paths on this one."""
+    root = str(folder.resolve())
+
+    @cache
+    def parent_at(parent: str) -> str:
+        joined = os.path.join(root, parent)
+        # After a link, `..` leads somewhere other than the text suggests.
+        return os.path.realpath(joined) if ".." in parent else os.path.normpath(joined)
+
+    files = {}
+    for path in dict.fromkeys(paths):
+        parent, name = os.path.split(path.strip().replace("\\", "/"))
+        is_step = name in (".", "..")
+        file = (
+            parent_at(os.path.join(parent, name))
+            if is_step
+            else os.path.join(parent_at(parent), name)
+        )
+        if not path.isascii() or path != path.strip() or "\\" in path:
+            # macOS and others spell accents differently, and a name may really hold a backslash.
+            forms = [os.path.join(root, path), *_accent_forms(root, file)]
+            file = next(filter(os.path.exists, [file, *forms]), file)
+        files[path] = file
+    return [files[path] for path in paths]
+
+
+def _accent_forms(root: str, file: str) -> list[str]:
+    kept = root if file.startswith(root) else ""
+    rest = file.removeprefix(kept)
+    return [kept + unicodedata.normalize("NFC", rest), kept + unicodedata.normalize("NFD", rest)]
 
 
 def tail(path: str, names: int = 2) -> str:

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from labelclean.dataset import geometry
+from labelclean.dataset.paths import locate
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
-from labelclean.formats.manifest import locate
 from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer
 from labelclean.formats.tree import Tree
 

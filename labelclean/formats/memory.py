@@ -15,7 +15,8 @@ import pandas as pd
 
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
-from labelclean.formats.manifest import PATH_NAMES, find_columns, manifest_from, roles_of
+from labelclean.formats.manifest import manifest_from
+from labelclean.formats.tables.columns import PATH_NAMES, find_columns, roles_of
 from labelclean.settings import AnyPath, ReadOptions
 from labelclean.wording import listing
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import yaml
 
+from labelclean.dataset.paths import locate
 from labelclean.dataset.table import SPLITS, split_named
 from labelclean.errors import InputError
 from labelclean.formats import collecting, text_files
 from labelclean.formats.collecting import SplitList
-from labelclean.formats.manifest import locate
 from labelclean.formats.tree import Tree, refuse_dangling
 from labelclean.wording import listing
 

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Floats, Ints
+from labelclean.dataset.paths import locate
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError
-from labelclean.formats.manifest import LABEL_NAMES, PATH_NAMES, find_columns, locate
 from labelclean.formats.memory import InMemory, as_array, is_path, named, text_of
+from labelclean.formats.tables.columns import LABEL_NAMES, PATH_NAMES, find_columns
 from labelclean.probe.column_order import require_order
 from labelclean.runtime.observer import Observer
 from labelclean.settings import Numbers, ReadOptions

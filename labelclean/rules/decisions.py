@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
+from labelclean.dataset.paths import locate
 from labelclean.dataset.table import Dataset, Item
 from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats.manifest import locate
 from labelclean.rules.identity import KEY, PROBLEM_KEY, Keys, items_by_key
 from labelclean.settings import AnyPath, RuleName
 from labelclean.wording import listing

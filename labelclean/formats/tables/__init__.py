@@ -1,0 +1,1 @@
+"""Datasets whose labels are kept in tables: manifests, and the tables that other tools write."""
