@@ -122,6 +122,7 @@ class Dataset:
     unannotated: tuple[str, ...] = ()  # images without a label file; only YOLO has them in `images`
     imageless: tuple[str, ...] = ()  # label files that have no image, and gave no annotation
     overlaps: tuple[SplitOverlap, ...] = ()
+    unchecked: tuple[str, ...] = ()  # sentences on the files and splits that could not be read
     fixed_classes: tuple[str, ...] | None = None  # see `relabelled`
 
     @classmethod

@@ -40,6 +40,7 @@ def read_dataset(
     observer.info(f"Read {dataset.describe()}")
     for note in (
         *notes,
+        *(f"Not checked: {note}" for note in dataset.unchecked),
         *_look_alike_names(dataset.classes),
         *_foreign_truth(dataset),
         *_held_out_name(dataset) * changes_labels,

@@ -17,7 +17,9 @@ from labelclean.formats import collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
 from labelclean.formats.manifest import locate
 from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer
-from labelclean.formats.tree import Tree
+from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tree import RelPath, Tree
+from labelclean.settings import ReadOptions
 
 MAX_BYTES = 2 << 30
 
@@ -28,16 +30,16 @@ _DEEPEST_FILE = 3
 _IS_QUADRILATERAL = "quadrilateral"
 
 
-def annotation_files(tree: Tree) -> list[str]:
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
     """Return the COCO files near the top of a folder."""
-    files = [tree.path(r) for r in tree.ending_in(".json") if len(r) <= _DEEPEST_FILE]
-    # COCO keeps captions and key points in files of the same shape, and has few files in all.
-    files = [f for f in files if os.path.basename(f).startswith("instances")] or files[:50]
-    return [file for file in files if _KEYS.search(text_files.head_of(file, 1 << 16))]
+    relpaths = [r for r in tree.ending_in(".json") if len(r) <= _DEEPEST_FILE]
+    # COCO keeps captions and key points in files of the same shape.
+    relpaths = [r for r in relpaths if r[-1].startswith("instances")] or relpaths
+    return [relpath for relpath in relpaths if _KEYS.search(tree.head(relpath, 1 << 16))]
 
 
-def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
-    table = collecting.ObjectTable(source, "coco")
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
+    table, files = collecting.ObjectTable(tree.source, "coco"), list(map(tree.path, relpaths))
     classes: dict[str, None] = {}
     owner: dict[tuple[str, str], str] = {}  # in two splits, an image is read twice, as a leak
     for file in files:
@@ -252,4 +254,5 @@ def _shape(box: Box) -> dict[str, Any]:
     }
 
 
+READER = Reader(("coco",), claim, read, suffixes=(".json",))
 FORMAT = Writer(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))

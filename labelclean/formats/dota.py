@@ -8,7 +8,10 @@ from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files
 from labelclean.formats.objects import Annotation, Edit, Edits, ExportedImage, Parsed, Writer
+from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
+from labelclean.formats.unread import is_prose
+from labelclean.settings import ReadOptions
 
 _HEADER = re.compile(r"\s*([A-Za-z][\w ]*):(.*)")
 _FIRST_LINES = re.compile(
@@ -20,10 +23,10 @@ _UPRIGHT_COPIES = ("hbb", "reclabeltxt")  # how the download's folders for its T
 _FILES_SAMPLED = 20
 
 
-def label_files(tree: Tree) -> list[RelPath]:
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
     """Return the text files in folders that are named, or read, like DOTA's."""
     folders: dict[RelPath, list[RelPath]] = {}
-    for relpath in tree.ending_in(".txt"):
+    for relpath in () if tree.is_file else tree.ending_in(".txt"):
         folders.setdefault(relpath[:-1], []).append(relpath)
 
     def reads_like_dota(relpath: RelPath) -> bool:
@@ -34,15 +37,17 @@ def label_files(tree: Tree) -> list[RelPath]:
         for folder, relpaths in folders.items()
         if _LABEL_FOLDER.search((folder or (tree.root,))[-1].rpartition("/")[2])
         or any(map(reads_like_dota, relpaths[:_FILES_SAMPLED]))
-        if not "/".join(folder).lower().endswith(_UPRIGHT_COPIES)
         for relpath in relpaths
-        if not relpath[-1].lower().startswith(("readme", "license", "classes"))
+        if not (is_prose(relpath) or relpath[-1].lower() == "classes.txt")
+        or relpath[-1][:-4] in tree.with_images.image_stems
     ]
 
 
-def read(tree: Tree) -> tuple[Dataset, list[str]]:
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     table = collecting.ObjectTable(tree.source, "dota")
-    relpaths = label_files(tree)
+    relpaths = [
+        r for r in relpaths if not "/".join(r[:-1]).lower().endswith(_UPRIGHT_COPIES)
+    ] or relpaths
     versions = {relpath: _VERSION.findall("/".join(relpath[:-1])) or [""] for relpath in relpaths}
     if len(found := sorted({version[0] for version in versions.values()})) > 1 and all(found):
         relpaths = [relpath for relpath in relpaths if versions[relpath][0] == found[-1]]
@@ -104,6 +109,7 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
         yield f"{scene.split or '.'}/labelTxt/{scene.stem}.txt", "".join(lines)
 
 
+READER = Reader(("dota",), claim, read)
 FORMAT = Writer(
     lambda split: f"{split or '.'}/images",
     write,

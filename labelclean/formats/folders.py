@@ -9,6 +9,17 @@ from labelclean.dataset.table import Dataset, split_named
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import listing
 
+_BATCH = re.compile(
+    r"(?:.*[-_. ])?(?:images?|imgs?|jpegimages|photos|pictures|frames|data|files|part|batch|chunk"
+    r"|shard|fold|job|task|upload)[-_. ]?\d*",
+    re.IGNORECASE,
+)
+
+
+def may_be_classes(names: list[str]) -> bool:
+    """Folders such as `images_part_1` and `batch2` only divide the files."""
+    return len(names) > 1 and not all(map(_BATCH.fullmatch, names))
+
 
 def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:
     """Return the images under a folder, sorted by path, and notes on any that were left out."""

@@ -12,7 +12,9 @@ from labelclean.errors import InputError
 from labelclean.formats import collecting, text_files, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
 from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer, number
+from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
+from labelclean.settings import ReadOptions
 
 ROOT_TAG = "HRSC_Image"
 
@@ -22,7 +24,12 @@ _FIRST_ID = 100_000_001
 _FINEST = 3
 
 
-def read(tree: Tree, relpaths: list[RelPath], level: int) -> tuple[Dataset, list[str]]:
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
+    return tree.xml_files(ROOT_TAG)
+
+
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
+    level = options.class_level
     around = [
         *(tree.path(r) for r in tree.ending_in(_CLASS_FILE)),
         str(Path(tree.root).parent / _CLASS_FILE),
@@ -129,6 +136,7 @@ def _object(box: Box, class_id: int) -> dict[str, Any]:
     return flags | dict(bounds) | dict(zip(_ROTATED, texts, strict=True))
 
 
+READER = Reader(("hrsc",), claim, read)
 FORMAT = Writer(
     lambda split: "AllImages", write, patch, frozenset({"oriented", "difficult", "gsd"})
 )

@@ -22,6 +22,8 @@ from labelclean.dataset.table import (
 )
 from labelclean.dataset.tabular import TABLE_SUFFIXES, column_key, read_table
 from labelclean.errors import InputError, refuse_faults
+from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
 
@@ -51,16 +53,24 @@ _OPTIONAL_COLUMNS = (
 _ONE_LABEL = "Several labels for one image are not supported. Give each image one label."
 
 
-def is_manifest(file: Path, options: ReadOptions, strict: bool) -> bool:
-    """Say whether a file is a table of paths and labels. If `strict`, a broken one raises."""
-    if file.name.startswith(".") or file.suffix.lower() not in TABLE_SUFFIXES:
-        return False
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
+    """Return the tables of paths and labels at the top of a folder, and any broken tables."""
+    relpaths = [] if tree.is_file else tree.ending_in(*TABLE_SUFFIXES)
+    return [r for r in relpaths if len(r) == 1 and _may_be_manifest(tree.source / r[0], options)]
+
+
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
+    files = [tree.source] if tree.is_file else [tree.source.joinpath(*r) for r in relpaths]
+    if len(files) > 1:
+        raise InputError(f"{tree.source} holds several manifests. Name one: {listing(files)}")
+    return read_manifest(files[0], options), []
+
+
+def _may_be_manifest(file: Path, options: ReadOptions) -> bool:
     try:
         table = read_table(file, lambda names: _is_header(names, options), rows=50)
     except InputError:
-        if strict and file.suffix.lower() != ".txt":
-            raise
-        return False
+        return file.suffix.lower() != ".txt"
     return _is_header(list(table.columns), options)
 
 
@@ -277,3 +287,6 @@ def _check_one_label_each(rows: pd.DataFrame, files: list[str], file: Path) -> N
         ],
         _ONE_LABEL,
     )
+
+
+READER = Reader(("manifest",), claim, read, suffixes=TABLE_SUFFIXES, yields_to_folders=True)

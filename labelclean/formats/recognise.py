@@ -1,125 +1,171 @@
-"""Telling a dataset's format from its layout, and handing it to its reader."""
+"""Telling a dataset's format from the evidence for each, and naming the files that are left."""
 
-import re
+import os
+from dataclasses import replace
 from pathlib import Path
+
+import pandas as pd
 
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
-from labelclean.formats import coco, dota, hrsc, text_files, voc, yolo, yolo_config
-from labelclean.formats.folders import read_folders
-from labelclean.formats.manifest import MANIFEST_NAME, is_manifest, read_manifest
+from labelclean.formats import coco, dota, folders, hrsc, manifest, unread, voc, yolo
+from labelclean.formats.manifest import MANIFEST_NAME
+from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
 
-Reading = tuple[Dataset, list[str]]  # with notes for the user
+# Where several formats hold the labels of the same images, the first of them is read.
+READERS = (
+    yolo.DESCRIBED_READER,
+    dota.READER,
+    hrsc.READER,
+    voc.READER,
+    coco.READER,
+    yolo.READER,
+    manifest.READER,
+)
 
-_FAMILIES = {"yolo-obb": "yolo", "rolabelimg": "voc", "dior": "voc"}
-_ROOT_TAG = re.compile(r"<(?![?!])(\w+)")
+Claims = dict[Reader, list[RelPath]]
+
+# The share of a table's labels that the folders must predict, to be classes and not batches.
+_AGREEMENT = 0.9
 
 
 def read_any(source: Path, options: ReadOptions) -> Reading:
-    """Read a file or folder in the named format, or in the first that fits it."""
-    wanted = _FAMILIES.get(options.input_format, options.input_format)
-    if options.path_column or options.label_column:
-        wanted = "manifest" if wanted == "auto" else wanted
-    if not source.is_dir():
-        return _read_file(source, wanted, options)
+    """Read a file or folder in the named format, or in the one that accounts for its images."""
+    wanted: str = options.input_format
+    if wanted == "auto" and (options.path_column or options.label_column):
+        wanted = "manifest"
     if wanted in ("auto", "manifest") and (source / MANIFEST_NAME).is_file():
-        return read_manifest(source / MANIFEST_NAME, options), []
-    tree = Tree(source)
-    reading = _read_objects(tree, wanted, options)
-    if not reading and wanted not in ("auto", "folders", "manifest"):
-        raise InputError(
-            f"{source}: found no {options.input_format} annotations. Check --input-format."
-        )
-    dataset, notes = reading or _read_images(tree, wanted, options)
+        source = source / MANIFEST_NAME
+    tree, readers = Tree(source), [r for r in READERS if wanted in ("auto", *r.names)]
+    claims = {reader: files for reader in readers if (files := reader.claim(tree, options))}
+    if tree.is_file:
+        return _read_file(tree, claims, readers, options)
+    if wanted == "auto":
+        dataset, notes = _recognise(tree, claims, options)
+    elif claims:
+        _, (dataset, notes) = _best_reading(tree, claims, options)
+    elif wanted == "folders":
+        dataset, notes = _require_images(tree, folders.read_folders(tree), [])
+    elif wanted == "manifest":
+        raise InputError(f"{source} holds no manifest with those columns. Name the file itself.")
+    else:
+        raise InputError(f"{source}: found no {wanted} annotations. Check --input-format.")
     return dataset, list(dict.fromkeys([*tree.notes, *notes]))
 
 
-def _read_file(source: Path, wanted: str, options: ReadOptions) -> Reading:
-    suffix = source.suffix.lower()
-    if wanted == "coco" or (wanted, suffix) == ("auto", ".json"):
-        return coco.read(source, [str(source.parent.resolve() / source.name)])
-    if wanted in ("auto", "yolo") and suffix in yolo_config.SUFFIXES:
-        return yolo.read(source, yolo_config.load(source))
-    if wanted not in ("auto", "manifest"):
+def _read_file(tree: Tree, claims: Claims, readers: list[Reader], options: ReadOptions) -> Reading:
+    name = tree.source.name.lower()
+    if name.endswith(unread.ARCHIVES):
+        raise InputError(f"{tree.source} is an archive. Unpack it, and name the folder.")
+    by_suffix = [reader for reader in readers if name.endswith(reader.suffixes)]
+    # Whatever else it is, the reader of tables can say which kinds of file are read.
+    tables = [reader for reader in readers if reader is manifest.READER]
+    named = [reader for reader in readers if reader.suffixes and options.input_format != "auto"]
+    if reader := next(iter([*claims, *by_suffix, *tables, *named]), None):
+        return reader.read(tree, tree.relpaths, options)
+    raise InputError(
+        f"{tree.source} is a file. --input-format {options.input_format} needs a folder."
+    )
+
+
+def _recognise(tree: Tree, claims: Claims, options: ReadOptions) -> Reading:
+    """Choose among the claims and class folders, and say which files that leaves unread."""
+    chosen = None
+    if any(not reader.yields_to_folders for reader in claims):
+        chosen, reading = _best_reading(tree, claims, options)
+    else:
+        reading = folders.read_folders(tree)
+        if claims and (table := _table_over_folders(tree, claims, reading[0], options)):
+            chosen, reading = table
+    dataset, notes = reading
+    explained = {*dataset.annotation_files(), *dataset.companions, *dataset.imageless}
+    explained.update(map(tree.path, claims[chosen] if chosen else ()))
+    rivals: dict[str, list[RelPath]] = {}
+    for reader, files in claims.items():
+        own = [relpath for relpath in files if tree.path(relpath) not in explained]
+        rivals.setdefault(reader.names[0], []).extend(own)
+        explained.update(map(tree.path, own))
+    unknown = unread.annotation_like(tree, explained)
+    if chosen is None:
+        _require_images(tree, reading, unknown)
+        _require_classes(tree, dataset, unknown)
+    unchecked = (*dataset.unchecked, *unread.unread_notes(rivals, unknown))
+    return replace(dataset, unchecked=unchecked), notes
+
+
+def _best_reading(tree: Tree, claims: Claims, options: ReadOptions) -> tuple[Reader, Reading]:
+    """Take the first format, unless a later one labels over twice as many images."""
+    (best, files), *others = claims.items()
+    reading = best.read(tree, files, options)
+    for reader, files in others:
+        labelled = _labelled_images(reading[0])
+        if 2 * labelled >= len(tree.images):
+            break
+        if reader.yields_to_folders and not best.yields_to_folders:
+            continue  # a table beside annotations usually holds facts about the images
+        try:
+            rival = reader.read(tree, files, options)
+        except InputError:
+            continue  # its files are named as unread
+        if _labelled_images(rival[0]) > 2 * labelled:
+            best, reading = reader, rival
+    return best, reading
+
+
+def _labelled_images(dataset: Dataset) -> int:
+    return len(set(dataset.image_files) - set(dataset.unannotated))
+
+
+def _table_over_folders(
+    tree: Tree, claims: Claims, by_folder: Dataset, options: ReadOptions
+) -> tuple[Reader, Reading] | None:
+    """Return the table's reading, unless the folders are classes."""
+    if not folders.may_be_classes(by_folder.classes):
+        return _best_reading(tree, claims, options)
+    try:
+        reader, (table, notes) = _best_reading(tree, claims, options)
+    except InputError:
+        return None
+    folder_of = dict(zip(by_folder.files, by_folder.annotations["label"], strict=True))
+    pairs = pd.DataFrame(
+        {"folder": map(folder_of.get, table.files), "label": table.annotations["label"]}
+    ).dropna()
+    if 2 * len(pairs) < len(by_folder):
+        return None
+    predicted = pairs.value_counts().groupby("folder").max().sum()
+    agree = predicted >= _AGREEMENT * len(pairs) or pairs["label"].isin(by_folder.classes).any()
+    return None if agree and not table.has_objects else (reader, (table, notes))
+
+
+def _require_images(tree: Tree, reading: Reading, unknown: list[RelPath]) -> Reading:
+    if len(reading[0]):
+        return reading
+    if archives := tree.ending_in(*unread.ARCHIVES):
         raise InputError(
-            f"{source} is a file. --input-format {options.input_format} needs a folder."
+            f"{os.path.join(tree.source, *archives[0])} is an archive. Unpack it, and name the "
+            "folder."
         )
-    return read_manifest(source, options), []
+    if unknown:
+        raise InputError(f"{tree.source}: {_not_understood(unknown)}")
+    raise InputError(
+        f"{tree.source}: found no class folders with images, no annotations and no manifest. Keep "
+        f"each class in its own folder, or list the images in {MANIFEST_NAME}."
+    )
 
 
-def _read_objects(tree: Tree, wanted: str, options: ReadOptions) -> Reading | None:
-    def allowed(name: str) -> bool:
-        return wanted in ("auto", name)
-
-    is_dota = allowed("dota") and bool(dota.label_files(tree))
-    # Some tools put a YOLO yaml beside DOTA's label files.
-    if (
-        allowed("yolo")
-        and (file := yolo_config.find(tree))
-        and (not is_dota or yolo.has_labels(tree))
-    ):
-        return yolo.read(tree.source, yolo_config.load(file))
-    if is_dota:
-        return dota.read(tree)
-    root_tags = _root_tags(tree) if allowed("hrsc") or allowed("voc") else {}
-    if allowed("hrsc") and (relpaths := _xml_files(root_tags, hrsc.ROOT_TAG)):
-        return hrsc.read(tree, relpaths, options.class_level)
-    if allowed("voc") and (relpaths := _xml_files(root_tags, voc.ROOT_TAG)):
-        return voc.read(tree, relpaths)
-    if allowed("coco") and (files := coco.annotation_files(tree)):
-        return coco.read(tree.source, files)
-    if wanted == "yolo" or (wanted == "auto" and yolo.has_labels(tree.with_images)):
-        file = yolo_config.find(tree.with_images)
-        config = yolo_config.load(file) if file else yolo_config.from_folder(tree.with_images)
-        return yolo.read(tree.source, config)
-    return None
-
-
-def _root_tags(tree: Tree) -> dict[RelPath, str | None]:
-    """Return each XML file's root tag, or None where it shows none."""
-    tags = {}
-    for relpath in tree.ending_in(".xml"):
-        found = _ROOT_TAG.search(text_files.head_of(tree.path(relpath)).replace("\0", ""))
-        tags[relpath] = found[1] if found else None
-    return tags
-
-
-def _xml_files(tags: dict[RelPath, str | None], root_tag: str) -> list[RelPath]:
-    """Return the files with this root, and any broken ones among them, which must be reported."""
-    folders = {relpath[:-1] for relpath, tag in tags.items() if tag == root_tag}
-    return [
-        relpath
-        for relpath, tag in tags.items()
-        if relpath[:-1] in folders and tag in (root_tag, None)
-    ]
-
-
-def _read_images(tree: Tree, wanted: str, options: ReadOptions) -> Reading:
-    source = tree.source
-    dataset, notes = read_folders(tree)
-    needs_table = wanted == "manifest" or (wanted == "auto" and len(dataset.classes) < 2)
-    files = [
-        source / relpath[0]
-        for relpath in tree.relpaths
-        if len(relpath) == 1 and wanted != "folders"
-    ]
-    manifests = [file for file in files if is_manifest(file, options, needs_table)]
-    if not needs_table:
-        notes += [
-            f"Labels come from the folder names. To use {file}, name it." for file in manifests[:1]
-        ]
-    elif len(manifests) > 1:
-        raise InputError(f"{source} holds several manifests. Name one: {listing(manifests)}")
-    elif manifests:
-        return read_manifest(manifests[0], options), []
-    elif wanted == "manifest":
-        raise InputError(f"{source} holds no manifest with those columns. Name the file itself.")
-    if not len(dataset):
+def _require_classes(tree: Tree, by_folder: Dataset, unknown: list[RelPath]) -> None:
+    if unknown and not folders.may_be_classes(by_folder.classes):
         raise InputError(
-            f"{source}: found no class folders with images, no annotations and no manifest. Keep "
-            f"each class in its own folder, or list the images in {MANIFEST_NAME}."
+            f"{tree.source}: {_not_understood(unknown)} The folders ({listing(by_folder.classes)}) "
+            "do not look like classes. If they are, pass --input-format folders."
         )
-    return dataset, notes
+
+
+def _not_understood(unknown: list[RelPath]) -> str:
+    return (
+        f"the labels seem to be in {unread.named(unknown)}, in no format that labelclean "
+        "recognises. Name the file to learn why; for a table, add --path-column and --label-column."
+    )

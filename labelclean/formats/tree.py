@@ -9,12 +9,14 @@ from pathlib import Path
 from labelclean.dataset.images import is_image_file
 from labelclean.dataset.table import split_named
 from labelclean.errors import InputError, refuse_faults
+from labelclean.formats.text_files import head_of
 from labelclean.runtime.output import MARKER, owners_in
 from labelclean.settings import OUTPUT_ROOT, AnyPath
 
 RelPath = tuple[str, ...]  # the names from the folder down to a file
 
 _LABEL_FOLDER = re.compile(r"^(labeltxt|labels?$|ann|xmls?$)|bounding boxes", re.IGNORECASE)
+_ROOT_TAG = re.compile(r"<(?![?!])(\w+)")
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", OUTPUT_ROOT}
 
 
@@ -22,10 +24,14 @@ class Tree:
     """Follows links, and leaves out hidden files, clutter, and labelclean's own output."""
 
     def __init__(self, source: Path) -> None:
-        self.source, self.root = source, str(source.resolve())
+        """The tree of a file holds that file alone."""
+        self.source, self.is_file = source, not source.is_dir()
+        self.root = str((source.parent if self.is_file else source).resolve())
 
     @cached_property
     def relpaths(self) -> list[RelPath]:
+        if self.is_file:
+            return [(self.source.name,)]
         refuse_dangling(self._listing.dangling)
         return self._listing.relpaths
 
@@ -51,8 +57,14 @@ class Tree:
         return [_as_text(relpath) for relpath in self.relpaths if is_image_file(self.path(relpath))]
 
     @cached_property
+    def image_stems(self) -> set[str]:
+        return {os.path.splitext(relpath[-1])[0] for relpath in self.images}
+
+    @cached_property
     def with_images(self) -> "Tree":
-        """This tree or, if it is only a dataset's folder of labels, the dataset's."""
+        """This tree or, if it is only a dataset's file or folder of labels, the dataset's."""
+        if self.is_file:
+            return Tree(self.source.parent).with_images
         folder = Path(self.root)
         if not self.images:
             while _LABEL_FOLDER.search(folder.name):
@@ -66,6 +78,23 @@ class Tree:
 
     def path(self, relpath: RelPath) -> str:
         return os.path.join(self.root, *relpath)
+
+    def head(self, relpath: RelPath, size: int = 4096) -> str:
+        return head_of(self.path(relpath), size)
+
+    def xml_files(self, root_tag: str) -> list[RelPath]:
+        """Return the files with this root, and any broken ones beside them, to be reported."""
+        folders = {relpath[:-1] for relpath, tag in self._root_tags.items() if tag == root_tag}
+        return [
+            relpath
+            for relpath, tag in self._root_tags.items()
+            if relpath[:-1] in folders and tag in (root_tag, None)
+        ]
+
+    @cached_property
+    def _root_tags(self) -> dict[RelPath, str | None]:
+        heads = ((r, self.head(r).replace("\0", "")) for r in self.ending_in(".xml"))
+        return {r: found[1] if (found := _ROOT_TAG.search(head)) else None for r, head in heads}
 
 
 class _Listing:

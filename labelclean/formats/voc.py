@@ -11,8 +11,10 @@ from labelclean.dataset.table import Dataset
 from labelclean.formats import collecting, objects, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
 from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer, number
+from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.xml_tree import Element
+from labelclean.settings import ReadOptions
 
 ROOT_TAG = "annotation"
 
@@ -25,7 +27,11 @@ _DIOR_CORNERS = tuple(
 )
 
 
-def read(tree: Tree, relpaths: list[RelPath]) -> tuple[Dataset, list[str]]:
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
+    return tree.xml_files(ROOT_TAG)
+
+
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     # DIOR-R holds every image's upright boxes too, in a folder of their own.
     relpaths = [
         relpath for relpath in relpaths if "oriented" in "/".join(relpath[:-1]).lower()
@@ -118,6 +124,7 @@ def _format(dialect: str, *keeps: str) -> Writer:
     )
 
 
+READER = Reader(("voc", "rolabelimg", "dior"), claim, read)
 FORMAT = _format("voc")
 ROLABELIMG_FORMAT = _format("rolabelimg", "oriented")
 DIOR_FORMAT = _format("dior", "oriented")

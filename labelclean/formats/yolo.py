@@ -7,34 +7,48 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from labelclean.dataset import geometry
 from labelclean.dataset.images import shape_of
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
-from labelclean.formats import collecting, objects, text_files, yolo_config
+from labelclean.formats import collecting, dota, objects, text_files, yolo_config
 from labelclean.formats.objects import Annotation, Box, Edit, Edits, ExportedImage, Parsed, Writer
-from labelclean.formats.tree import Tree
+from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.yolo_config import Config
+from labelclean.settings import ReadOptions
 
 _LINE = re.compile(rf"\s*\d+(?:\.0+)?(?:[ \t]+{NUMBER}){{4,}}\s*$", re.MULTILINE)
 _IMAGE_FOLDER = re.compile(r"(.*[/\\])(?:jpeg)?images[/\\](.*)", re.IGNORECASE)
+_NAMES = ("yolo", "yolo-obb")
 _FILES_SAMPLED = 50
 # Boxes overhang a little. Coordinates far beyond that are pixels.
 _FARTHEST = 3
 
 
-def has_labels(tree: Tree) -> bool:
-    """Say whether a folder holds YOLO label files that are named after its images."""
-    relpaths = tree.ending_in(".txt")
-    stems = {os.path.splitext(relpath[-1])[0] for relpath in tree.images} if relpaths else set()
-    named = [relpath for relpath in relpaths if relpath[-1][:-4] in stems]
+def claim_described(tree: Tree, options: ReadOptions) -> list[RelPath]:
+    """Claim a dataset that has a yaml. Some tools also put one beside DOTA's label files."""
+    if tree.is_file or not (file := yolo_config.find(tree)):
+        return []
+    labels = claim(tree, options)
+    return [(file.name,), *labels] if labels or not dota.claim(tree, options) else []
+
+
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
+    """Return the text files that are named after images, if some of them read like YOLO's."""
+    relpaths = [] if tree.is_file else tree.ending_in(".txt")
+    named = [r for r in relpaths if r[-1][:-4] in tree.with_images.image_stems]
     sample = named[:: len(named) // _FILES_SAMPLED + 1]
-    return any(_LINE.match(text_files.head_of(tree.path(relpath))) for relpath in sample)
+    is_yolo = any(_LINE.match(tree.head(relpath)) for relpath in sample)
+    return named if is_yolo or options.input_format in _NAMES else []
 
 
-def read(source: Path, config: Config) -> tuple[Dataset, list[str]]:
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
+    file = tree.source if tree.is_file else yolo_config.find(tree)
+    file = file or yolo_config.find(tree.with_images)
+    config = yolo_config.load(file) if file else yolo_config.from_folder(tree.with_images)
+    source = tree.source
     table, widths = collecting.ObjectTable(source, "yolo", config.names), set[int]()
     table.notes += config.notes
     table.split_lists += config.split_lists
@@ -164,5 +178,7 @@ def _image_folder(split: str) -> str:
     return f"images/{split or 'train'}"
 
 
+DESCRIBED_READER = Reader(_NAMES, claim_described, read, suffixes=yolo_config.SUFFIXES)
+READER = Reader(_NAMES, claim, read)
 FORMAT = Writer(_image_folder, partial(_write, False), patch, frozenset())
 ORIENTED_FORMAT = Writer(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))

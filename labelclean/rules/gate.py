@@ -153,6 +153,7 @@ def _not_checked(context: Context, skipped: dict[RuleName, str]) -> list[str]:
         by_reason.setdefault(reason, []).append(rule)
     by_reason.pop(NOT_APPLICABLE, None)
     notes = [f"{', '.join(rules)}: {reason}" for reason, rules in by_reason.items()]
+    notes += context.dataset.unchecked
     if context.assessment.method is not None:
         reasons = context.assessment.table["reason"][context.having("unassessed") & context.touched]
         notes += [
