@@ -45,9 +45,9 @@ def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
 
 
 def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
-    file = tree.source if tree.is_file else yolo_config.find(tree)
-    file = file or yolo_config.find(tree.with_images)
-    config = yolo_config.load(file) if file else yolo_config.from_folder(tree.with_images)
+    yaml = tree.source if tree.is_file else yolo_config.find(tree)
+    yaml = yaml or yolo_config.find(tree.with_images)
+    config = yolo_config.load(yaml) if yaml else yolo_config.from_folder(tree.with_images)
     source = tree.source
     table, widths = collecting.ObjectTable(source, "yolo", config.names), set[int]()
     table.notes += config.notes
