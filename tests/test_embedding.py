@@ -19,7 +19,12 @@ from timm.models.vision_transformer import checkpoint_filter_fn
 from labelclean import EmbedOptions, InputError
 from labelclean.dataset.contents import identify
 from labelclean.dataset.images import Rendering
-from labelclean.probe.backbones import NATIVE_BACKBONES, resolve_backbone
+from labelclean.probe.backbones import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    NATIVE_BACKBONES,
+    resolve_backbone,
+)
 from labelclean.probe.embedding import Embedder
 from labelclean.probe.inference import Inference
 from labelclean.probe.vit import VisionTransformer
@@ -50,12 +55,25 @@ def test_the_forward_pass_is_timms(side):
     reference.load_state_dict(checkpoint_filter_fn(dict(weights), reference))
     record, images = NATIVE_BACKBONES[DEFAULT_BACKBONE], torch.randn(2, 3, side, side)
     with torch.no_grad():
-        ours = VisionTransformer(weights, record, side, CPU, torch.float32)(images)
+        ours = VisionTransformer(weights, record, CPU, torch.float32)(images)
         last, taps = reference.forward_intermediates(
             images, [3, 7, 10], return_prefix_tokens=True, norm=True, output_fmt="NLC"
         )
     parts = [part for patches, prefix in taps for part in (prefix[:, 0], patches.mean(dim=1))]
     torch.testing.assert_close(ours, torch.cat([*parts, last[:, 0]], dim=1), atol=1e-4, rtol=1e-4)
+
+
+def test_patch_tokens_of_an_oblong_picture_are_timms(embedding):
+    weights, reference = tiny_transformer().state_dict(), tiny_transformer((28, 56))
+    reference.load_state_dict(checkpoint_filter_fn(dict(weights), reference))
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 28, 56, 3), dtype=np.uint8)
+    images = torch.tensor((pixels / 255 - IMAGENET_MEAN) / IMAGENET_STD).float().permute(0, 3, 1, 2)
+    with torch.no_grad():
+        taps = reference.forward_intermediates(images, [3, 8], norm=True, intermediates_only=True)
+    options = replace(embedding, precision="fp32")
+    inference = Inference(resolve_backbone(options), options, Listener(), blocks=(4, 9))
+    (grids,) = inference.map(inference, [pixels])
+    np.testing.assert_allclose(grids, torch.cat(taps, dim=1).permute(0, 2, 3, 1), atol=1e-4)
 
 
 def test_the_cache_follows_content_and_settings(photos, embedding):

@@ -12,6 +12,7 @@ from labelclean.dataset.contents import Content
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.pictures import pictures
 from labelclean.probe.backbones import Backbone
+from labelclean.probe.precision import settle_precision
 from labelclean.probe.thumbnails import THUMBNAIL_VALUES
 from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer
@@ -97,7 +98,8 @@ class Embedder:
     def _cache(self) -> Cache:
         backbone, options = self._backbone, self._options
         network = [backbone.name, backbone.weights_sha256, backbone.side_px]
-        settings = [*network, self._rendering.bands, options.precision]
+        precision = settle_precision(backbone, options, self._observer)
+        settings = [*network, self._rendering.bands, precision]
         return Cache(options.cache_dir, "embeddings", settings, self._observer)
 
     def _compute(self, missing: list[Content], cache: Cache) -> Iterator[tuple[bytes, bytes]]:

@@ -52,7 +52,7 @@ def build_encoder(
         return Encoder(model, Normaliser(config["mean"], config["std"], device))
     file = backbone.weights_file or hub_weights(f"timm/{backbone.name}", native.revision, observer)
     with _fitting(backbone):
-        network = VisionTransformer(load_file(file), native, backbone.side_px, device, dtype)
+        network = VisionTransformer(load_file(file), native, device, dtype)
     return Encoder(network, Normaliser(native.band_mean, native.band_std, device))
 
 

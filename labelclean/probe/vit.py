@@ -3,7 +3,8 @@
 Bypassing timm saves its import, and lets the last block skip the tokens that are not used.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -33,7 +34,7 @@ class _VitBlock(NamedTuple):
 
 
 class VisionTransformer:
-    """Maps normalised (n, 3, side, side) images to features from several depths.
+    """Maps normalised (n, 3, height, width) images to features from several depths.
 
     Early blocks keep the colour and texture that the last one has learnt to ignore, and that
     aerial, medical and industrial classes often differ by.
@@ -43,7 +44,6 @@ class VisionTransformer:
         self,
         weights: Mapping[str, Tensor],
         record: NativeBackbone,
-        side_px: int,
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
@@ -74,14 +74,28 @@ class VisionTransformer:
         self._final_norm = affine("norm")
         positions = weights["pos_embed"].float()
         self._class_token = (weights["cls_token"] + positions[:, :1]).to(device, dtype)
-        self._positions = _resample(positions[:, 1:], side_px // self._patch_px).to(device, dtype)
+        self._positions = lru_cache(16)(
+            lambda rows, columns: _resample(positions[:, 1:], rows, columns).to(device, dtype)
+        )
+
+    def grids(self, images: Tensor, blocks: Sequence[int]) -> Tensor:
+        """Return (n, rows, columns, blocks * width) patch tokens. Blocks count from 1."""
+        tokens, tapped = self._tokens(images), []
+        for depth, block in enumerate(self._blocks[: max(blocks)], 1):
+            tokens = self._run(block, tokens, kept=tokens.shape[1])
+            if depth in blocks:
+                tapped.append(self._norm(tokens[:, 1:], self._final_norm))
+        return torch.unflatten(torch.cat(tapped, dim=2), 1, (images.shape[2] // self._patch_px, -1))
+
+    def _tokens(self, images: Tensor) -> Tensor:
+        count, (rows, columns) = len(images), (px // self._patch_px for px in images.shape[2:])
+        patches = images.reshape(count, 3, rows, self._patch_px, columns, self._patch_px)
+        patches = patches.permute(0, 2, 4, 1, 3, 5).reshape(count, rows * columns, -1)
+        tokens = functional.linear(patches, *self._patches).add_(self._positions(rows, columns))
+        return torch.cat([self._class_token.expand(count, -1, -1), tokens], dim=1)
 
     def __call__(self, images: Tensor) -> Tensor:
-        count, cells = len(images), images.shape[-1] // self._patch_px
-        patches = images.reshape(count, 3, cells, self._patch_px, cells, self._patch_px)
-        patches = patches.permute(0, 2, 4, 1, 3, 5).reshape(count, cells * cells, -1)
-        tokens = functional.linear(patches, *self._patches).add_(self._positions)
-        tokens = torch.cat([self._class_token.expand(count, -1, -1), tokens], dim=1)
+        tokens = self._tokens(images)
         features = []
         for depth, block in enumerate(self._blocks[:-1], 1):
             tokens = self._run(block, tokens, kept=tokens.shape[1])
@@ -114,9 +128,9 @@ class VisionTransformer:
         return functional.layer_norm(tokens, (self._width,), *norm, _NORM_EPSILON)
 
 
-def _resample(positions: Tensor, cells: int) -> Tensor:
+def _resample(positions: Tensor, rows: int, columns: int) -> Tensor:
     """Fit (1, n², width) position embeddings to a grid of another size, as timm does."""
     trained = round(positions.shape[1] ** 0.5)
     grid = positions.reshape(1, trained, trained, -1).permute(0, 3, 1, 2)
-    grid = functional.interpolate(grid, size=(cells, cells), mode="bicubic", antialias=True)
+    grid = functional.interpolate(grid, size=(rows, columns), mode="bicubic", antialias=True)
     return grid.flatten(2).transpose(1, 2).contiguous()
