@@ -179,6 +179,47 @@ def test_objects_are_known_by_their_corners(embedding):
     assert "its box has been moved or removed" in result.summary["warnings"][0]
 
 
+def decided_boxes(root, file):
+    gate = labelclean.GateOptions(select=["duplicate-box", "stale-decision"])
+    result = labelclean.check(root, decisions=file, gate=gate).detection
+    rows = result.changes[["path", "source_ref", "action", "new_label"]].values.tolist()
+    return [(Path(path).stem, *rest) for path, *rest in rows], result.summary["warnings"]
+
+
+def test_a_box_is_typed_by_its_source_ref():
+    root = write_dota(Path("d"), scenes=2)
+    Path("typed.csv").write_text(
+        "Path;Source;Source Ref;Decision;New Label\n"
+        "images/s0.png;;3.0;relabel;blue\n;d/labelTxt/s1.txt;4;drop;\n"
+    )
+    assert decided_boxes(root, "typed.csv")[0] == [
+        ("s0", "3", "relabel", "blue"),
+        ("s1", "4", "drop", ""),
+    ]
+    Path("bad.csv").write_text(
+        "path,source_ref,label,decision\n,3,,drop\nimages/s0.png,30,,drop\nimages/s0.png,3,blue,drop"
+    )
+    message = r"(?s):2: d has 2 objects.*:3: .* no box with the source_ref '30'.*:4: .*'red', not"
+    with pytest.raises(InputError, match=message):
+        decided_boxes(root, "bad.csv")
+
+
+def test_a_column_added_to_problems_csv_decides_and_outlasts_shifted_lines():
+    root = write_dota(Path("d"), scenes=2)
+    labels = root / "labelTxt/s0.txt"
+    lines = labels.read_text().splitlines()
+    labels.write_text("\n".join([*lines, lines[2]]))
+    found = labelclean.check(root, gate=labelclean.GateOptions(select=["duplicate-box"])).detection
+    repeated = found.problems.assign(decision="drop", new_label="blue")
+    other = found.findings.query("source_ref == '4' and path.str.contains('s0')")
+    file = found.out / "mine.csv"
+    pd.concat([repeated, other.assign(decision="drop")]).to_csv(file, index=False)
+    assert [row[1:3] for row in decided_boxes(root, file)[0]] == [("4", "drop"), ("9", "drop")]
+    other.assign(decision="drop").to_csv(file, index=False)
+    labels.write_text("\n".join(lines[:3] + lines[4:]))
+    assert decided_boxes(root, file) == ([], [])
+
+
 def test_a_typed_or_resaved_file_is_read(photos, detect):
     Path("typed.csv").write_text(
         "\ufeffPath;Decision;New Label\r\nred\\stray0.png;Relabel ; blue\r\n\r\n"

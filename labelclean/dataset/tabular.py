@@ -181,3 +181,11 @@ def write_for_spreadsheet(rows: pd.DataFrame, path: Path) -> None:
 
 def _escape(texts: "pd.Series[str]") -> "pd.Series[str]":
     return texts.mask(texts.str.contains(_FORMULA) & ~texts.str.fullmatch(NUMBER), "'" + texts)
+
+
+def unescaped(rows: pd.DataFrame) -> pd.DataFrame:
+    """Take the apostrophes off that keep a spreadsheet from reading text as a formula."""
+    escaped = r"^'('*(?:\s*[=+\-@]|[\t\r]))"  # the report also escapes text that looks escaped
+    return rows.assign(
+        **{name: rows[name].str.replace(escaped, r"\1", regex=True) for name in _text_columns(rows)}
+    )

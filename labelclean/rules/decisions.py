@@ -5,19 +5,20 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from labelclean.dataset.table import Dataset, Item
-from labelclean.dataset.tabular import column_key, read_table
+import numpy as np
+import pandas as pd
+
+from labelclean.dataset.table import CORNER_COLUMNS, Dataset, Item, numbers_in
+from labelclean.dataset.tabular import column_key, read_table, unescaped
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats.manifest import locate
 from labelclean.rules.identity import KEY, PROBLEM_KEY, Keys, items_by_key
+from labelclean.rules.typed_rows import Address, Gone, TypedRows
 from labelclean.settings import AnyPath, RuleName
 from labelclean.wording import listing
 
 FORMAT_VERSION = 2
 
 _ACTIONS = ("keep", "relabel", "drop")
-# The page puts an apostrophe before text that would start a formula, or that looks so escaped.
-_ESCAPED = re.compile(r"^'(?='*(\s*[=+\-@]|[\t\r]))")
 
 
 class Decision(NamedTuple):
@@ -82,23 +83,16 @@ def _replaces(later: Decision, earlier: Decision) -> bool:
 
 
 def _read(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
-    table = read_table(file, lambda names: "decision" in map(column_key, names), may_be_empty=True)
-    table = table.rename(columns=lambda name: column_key(str(name))).fillna("").astype(str)
-    if "decision" not in table or not {"sample", "path"} & set(table):
-        raise InputError(
-            f"{file} is not a file of decisions: its columns are {listing(list(table)) or 'none'}. "
-            "Name one saved from report.html, or write the header `path,decision,new_label`."
-        )
-    if not set(table.get("formatversion", ())) <= {"", *map(str, range(1, FORMAT_VERSION + 1))}:
-        raise InputError(f"{file} was written by a newer labelclean. Upgrade to read it.")
-    table = table.reindex(columns=list(map(column_key, Decision._fields)), fill_value="")
-    by_path = _PathIndex(dataset, file)
+    table = _table_in(file)
+    cells = table.reindex(columns=list(map(column_key, Decision._fields)), fill_value="")
+    typed = TypedRows(dataset, keys, file)
     decisions: list[tuple[Decision, Item | None]] = []
     faults = []
-    for line, *cells in table.itertuples():
+    for (line, *row), address in zip(cells.itertuples(), _addresses(table), strict=True):
         try:
-            if decision := _parse([_ESCAPED.sub("", cell) for cell in cells]):
-                decisions.append((decision, None) if decision.sample else by_path.bind(decision))
+            if decision := _parse(row):
+                is_typed = not decision.sample
+                decisions.append(_bind(decision, address, typed) if is_typed else (decision, None))
         except ValueError as error:
             faults.append(f"{file}:{line}: {error}.")
     refuse_faults(faults, "Mend these rows, or remove them.")
@@ -114,6 +108,41 @@ def _read(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
         )
         for decision, item in decisions
     ]
+
+
+def _table_in(file: Path) -> pd.DataFrame:
+    table = read_table(file, lambda names: "decision" in map(column_key, names), may_be_empty=True)
+    table = table.rename(columns=lambda name: column_key(str(name))).fillna("").astype(str)
+    if "decision" not in table or not {"sample", "path", "sourceref"} & set(table):
+        raise InputError(
+            f"{file} is not a file of decisions: its columns are {listing(list(table)) or 'none'}. "
+            "Name one saved from report.html, or write the header `path,decision,new_label`."
+        )
+    if not set(table.get("formatversion", ())) <= {"", *map(str, range(1, FORMAT_VERSION + 1))}:
+        raise InputError(f"{file} was written by a newer labelclean. Upgrade to read it.")
+    if "fix" in table and "newlabel" in table:  # in problems.csv, new_label is only a proposal
+        is_taken = table["decision"].str.strip().str.lower() == "relabel"
+        table["newlabel"] = table["newlabel"].where(is_taken, "")
+    return unescaped(table)
+
+
+def _addresses(table: pd.DataFrame) -> list[Address]:
+    cells = table.reindex(columns=["path", "source", "sourceref", *CORNER_COLUMNS], fill_value="")
+    corners = np.column_stack([numbers_in(cells[name].astype(str)) for name in CORNER_COLUMNS])
+    rows = zip(cells["path"], cells["source"], cells["sourceref"], corners, strict=True)
+    return [
+        Address(path, source.strip(), ref.strip(), None if np.isnan(box).any() else box.tolist())
+        for path, source, ref, box in rows
+    ]
+
+
+def _bind(decision: Decision, address: Address, typed: TypedRows) -> tuple[Decision, Item | None]:
+    if decision.new_label:
+        decision = decision._replace(new_label=typed.class_named(decision.new_label))
+    found = typed.item_at(address, decision.decision, (decision.label, decision.new_label))
+    if isinstance(found, Gone):
+        return decision._replace(sample=found.key), None
+    return decision, found
 
 
 def _parse(cells: list[str]) -> Decision | None:
@@ -139,34 +168,3 @@ def _parse(cells: list[str]) -> Decision | None:
         raise ValueError(f"copy and copies are {copy!r} and {copies!r}, and must be whole numbers")
     numbers = int(copy or 1), int(copies or 1)
     return Decision(path, label, action, new_label, split, sample, *numbers, rule, other.strip())
-
-
-class _PathIndex:
-    """Finds the items of decisions that were typed, and so have only a path."""
-
-    def __init__(self, dataset: Dataset, file: Path) -> None:
-        self._dataset, self._classes = dataset, set(dataset.classes)
-        self._folders = (dataset.root, file.parent, Path())
-        self._images = dataset.images_by_file()
-
-    def bind(self, decision: Decision) -> tuple[Decision, Item]:
-        """A path names a whole image. A class can only be meant for the one object in it."""
-        dataset = self._dataset
-        tried = (locate([decision.path], folder)[0] for folder in self._folders)
-        number = next((self._images[file] for file in tried if file in self._images), None)
-        if number is None:
-            raise ValueError(f"{dataset.source} has no sample with the path {decision.path!r}")
-        image = dataset.image_item(number)
-        labels = list(map(dataset.annotation_item, dataset.annotations_of(image)))
-        if decision.decision != "relabel":
-            return decision, labels[0] if len(
-                labels
-            ) == 1 and decision.decision == "keep" else image
-        if len(labels) != 1:
-            raise ValueError(f"{decision.path} has not just one object; relabel in report.html")
-        names = [n for n in (decision.new_label, decision.new_label.strip()) if n in self._classes]
-        if not names:
-            raise ValueError(
-                f"{decision.new_label!r} is none of the classes: {listing(dataset.classes)}"
-            )
-        return decision._replace(new_label=names[0]), labels[0]

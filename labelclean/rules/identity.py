@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
+from labelclean.arrays import Floats
 from labelclean.dataset.contents import Content
 from labelclean.dataset.geometry import canonical
 from labelclean.dataset.table import Dataset, Item
@@ -40,8 +41,13 @@ def sample_keys(dataset: Dataset, contents: Sequence[Content]) -> Keys:
     ]
     if not dataset.has_objects:
         return Keys(images, images)
-    boxes = zip(dataset.image_of.tolist(), canonical(dataset.corners).astype("<f8"), strict=True)
-    return Keys(images, [f"{images[n]}-{_digest(box.tobytes())[:4].hex()}" for n, box in boxes])
+    return Keys(images, box_keys([images[n] for n in dataset.image_of.tolist()], dataset.corners))
+
+
+def box_keys(image_keys: Sequence[str], corners: Floats) -> list[str]:
+    """Name boxes, given the key of each one's image."""
+    boxes = zip(image_keys, canonical(corners).astype("<f8"), strict=True)
+    return [f"{image}-{_digest(box.tobytes())[:4].hex()}" for image, box in boxes]
 
 
 def problem_key(text: str) -> str:
