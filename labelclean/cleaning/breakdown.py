@@ -12,7 +12,14 @@ from labelclean.formats.coco_attributes import OWNERS, read_attributes
 from labelclean.formats.manifest import find_columns
 from labelclean.wording import listing
 
-_NOT_OFFERED = {*CORNER_COLUMNS, "source_ref", "source_hash", "source_dataset", "source_format"}
+_NOT_OFFERED = {
+    *CORNER_COLUMNS,
+    "source_ref",
+    "source_hash",
+    "source_dataset",
+    "source_format",
+    "source_bounds",
+}
 _COLUMNS_LISTED = 60
 
 

@@ -1,7 +1,8 @@
 """The dataset that every format is read into: its images, and their annotations."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -13,6 +14,7 @@ import pandas as pd
 from labelclean.arrays import Floats, Ints, Mask, Names, components, join_groupings, rows_by
 from labelclean.dataset.geometry import canonical
 from labelclean.dataset.paths import paths_from
+from labelclean.dataset.shapes import ObjectShape
 from labelclean.errors import InputError
 
 CORNER_COLUMNS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
@@ -123,6 +125,10 @@ class Dataset:
     imageless: tuple[str, ...] = ()  # label files that have no image, and gave no annotation
     overlaps: tuple[SplitOverlap, ...] = ()
     fixed_classes: tuple[str, ...] | None = None  # see `relabelled`
+    # By annotation file and image: the image's entries in a file that lists many.
+    image_refs: Mapping[tuple[str, str], list[str]] = field(default_factory=dict)
+    # By `source` and `source_ref`. Only filled under `collecting.keeping_shapes`.
+    shapes: Mapping[tuple[str, str], ObjectShape] = field(default_factory=dict)
 
     @classmethod
     def from_rows(

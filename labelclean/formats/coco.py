@@ -16,7 +16,7 @@ from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
 from labelclean.formats.manifest import locate
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer
+from labelclean.formats.objects import Annotation, Box, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.tree import Tree
 
 MAX_BYTES = 2 << 30
@@ -53,9 +53,9 @@ def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
             if (first := owner.setdefault((path, split), file)) != file:
                 raise InputError(f"{path} is in both {first} and {file}. Name one of them.")
             size = (image.get("width"), image.get("height"))
-            table.add(
-                path, split, file, checksum, Parsed(by_image.pop(str(image["id"]), []), size=size)
-            )
+            ref = str(image["id"])
+            parsed = Parsed(by_image.pop(ref, []), size=size, image_ref=ref)
+            table.add(path, split, file, checksum, parsed)
     return table.finish(_ADVICE, class_order=classes)
 
 
@@ -183,8 +183,7 @@ def _image_files(names: list[Any], file: Path) -> list[str]:
     return locate(listed, folder)
 
 
-def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
-    """Besides annotations' refs, `edits` may hold `image N`, which removes the Nth image."""
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     document = load(content, original.source)
     # A name may stand for a class, and also for an unused parent of the classes.
     uses = Counter(str(entry["category_id"]) for entry in document.get("annotations", []))
@@ -193,7 +192,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     refs = refs_of(document.get("annotations", []))
 
     def annotation(position: int, text: str) -> str | None:
-        edit = edits.get(refs[position])
+        edit = changes.edits.get(refs[position])
         if edit is None or edit.remove:
             return None if edit else text
         if edit.label is not None:
@@ -208,10 +207,9 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
         return text
 
     text = edit_array(content.decode(), "annotations", annotation)
-    if any(ref.startswith("image ") for ref in edits):
-        text = edit_array(
-            text, "images", lambda at, image: None if f"image {at}" in edits else image
-        )
+    if changes.dropped_images:
+        dropped = [str(image["id"]) in changes.dropped_images for image in document["images"]]
+        text = edit_array(text, "images", lambda at, image: None if dropped[at] else image)
     return text.encode()
 
 

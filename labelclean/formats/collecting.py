@@ -4,7 +4,10 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +17,7 @@ import pandas as pd
 
 from labelclean.dataset import geometry
 from labelclean.dataset.images import shape_of
+from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import CORNER_COLUMNS, SPLITS, Dataset, SplitOverlap, split_named
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.objects import Annotation, Parsed, number
@@ -21,10 +25,21 @@ from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
 
-_OPTIONAL = ("split", "difficult", "ignore", "gsd", "invalid")
+_OPTIONAL = ("split", "difficult", "ignore", "gsd", "invalid", "source_shape", "source_bounds")
 _COLUMNS = ("path", "label", *CORNER_COLUMNS, *_OPTIONAL, "source", "source_ref", "source_hash")
 _ROWS_PER_STEP = 50_000
 _MASK_FOLDER = re.compile("mask|segment|semantic|instance", re.IGNORECASE)
+_KEEPS_SHAPES = ContextVar("keeps_shapes", default=False)
+
+
+@contextmanager
+def keeping_shapes() -> Iterator[None]:
+    """Fill `Dataset.shapes` of whatever is read meanwhile. They outweigh all the rest."""
+    token = _KEEPS_SHAPES.set(True)
+    try:
+        yield
+    finally:
+        _KEEPS_SHAPES.reset(token)
 
 
 def split_in(names: Iterable[str]) -> str:
@@ -65,6 +80,8 @@ class ObjectTable:
         self._files: list[str] = []
         self._faults: list[str] = []
         self._resized: list[str] = []
+        self._image_refs: dict[tuple[str, str], list[str]] = {}
+        self._shapes: dict[tuple[str, str], ObjectShape] = {}
         self.imageless: list[str] = []  # label files
         self.unlabelled: list[str] = []  # images
         self.split_lists: list[SplitList] = []
@@ -75,7 +92,11 @@ class ObjectTable:
         self._faults += [f"{file}:{line}: {fault}." for line, fault in parsed.faults]
         path = self._from_root(image)
         source_hash = f"h{checksum:08x}" if file else ""
-        for ref, label, corners, difficult, ignore, invalid in self._upright(image, parsed):
+        if parsed.image_ref:
+            self._image_refs.setdefault((file, image), []).append(parsed.image_ref)
+        for ref, label, corners, difficult, ignore, invalid, shape in self._upright(image, parsed):
+            if shape and _KEEPS_SHAPES.get():
+                self._shapes[file, ref] = shape
             self._rows.append(
                 (
                     path,
@@ -86,6 +107,8 @@ class ObjectTable:
                     ignore,
                     parsed.gsd,
                     invalid,
+                    " ".join(shape.kinds) if shape else "",
+                    " ".join(map(number, shape.bounds or ())) if shape else "",
                     file,
                     ref,
                     source_hash,
@@ -93,7 +116,7 @@ class ObjectTable:
             )
         if not parsed.annotations:
             self._rows.append(
-                (path, *[""] * 9, split, "", "", parsed.gsd, "", file, "", source_hash)
+                (path, *[""] * 9, split, "", "", parsed.gsd, "", "", "", file, "", source_hash)
             )
         self._files += [image] * max(1, len(parsed.annotations))
         if len(self._rows) >= _ROWS_PER_STEP:
@@ -118,9 +141,12 @@ class ObjectTable:
         corners = np.array([annotation.corners for annotation in parsed.annotations]).reshape(
             -1, 4, 2
         )
-        turned = geometry.turned_upright(corners, shape.orientation, shape.stored).reshape(-1, 8)
+        turn = partial(
+            geometry.turned_upright, orientation=shape.orientation, stored_size=shape.stored
+        )
         return [
-            a._replace(corners=c) for a, c in zip(parsed.annotations, turned.tolist(), strict=True)
+            a._replace(corners=c, shape=a.shape and a.shape.mapped(turn))
+            for a, c in zip(parsed.annotations, turn(corners).reshape(-1, 8).tolist(), strict=True)
         ]
 
     def _from_root(self, file: str) -> str:
@@ -161,6 +187,8 @@ class ObjectTable:
             self.format,
             companions=tuple(companions),
             class_order=tuple(class_order),
+            image_refs=self._image_refs,
+            shapes=self._shapes,
             unannotated=tuple(self.unlabelled),
             overlaps=tuple(overlaps_in(self.split_lists)),
             imageless=tuple(sorted({*self.imageless} - {*rows["source"].unique()})),

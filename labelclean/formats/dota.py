@@ -7,7 +7,7 @@ from functools import partial
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files
-from labelclean.formats.objects import Annotation, Edit, Edits, ExportedImage, Parsed, Writer
+from labelclean.formats.objects import Annotation, Edit, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.tree import RelPath, Tree
 
 _HEADER = re.compile(r"\s*([A-Za-z][\w ]*):(.*)")
@@ -66,7 +66,8 @@ def parse(content: bytes, file: str = "") -> Parsed:
                     raise ValueError(
                         f"the difficulty is {fields[9]!r}; a class cannot hold a space"
                     )
-                annotations.append(Annotation(str(line_number), fields[8], corners, *fields[9:]))
+                difficult = "".join(fields[9:])
+                annotations.append(Annotation(str(line_number), fields[8], corners, difficult))
             except ValueError as error:
                 faults.append((line_number, str(error)))
         elif header := _HEADER.match(line):
@@ -81,14 +82,14 @@ def as_word(label: str) -> str:
     return "-".join(label.split())
 
 
-def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     def rewrite(parts: list[str], edit: Edit) -> None:
         if edit.label is not None:
             parts[16] = as_word(edit.label)
         if edit.ignore and parts[18:] in ([], ["0"]):
             parts[17:] = [parts[15], "1"]
 
-    return text_files.patch_lines(content, edits, rewrite)
+    return text_files.patch_lines(content, changes.edits, rewrite)
 
 
 def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, text_files, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer, number
+from labelclean.formats.objects import Annotation, Box, ExportedImage, Parsed, Patch, Writer, number
 from labelclean.formats.tree import RelPath, Tree
 
 ROOT_TAG = "HRSC_Image"
@@ -80,7 +80,7 @@ def parse(content: bytes, file: str, names: dict[str, str]) -> Parsed:
     return Parsed(annotations, faults, root.value("Img_Resolution"), size)
 
 
-def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     @cache
     def id_of(label: str) -> str:
         for file in original.companions:
@@ -91,7 +91,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
                 return next(class_id for class_id, name in names.items() if name == label)
         return label
 
-    return xml_tree.patch(content, edits, "HRSC_Object", "Class_ID", id_of)
+    return xml_tree.patch(content, changes.edits, "HRSC_Object", "Class_ID", id_of)
 
 
 def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:

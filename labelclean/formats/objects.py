@@ -2,12 +2,20 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from labelclean.arrays import Floats
 from labelclean.dataset import geometry
+from labelclean.dataset.images import shape_of
+from labelclean.dataset.shapes import Bounds, ObjectShape, bounds_of
 from labelclean.dataset.table import Dataset
+
+_UNDOING_ORIENTATION = {6: 8, 8: 6}  # every other EXIF orientation undoes itself
 
 
 class Annotation(NamedTuple):
@@ -15,10 +23,11 @@ class Annotation(NamedTuple):
 
     ref: str  # its line, or id, in the file
     label: str
-    corners: Sequence[float]  # x1, y1, ..., x4, y4
+    corners: Sequence[float]  # x1, y1, ..., x4, y4: the box, or a rectangle around the shape
     difficult: str = ""
     ignore: str = ""
     invalid: str = ""
+    shape: ObjectShape | None = None  # where the corners do not say it all
 
 
 class Parsed(NamedTuple):
@@ -28,17 +37,7 @@ class Parsed(NamedTuple):
     faults: Sequence[tuple[object, str]] = ()  # a line, and what is wrong with it
     gsd: str = ""
     size: tuple[float, float] | None = None  # of the image, as the annotations declare it
-
-
-class Edit(NamedTuple):
-    """A correction to one annotation."""
-
-    label: str | None = None
-    ignore: bool | None = None
-    remove: bool = False
-
-
-Edits = Mapping[str, Edit]  # by `source_ref`
+    image_ref: str = ""  # the image's id or position, in a file that lists many images
 
 
 class Box(NamedTuple):
@@ -49,11 +48,65 @@ class Box(NamedTuple):
     rectangle: list[float]  # x, y, width, height, angle
     difficult: bool
     ignore: bool
+    shape: ObjectShape = ObjectShape()
 
     @property
-    def bounds(self) -> tuple[float, float, float, float]:
-        xs, ys = self.corners[::2], self.corners[1::2]
-        return min(xs), min(ys), max(xs), max(ys)
+    def bounds(self) -> Bounds:
+        """The shape's own upright box, which may be much smaller than that of the corners."""
+        return self.shape.bounds or bounds_of(self.corners)
+
+    @property
+    def is_upright(self) -> bool:
+        left, top, right, bottom = bounds_of(self.corners)
+        upright = np.reshape(geometry.box_corners(left, top, right, bottom), (1, 4, 2))
+        own = np.reshape(self.corners, (1, 4, 2))
+        return bool(np.array_equal(geometry.canonical(own), geometry.canonical(upright)))
+
+    def mapped(self, move: Callable[[Floats], Floats]) -> "Box":
+        """Return the object after `move` has been applied to its (n, 2) points."""
+        corners = move(np.reshape(self.corners, (4, 2)).astype(float))
+        return self._replace(
+            corners=corners.ravel().round(4).tolist(),
+            rectangle=np.column_stack(geometry.rectangles(corners[None]))[0].tolist(),
+            shape=self.shape.mapped(move),
+        )
+
+
+class NewBox(NamedTuple):
+    """A box that a patch puts into an annotation file."""
+
+    box: Box  # in the pixels of the upright image
+    image: str  # the image's file
+    image_ref: str = ""  # as `Parsed` gave it
+
+    def as_declared(self, size: tuple[object, object] | None) -> Box:
+        """Return the box in the file's own coordinates, given the image size that it declares."""
+        shape = shape_of(self.image) if size else None
+        if shape is None or size == shape.upright or size != shape.stored:
+            return self.box
+        undoing = _UNDOING_ORIENTATION.get(shape.orientation, shape.orientation)
+        return self.box.mapped(
+            partial(geometry.turned_upright, orientation=undoing, stored_size=shape.upright)
+        )
+
+
+class Edit(NamedTuple):
+    """A correction to one annotation."""
+
+    label: str | None = None
+    ignore: bool | None = None
+    remove: bool = False
+    moved: NewBox | None = None  # replaces the box, and any polygon or mask that it stood for
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The corrections to one annotation file."""
+
+    file: str
+    edits: dict[str, Edit] = field(default_factory=dict)  # by `source_ref`
+    added: list[NewBox] = field(default_factory=list)
+    dropped_images: set[str] = field(default_factory=set)  # by `image_ref`; their objects are edits
 
 
 class ExportedImage(NamedTuple):
@@ -78,8 +131,9 @@ class Writer:
     write: Callable[
         [Iterator[ExportedImage], Sequence[str]], Iterator[tuple[str, str]]
     ]  # names and texts
-    patch: Callable[[bytes, Edits, Dataset], bytes]
-    keeps: frozenset[str]  # what it can express, of: oriented, difficult, ignore, gsd
+    patch: Callable[[bytes, Patch, Dataset], bytes]  # gets the file's content, and the original
+    # What it can express, of: oriented, difficult, ignore, gsd, polygon, mask, keypoints.
+    keeps: frozenset[str]
     needs_size: bool = True
 
 

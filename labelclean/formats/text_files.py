@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from labelclean.errors import InputError
-from labelclean.formats.objects import Edit, Edits
+from labelclean.formats.objects import Edit
 
 MAX_ANNOTATION_BYTES = 64 << 20  # of one image's file
 
@@ -35,7 +35,9 @@ def lines_of(text: str) -> list[str]:
     return re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
 
 
-def patch_lines(content: bytes, edits: Edits, rewrite: Callable[[list[str], Edit], None]) -> bytes:
+def patch_lines(
+    content: bytes, edits: Mapping[str, Edit], rewrite: Callable[[list[str], Edit], None]
+) -> bytes:
     """Apply edits to a file with an object on each line, keeping every other byte.
 
     `rewrite` gets the line cut into fields and the spaces between, the fields at even places.

@@ -10,7 +10,7 @@ from labelclean.dataset import geometry
 from labelclean.dataset.table import Dataset
 from labelclean.formats import collecting, objects, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer, number
+from labelclean.formats.objects import Annotation, Box, ExportedImage, Parsed, Patch, Writer, number
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.xml_tree import Element
 
@@ -68,8 +68,8 @@ def _box(element: Element) -> tuple[str, list[float], str]:
     raise ValueError("the object has no box")
 
 
-def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
-    return xml_tree.patch(content, edits, "object", "name", str)
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
+    return xml_tree.patch(content, changes.edits, "object", "name", str)
 
 
 def _write(

@@ -8,7 +8,7 @@ from xml.parsers import expat
 from xml.sax.saxutils import escape
 
 from labelclean.errors import InputError
-from labelclean.formats.objects import Edit, Edits, finite
+from labelclean.formats.objects import Edit, finite
 
 _DEEPEST = 32
 
@@ -94,7 +94,11 @@ def by_ref(root: Element, tag: str) -> dict[str, Element]:
 
 
 def patch(
-    content: bytes, edits: Edits, tag: str, label_tag: str, text_for: Callable[[str], str]
+    content: bytes,
+    edits: Mapping[str, Edit],
+    tag: str,
+    label_tag: str,
+    text_for: Callable[[str], str],
 ) -> bytes:
     """Apply edits to the objects with this tag, keeping every other byte."""
     elements = by_ref(parse(content, "the annotations"), tag)

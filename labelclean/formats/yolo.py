@@ -14,7 +14,7 @@ from labelclean.dataset.images import shape_of
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files, yolo_config
-from labelclean.formats.objects import Annotation, Box, Edit, Edits, ExportedImage, Parsed, Writer
+from labelclean.formats.objects import Annotation, Box, Edit, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.tree import Tree
 from labelclean.formats.yolo_config import Config
 
@@ -119,7 +119,7 @@ def _annotation(ref: str, label: str, values: list[float], size: tuple[int, int]
     )
 
 
-def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     def rewrite(parts: list[str], edit: Edit) -> None:
         if edit.label is not None:
             order = original.class_order
@@ -129,7 +129,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
                     f"{original.source} numbers its classes, and {edit.label} is no number."
                 )
 
-    return text_files.patch_lines(content, edits, rewrite)
+    return text_files.patch_lines(content, changes.edits, rewrite)
 
 
 def _write(

@@ -14,7 +14,7 @@ from labelclean.dataset.table import Dataset, is_set
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import OBJECT_FORMATS, coco, read_dataset
 from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder
-from labelclean.formats.objects import Edit
+from labelclean.formats.objects import Edit, Patch
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.runtime.observer import Observer
 from labelclean.settings import ReadOptions
@@ -48,13 +48,13 @@ class Corrections:
 
     original: Dataset
     format: str
-    edits: dict[str, dict[str, Edit]]
+    patches: dict[str, Patch]
     images: set[str]  # those that the manifest still lists
     listings: set[tuple[str, str]]  # the same, each with an annotation file that names it
 
     @property
     def count(self) -> int:
-        return sum(map(len, self.edits.values()))
+        return sum(len(patch.edits) + len(patch.added) for patch in self.patches.values())
 
     @cached_property
     def root(self) -> str:
@@ -70,9 +70,9 @@ class Corrections:
     def patched(self, files: list[str]) -> Iterator[tuple[str, bytes, bytes]]:
         """Yield each file's name, content and corrected content."""
         for file in files:
-            content, edits = read_annotation_file(file, coco.MAX_BYTES), self.edits.get(file)
+            content, changes = read_annotation_file(file, coco.MAX_BYTES), self.patches.get(file)
             patch = OBJECT_FORMATS[self.format].patch
-            yield file, content, patch(content, edits, self.original) if edits else content
+            yield file, content, patch(content, changes, self.original) if changes else content
 
 
 def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
@@ -107,7 +107,8 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
     edits = _edits(original, dataset, places, images, format, target)
     listings = set(zip(dataset.image_files, dataset.images["source"], strict=True))
-    return Corrections(original, format, edits, images, listings)
+    patches = {file: Patch(file, own) for file, own in edits.items()}
+    return Corrections(original, format, patches, images, listings)
 
 
 def declared_classes(dataset: Dataset, observer: Observer) -> list[str]:

@@ -15,7 +15,7 @@ from labelclean.formats import yolo_config
 from labelclean.formats.collecting import split_in
 from labelclean.formats.export.corrections import Corrections
 from labelclean.formats.export.files import ExportFolder
-from labelclean.formats.objects import Edit
+from labelclean.formats.objects import Edit, Patch
 from labelclean.formats.text_files import listed_in
 from labelclean.formats.tree import Tree
 
@@ -23,7 +23,7 @@ from labelclean.formats.tree import Tree
 def write_copy(corrections: Corrections, target: ExportFolder) -> None:
     """Copy the source in its own layout. Images that the manifest has lost are left out."""
     original, root = corrections.original, corrections.root
-    corrections = _without_lost_images(corrections) if corrections.format == "coco" else corrections
+    corrections = _without_lost_images(corrections)
     kept = original.select(images=np.array([f in corrections.images for f in original.image_files]))
     images, files = list(dict.fromkeys(kept.image_files)), kept.annotation_files()
     with target.observer.progress("Writing files", len(images) + len(files)) as advance:
@@ -96,18 +96,19 @@ def _copy_the_rest(corrections: Corrections, target: ExportFolder) -> None:
 
 
 def _without_lost_images(corrections: Corrections) -> Corrections:
-    """A COCO file lists many images, so a lost one has to be edited out of it."""
-    original, edits = corrections.original, defaultdict(dict, corrections.edits)
-    positions: dict[str, dict[str, int]] = defaultdict(dict)
+    """Where a file lists many images, a lost one has to be edited out of it."""
+    original, patches = corrections.original, dict(corrections.patches)
     refs = original.column("source_ref").tolist()
     for number, (image, file) in enumerate(
         zip(original.image_files, original.images["source"], strict=True)
     ):
-        position = positions[file].setdefault(image, len(positions[file]))
-        if (image, file) not in corrections.listings:  # another split may still list it
+        # Another split may still list it.
+        if (file, image) in original.image_refs and (image, file) not in corrections.listings:
+            patch = patches.setdefault(file, Patch(file))
             own = (refs[row] for row in original.annotations_of(Item(number)))
-            edits[file].update(dict.fromkeys((*own, f"image {position}"), Edit(remove=True)))
-    return replace(corrections, edits=edits)
+            patch.edits.update(dict.fromkeys(own, Edit(remove=True)))
+            patch.dropped_images.update(original.image_refs[file, image])
+    return replace(corrections, patches=patches)
 
 
 def _write_yaml(file: str, corrections: Corrections, target: ExportFolder) -> None:
@@ -142,7 +143,7 @@ def _write_yaml(file: str, corrections: Corrections, target: ExportFolder) -> No
 def write_patch(corrections: Corrections, target: ExportFolder) -> None:
     """Write a unified diff, for `patch -p1 --binary` or `git apply` in the source's folder."""
     root, pieces = corrections.root, []
-    for file, *versions in corrections.patched(sorted(corrections.edits)):
+    for file, *versions in corrections.patched(sorted(corrections.patches)):
         name = os.fsencode(Path(file).relative_to(root).as_posix())
         old, new = (re.findall(rb"[^\n]*\n|[^\n]+", content) for content in versions)
         ending = b"\t" if b" " in name else b""
