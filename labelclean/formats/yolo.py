@@ -13,7 +13,7 @@ from labelclean.dataset.images import shape_of
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, dota, objects, text_files, yolo_config
-from labelclean.formats.objects import Annotation, Box, Edit, Edits, ExportedImage, Parsed, Writer
+from labelclean.formats.objects import Annotation, Box, Edit, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.yolo_config import Config
@@ -133,7 +133,7 @@ def _annotation(ref: str, label: str, values: list[float], size: tuple[int, int]
     )
 
 
-def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     def rewrite(parts: list[str], edit: Edit) -> None:
         if edit.label is not None:
             order = original.class_order
@@ -143,7 +143,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
                     f"{original.source} numbers its classes, and {edit.label} is no number."
                 )
 
-    return text_files.patch_lines(content, edits, rewrite)
+    return text_files.patch_lines(content, changes.edits, rewrite)
 
 
 def _write(
