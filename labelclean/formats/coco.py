@@ -16,8 +16,10 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer
-from labelclean.formats.tree import Tree
+from labelclean.formats.objects import Annotation, Box, ExportedImage, Parsed, Patch, Writer
+from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tree import RelPath, Tree
+from labelclean.settings import ReadOptions
 
 MAX_BYTES = 2 << 30
 
@@ -28,16 +30,16 @@ _DEEPEST_FILE = 3
 _IS_QUADRILATERAL = "quadrilateral"
 
 
-def annotation_files(tree: Tree) -> list[str]:
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
     """Return the COCO files near the top of a folder."""
-    files = [tree.path(r) for r in tree.ending_in(".json") if len(r) <= _DEEPEST_FILE]
-    # COCO keeps captions and key points in files of the same shape, and has few files in all.
-    files = [f for f in files if os.path.basename(f).startswith("instances")] or files[:50]
-    return [file for file in files if _KEYS.search(text_files.head_of(file, 1 << 16))]
+    relpaths = [r for r in tree.ending_in(".json") if len(r) <= _DEEPEST_FILE]
+    # COCO keeps captions and key points in files of the same shape.
+    relpaths = [r for r in relpaths if r[-1].startswith("instances")] or relpaths
+    return [relpath for relpath in relpaths if _KEYS.search(tree.head(relpath, 1 << 16))]
 
 
-def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
-    table = collecting.ObjectTable(source, "coco")
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
+    table, files = collecting.ObjectTable(tree.source, "coco"), list(map(tree.path, relpaths))
     classes: dict[str, None] = {}
     owner: dict[tuple[str, str], str] = {}  # in two splits, an image is read twice, as a leak
     for file in files:
@@ -53,9 +55,9 @@ def read(source: Path, files: list[str]) -> tuple[Dataset, list[str]]:
             if (first := owner.setdefault((path, split), file)) != file:
                 raise InputError(f"{path} is in both {first} and {file}. Name one of them.")
             size = (image.get("width"), image.get("height"))
-            table.add(
-                path, split, file, checksum, Parsed(by_image.pop(str(image["id"]), []), size=size)
-            )
+            ref = str(image["id"])
+            parsed = Parsed(by_image.pop(ref, []), size=size, image_ref=ref)
+            table.add(path, split, file, checksum, parsed)
     return table.finish(_ADVICE, class_order=classes)
 
 
@@ -183,8 +185,7 @@ def _image_files(names: list[Any], file: Path) -> list[str]:
     return locate(listed, folder)
 
 
-def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
-    """Besides annotations' refs, `edits` may hold `image N`, which removes the Nth image."""
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     document = load(content, original.source)
     # A name may stand for a class, and also for an unused parent of the classes.
     uses = Counter(str(entry["category_id"]) for entry in document.get("annotations", []))
@@ -193,7 +194,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
     refs = refs_of(document.get("annotations", []))
 
     def annotation(position: int, text: str) -> str | None:
-        edit = edits.get(refs[position])
+        edit = changes.edits.get(refs[position])
         if edit is None or edit.remove:
             return None if edit else text
         if edit.label is not None:
@@ -208,10 +209,9 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
         return text
 
     text = edit_array(content.decode(), "annotations", annotation)
-    if any(ref.startswith("image ") for ref in edits):
-        text = edit_array(
-            text, "images", lambda at, image: None if f"image {at}" in edits else image
-        )
+    if changes.dropped_images:
+        dropped = [str(image["id"]) in changes.dropped_images for image in document["images"]]
+        text = edit_array(text, "images", lambda at, image: None if dropped[at] else image)
     return text.encode()
 
 
@@ -252,4 +252,5 @@ def _shape(box: Box) -> dict[str, Any]:
     }
 
 
+READER = Reader(("coco",), claim, read, suffixes=(".json",))
 FORMAT = Writer(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))

@@ -7,8 +7,11 @@ from functools import partial
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files
-from labelclean.formats.objects import Annotation, Edit, Edits, ExportedImage, Parsed, Writer
+from labelclean.formats.objects import Annotation, Edit, ExportedImage, Parsed, Patch, Writer
+from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
+from labelclean.formats.unread import is_prose
+from labelclean.settings import ReadOptions
 
 _HEADER = re.compile(r"\s*([A-Za-z][\w ]*):(.*)")
 _FIRST_LINES = re.compile(
@@ -20,10 +23,10 @@ _UPRIGHT_COPIES = ("hbb", "reclabeltxt")  # how the download's folders for its T
 _FILES_SAMPLED = 20
 
 
-def label_files(tree: Tree) -> list[RelPath]:
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
     """Return the text files in folders that are named, or read, like DOTA's."""
     folders: dict[RelPath, list[RelPath]] = {}
-    for relpath in tree.ending_in(".txt"):
+    for relpath in () if tree.is_file else tree.ending_in(".txt"):
         folders.setdefault(relpath[:-1], []).append(relpath)
 
     def reads_like_dota(relpath: RelPath) -> bool:
@@ -34,15 +37,17 @@ def label_files(tree: Tree) -> list[RelPath]:
         for folder, relpaths in folders.items()
         if _LABEL_FOLDER.search((folder or (tree.root,))[-1].rpartition("/")[2])
         or any(map(reads_like_dota, relpaths[:_FILES_SAMPLED]))
-        if not "/".join(folder).lower().endswith(_UPRIGHT_COPIES)
         for relpath in relpaths
-        if not relpath[-1].lower().startswith(("readme", "license", "classes"))
+        if not (is_prose(relpath) or relpath[-1].lower() == "classes.txt")
+        or relpath[-1][:-4] in tree.with_images.image_stems
     ]
 
 
-def read(tree: Tree) -> tuple[Dataset, list[str]]:
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     table = collecting.ObjectTable(tree.source, "dota")
-    relpaths = label_files(tree)
+    relpaths = [
+        r for r in relpaths if not "/".join(r[:-1]).lower().endswith(_UPRIGHT_COPIES)
+    ] or relpaths
     versions = {relpath: _VERSION.findall("/".join(relpath[:-1])) or [""] for relpath in relpaths}
     if len(found := sorted({version[0] for version in versions.values()})) > 1 and all(found):
         relpaths = [relpath for relpath in relpaths if versions[relpath][0] == found[-1]]
@@ -66,7 +71,8 @@ def parse(content: bytes, file: str = "") -> Parsed:
                     raise ValueError(
                         f"the difficulty is {fields[9]!r}; a class cannot hold a space"
                     )
-                annotations.append(Annotation(str(line_number), fields[8], corners, *fields[9:]))
+                difficult = "".join(fields[9:])
+                annotations.append(Annotation(str(line_number), fields[8], corners, difficult))
             except ValueError as error:
                 faults.append((line_number, str(error)))
         elif header := _HEADER.match(line):
@@ -81,14 +87,14 @@ def as_word(label: str) -> str:
     return "-".join(label.split())
 
 
-def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     def rewrite(parts: list[str], edit: Edit) -> None:
         if edit.label is not None:
             parts[16] = as_word(edit.label)
         if edit.ignore and parts[18:] in ([], ["0"]):
             parts[17:] = [parts[15], "1"]
 
-    return text_files.patch_lines(content, edits, rewrite)
+    return text_files.patch_lines(content, changes.edits, rewrite)
 
 
 def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -104,6 +110,7 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
         yield f"{scene.split or '.'}/labelTxt/{scene.stem}.txt", "".join(lines)
 
 
+READER = Reader(("dota",), claim, read)
 FORMAT = Writer(
     lambda split: f"{split or '.'}/images",
     write,
