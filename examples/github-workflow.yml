@@ -12,6 +12,7 @@ jobs:
   check:
     runs-on: ubuntu-latest
     permissions:
+      actions: read # upload-sarif needs it in a private repository
       contents: read
       security-events: write
     env:
@@ -33,20 +34,21 @@ jobs:
       - uses: actions/cache/restore@v4
         with:
           path: .cache
-          key: labelclean-${{ github.run_id }}
+          key: labelclean-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: labelclean-
       - run: labelclean check data/ --baseline labelclean-baseline.txt
       - if: ${{ !cancelled() }} # a failed gate keeps its embeddings too
         uses: actions/cache/save@v4
         with:
           path: .cache
-          key: labelclean-${{ github.run_id }}
+          key: labelclean-${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() && hashFiles('labelclean-out/check/summary.md') }}
         run: cat labelclean-out/check/summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() && hashFiles('labelclean-out/check/check.sarif') }}
         uses: github/codeql-action/upload-sarif@v4 # needs code scanning to be enabled
         with:
           sarif_file: labelclean-out/check/check.sarif
+          category: labelclean
       - if: ${{ failure() }} # the report holds some of the images
         uses: actions/upload-artifact@v4
         with:

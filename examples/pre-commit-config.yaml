@@ -6,5 +6,5 @@ repos:
         name: Check labels
         entry: labelclean check data/ --baseline labelclean-baseline.txt --quiet
         language: system
-        files: ^(data/|labelclean-baseline\.txt$|labelclean\.toml$|decisions\.csv$)
+        always_run: true # `files` never matches a deleted file, so removals would pass unchecked
         pass_filenames: false

@@ -87,6 +87,7 @@ class Place(NamedTuple):
     annotation: str | None = None
     line: int | None = None
     id: str | None = None
+    column: int | None = None
 
 
 class SplitOverlap(NamedTuple):
@@ -417,7 +418,7 @@ class Dataset:
         source = self.images["source"].iloc[item.image]
         if "source" in self.annotations:
             source = self.annotations["source"].iloc[annotation]
-        if self.format == "coco":
+        if self.format == "coco" or ref.startswith("/"):  # an id, or a JSON pointer
             return Place(file, source, id=ref)
         return Place(file, source, int(re.split("[^0-9]", ref)[0])) if ref else Place(file)
 

@@ -1,5 +1,6 @@
 """The gate's outcome for a terminal, a pull request, and the tools of CI."""
 
+import hashlib
 import json
 import re
 from collections import Counter
@@ -26,6 +27,7 @@ LINES_SHOWN = 10  # of each rule
 _SARIF_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/os/schemas/sarif-schema-2.1.0.json"
 _MOST_MARKDOWN_CHARACTERS = 50_000  # a comment on GitHub holds 65,536
 _MOST_WARNING_CHARACTERS = 4_000
+_MOST_SARIF_RESULTS = 25_000  # GitHub rejects a run with more
 
 
 def render(summary: Summary, kind: ReportFormat) -> str:
@@ -122,7 +124,8 @@ def scope(summary: Summary) -> list[str]:
 
 def _place(location: dict[str, Any]) -> str:
     if location["id"] is not None:
-        return f"{location['annotation']} id {location['id']}"
+        line = f":{location['line']}:{location['column']}" if location["line"] else ""
+        return f"{location['annotation']}{line} id {location['id']}"
     return f"{location['annotation']}:{location['line']}" if location["line"] else location["path"]
 
 
@@ -137,6 +140,10 @@ def _joined(parts: tuple[str, str, str]) -> str:
 def _warnings(summary: Summary) -> list[str]:
     """They tell what was not read or not used, and nobody reads the log of a run that passes."""
     return [printable(warning, in_line=True) for warning in summary["warnings"]]
+
+
+def _not_checked(summary: Summary) -> list[str]:
+    return [f"Not checked: {printable(n, in_line=True)}" for n in summary["gate"]["not_checked"]]
 
 
 def _fenced(text: str) -> str:
@@ -168,20 +175,24 @@ def _markdown(summary: Summary) -> str:
 
 
 def _junit(summary: Summary) -> str:
-    """Each rule is a test."""
-    gate, suite = summary["gate"], ElementTree.Element("testsuite", name="labelclean")
+    """Each rule is a test. GitLab shows an element's text, and not its `message`."""
+    gate, suite = summary["gate"], ElementTree.Element("testsuite", name="labelclean", time="0")
     for name, rule in gate["rules"].items():
-        case = ElementTree.SubElement(suite, "testcase", classname="labelclean", name=name)
+        case = ElementTree.SubElement(
+            suite, "testcase", classname="labelclean", name=name, time="0"
+        )
         lines = "\n".join(_joined(line_parts(v)) for v in gate["violations"] if v["rule"] == name)
         if rule["skipped"]:
-            ElementTree.SubElement(case, "skipped", message=rule["skipped"])
+            ElementTree.SubElement(case, "skipped", message=rule["skipped"]).text = rule["skipped"]
         elif rule["errors"]:
             message = f"{counted(rule['errors'], 'error')}. {rule['description']}"
-            ElementTree.SubElement(case, "failure", type=name, message=message).text = lines
+            failure = ElementTree.SubElement(case, "failure", type=name, message=message)
+            failure.text = f"{lines}\n\n{message} {rule['advice']}"
         elif lines:
             ElementTree.SubElement(case, "system-out").text = lines
-    if note := unapplied(summary):
-        ElementTree.SubElement(suite, "system-out").text = note
+    notes = [unapplied(summary), *_not_checked(summary)]
+    if text := "\n".join(filter(None, notes)):
+        ElementTree.SubElement(suite, "system-out").text = text
     if warnings := _warnings(summary):
         ElementTree.SubElement(suite, "system-err").text = "\n".join(warnings)
     for attribute, path in (
@@ -203,13 +214,18 @@ def _sarif(summary: Summary) -> str:
         {
             "id": name,
             "shortDescription": {"text": rule["description"]},
+            "fullDescription": {"text": f"{rule['description']} {rule['advice']}"},
             "help": {"text": rule["advice"]},
             "defaultConfiguration": {"level": rule["default_severity"]},
         }
         for name, rule in gate["rules"].items()
     ]
-    results = []
-    for violation in gate["violations"]:
+    results, seen = [], Counter[str]()
+    for violation in gate["violations"][:_MOST_SARIF_RESULTS]:
+        # GitHub tells alerts apart by this hash alone. Left out, it is made from the line's text,
+        # which all the findings in a JSON file of one line share.
+        digest = hashlib.sha256("{rule} {key}".format_map(violation).encode()).hexdigest()[:16]
+        seen[digest] += 1
         first, *others = map(_sarif_location, violation["locations"])
         text = line_parts(violation)[2]
         results.append(
@@ -220,12 +236,13 @@ def _sarif(summary: Summary) -> str:
                 "message": {"text": _sarif_text(text)},
                 "locations": [first],
                 "relatedLocations": others,
-                "partialFingerprints": {"labelclean/v1": violation["key"]},
+                "partialFingerprints": {
+                    "labelclean/v1": violation["key"],
+                    "primaryLocationLineHash": f"{digest}:{seen[digest]}",
+                },
             }
         )
-    notes = [
-        {"level": "note", "message": {"text": f"Not checked: {n}"}} for n in gate["not_checked"]
-    ]
+    notes = [{"level": "note", "message": {"text": _sarif_text(n)}} for n in _not_checked(summary)]
     for note in filter(None, [unapplied(summary), *_warnings(summary)]):
         notes.append({"level": "warning", "message": {"text": _sarif_text(note)}})
     run = {
@@ -237,6 +254,7 @@ def _sarif(summary: Summary) -> str:
             }
         },
         "invocations": [{"executionSuccessful": True, "toolExecutionNotifications": notes}],
+        "columnKind": "unicodeCodePoints",
         "results": results,
     }
     return json.dumps({"$schema": _SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2)
@@ -251,5 +269,8 @@ def _sarif_location(location: dict[str, Any]) -> dict[str, Any]:
     file = Path(location["annotation"] or location["path"])
     uri = file.as_uri() if file.is_absolute() else quote(file.as_posix())
     # Some services drop a result that has no line, so an image has a first one.
-    region = {"startLine": location["line"] or 1}
+    line, column = location["line"] or 1, location["column"]
+    region = {"startLine": line, "endLine": line}
+    if column:  # without an end, a file of one line would be marked from there on
+        region |= {"startColumn": column, "endColumn": column + 1}
     return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from labelclean.dataset.table import Place
+from labelclean.formats.positions import with_lines
 from labelclean.rules.identity import problem_key
 from labelclean.rules.problem import Problem
 from labelclean.rules.registry import RULES, skipped_rules
@@ -55,11 +56,16 @@ class Gate:
         context = self.context
         counts = Counter((problem.rule, context.severity_of(problem)) for problem in self.new)
         known, listed = Counter(problem.rule for problem in self.known), Counter[str]()
-        violations = []
+        shown = []
         for problem in sorted(self.new, key=lambda each: context.severity_of(each) != "error"):
             listed[problem.rule] += 1
             if listed[problem.rule] <= MOST_LISTED:
-                violations.append(_described(problem, context))
+                shown.append((problem, _places(problem, context)))
+        exact = with_lines(place for _, places in shown for place in places)
+        violations = [
+            _described(problem, [exact.get(place, place) for place in places], context)
+            for problem, places in shown
+        ]
         rules: dict[str, dict[str, Any]] = {
             name: {
                 "severity": context.severities[name],
@@ -128,9 +134,13 @@ def _key(problem: Problem, context: Context) -> str:
     return "+".join(sorted(map(context.keys.of, problem.items)))
 
 
-def _described(problem: Problem, context: Context) -> dict[str, Any]:
+def _places(problem: Problem, context: Context) -> list[Place]:
     dataset = context.dataset
     places = [Place(problem.file)] if problem.file else list(map(dataset.place_of, problem.items))
+    return places or [Place(str(dataset.source.resolve()))]
+
+
+def _described(problem: Problem, places: list[Place], context: Context) -> dict[str, Any]:
     return {
         "rule": problem.rule,
         "severity": context.severity_of(problem),
@@ -142,7 +152,7 @@ def _described(problem: Problem, context: Context) -> dict[str, Any]:
                 "path": _shown(place.path),
                 "annotation": place.annotation and _shown(place.annotation),
             }
-            for place in places or [Place(str(dataset.source.resolve()))]
+            for place in places
         ],
     }
 

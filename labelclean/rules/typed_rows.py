@@ -59,7 +59,9 @@ class TypedRows:
     def _by_corners(self, address: Address, label: str) -> Item | Gone:
         """Corners outlast the lines and ids of a file, so they come first."""
         dataset, images = self._dataset, self._images_at(address.path)
-        (key,) = box_keys([self._keys.images[images[0]]], np.reshape(address.corners, (1, 4, 2)))
+        (key,) = box_keys(
+            [self._keys.images[images[0]]], np.array(address.corners).reshape(1, 4, 2)
+        )
         rows = [row for image in images for row in dataset.annotations_of(Item(image))]
         rows = [row for row in rows if self._keys.annotations[row] == key]
         if not rows:
