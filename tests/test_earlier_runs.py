@@ -1,5 +1,6 @@
 """Neither an earlier run's output nor its verdict is silently mistaken for something else."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -113,6 +114,8 @@ def test_a_stopped_run_leaves_no_pass_and_keeps_the_review(gate, fault):
 def test_the_verdict_in_a_report_of_0_3_0_is_withdrawn_and_no_foreign_file_changes(gate):
     old = '<details class="panel gate">\n<summary>Passed: 0 errors</summary>\n</details>'
     Path("out/report.html").write_text(old)
+    marker = Path("out/.labelclean-output")
+    marker.write_text(json.dumps({"files": json.loads(marker.read_text())["files"]}))
     Path("out/UNFINISHED.txt").write_text("mine")
     Path("other").mkdir()
     Path("other/report.html").write_text(old)

@@ -13,9 +13,10 @@ from labelclean.dataset.tiles import Tiling
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS, read_dataset
 from labelclean.formats.export import class_folders, corrections, source
-from labelclean.formats.export.files import ExportFolder
+from labelclean.formats.export.files import ExportFolder, added_by_hand
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
 from labelclean.formats.manifest import MANIFEST_NAME
+from labelclean.runtime.ledger import Ledger
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, owners_in
 from labelclean.settings import AnyPath, EmbedOptions, ExportFormat, ReadOptions, require_choice
@@ -73,7 +74,7 @@ def export(
             f"--tile and --classes are for the object formats: {', '.join(OBJECT_FORMATS)}."
         )
     folder = OutputFolder(out, "export")
-    _require_new(folder, dataset)
+    _require_new(folder, dataset, recorder)
 
     content: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -133,16 +134,16 @@ def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
     return origin if format == "source" else "patch"
 
 
-def _require_new(folder: OutputFolder, dataset: Dataset) -> None:
-    """An export replaces the earlier one in its folder, so its input must not lie there."""
-    out = folder.path.resolve()
-    earlier = {str(out / name) for name, owner in owners_in(out).items() if owner == "export"}
-    files = dataset.image_files
-    inputs = {str(dataset.source.resolve()), *files, *dataset.annotation_files()}
-    holds_images = any(Path(file).is_relative_to(out) for file in files[:: len(files) // 100 + 1])
-    if earlier & inputs or holds_images:
+def _require_new(folder: OutputFolder, dataset: Dataset, observer: Observer) -> None:
+    """An export replaces the earlier one in its folder, which must hold neither input nor work."""
+    out, files = folder.path.resolve(), dataset.image_files
+    if any(Path(file).is_relative_to(out) for file in files[:: len(files) // 100 + 1]):
         raise InputError(f"{folder.path} holds this run's input. Pass --out with a new folder.")
-    folder.reserve(())
+    folder.reserve((), [dataset.source, *files, *dataset.annotation_files(), *dataset.companions])
+    if earlier := Ledger.read(folder.path).files_of("export"):
+        if added := added_by_hand(folder.path, earlier):
+            folder.refuse_edits(added)
+        observer.info(f"Replacing the earlier export in {folder.path}")
 
 
 def _class_order(dataset: Dataset, given: Sequence[str] | None, observer: Observer) -> list[str]:

@@ -107,7 +107,7 @@ def train(
     require_room(dataset)
     if not dataset.training.any():
         raise InputError(f"{dataset.source} has no training rows. Set `split` to train in some.")
-    folder = OutputFolder(out, "train")
+    folder = OutputFolder(out, "train", replaceable=(_WEIGHTS,) * overwrite)
     require_apart(folder, dataset, writes_manifest=True)
     trainers = TrainerFactory(training, embedding, folder, recorder)
     require_consent(folder, (folder.path / _WEIGHTS, trainers.checkpoints), resume, overwrite)

@@ -104,7 +104,8 @@ def prepared_run(
     options, loss = detector or DetectorOptions(), loss or LossOptions()
     reading, embedding = reading or ReadOptions(), embedding or EmbedOptions()
     require_range("--seed", seed, 0, 2**32)
-    processes, folder = ProcessGroup.from_environment(), OutputFolder(out, "train-det")
+    processes = ProcessGroup.from_environment()
+    folder = OutputFolder(out, "train-det", replaceable=runs.WEIGHT_FILES * (overwrite or resume))
     recorder = Recorder(observer if processes.leads else None)
     weight_files = [folder.path / name for name in runs.WEIGHT_FILES]
     resumes = require_consent(folder, weight_files, resume, overwrite)

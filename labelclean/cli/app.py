@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 from typing import Annotated, Any
 
@@ -62,8 +63,10 @@ class _Commands(_PlainFlags, TyperGroup):
                     resilient_parsing=True,
                     ignore_unknown_options=True,
                 )
-                with reporting_errors():
-                    withdraw_verdict(OutputFolder(lenient.params["out"], "check"))
+                out = lenient.params["out"]
+                if out is None or os.path.isdir(out):
+                    with reporting_errors():
+                        withdraw_verdict(OutputFolder(out, "check"))
             raise
 
 

@@ -49,7 +49,7 @@ def mention_earlier_run(
     if not (candidates := [run for run in related if run.command in after]):
         return
     run = candidates[-1]
-    if not run.changes or run.manifest.resolve() == data.resolve():
+    if not run.changes or os.path.realpath(run.manifest) == os.path.realpath(data):
         return
     what = {"DEFAULT": "No DATA is named, so this reads the current folder"}.get(
         origin, f"This reads {data}"
@@ -100,7 +100,7 @@ def _derived_from(data: Path, runs: list[_Run]) -> Iterator[_Run]:
 
 def _identity(data: Path) -> Path:
     """A folder that holds a manifest is that manifest."""
-    return (data.parent if data.name == "manifest.csv" else data).resolve()
+    return Path(os.path.realpath(data.parent if data.name == "manifest.csv" else data))
 
 
 def _runs(context: typer.Context) -> Iterator[_Run]:

@@ -13,6 +13,7 @@ from labelclean.formats.collecting import split_in
 from labelclean.formats.memory import InMemory
 from labelclean.formats.recognise import read_any
 from labelclean.runtime.observer import Observer
+from labelclean.runtime.output import refuse_incomplete
 from labelclean.settings import AnyPath, ReadOptions
 
 OBJECT_FORMATS = {
@@ -34,6 +35,7 @@ def read_dataset(
     if isinstance(data, InMemory):
         dataset, notes = data.dataset, list(data.notes)
     elif Path(data).exists():
+        refuse_incomplete(data)
         dataset, notes = read_any(Path(data), options)
     else:
         raise InputError(f"{Path(data)}: no such file or folder. Name a dataset's folder or file.")

@@ -10,7 +10,7 @@ from labelclean.dataset.images import is_image_file
 from labelclean.dataset.table import split_named
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.text_files import head_of
-from labelclean.runtime.output import MARKER, owners_in
+from labelclean.runtime.output import MARKER, owners_in, refuse_incomplete
 from labelclean.settings import OUTPUT_ROOT, AnyPath
 
 RelPath = tuple[str, ...]  # the names from the folder down to a file
@@ -137,6 +137,7 @@ class _Listing:
         owners = owners_in(Path(folder))
         exported = {name for name, command in owners.items() if command == "export"}
         if split_named(re.split("[-_ ]", relpath[-1])[-1]) or split_named(relpath[-1]):
+            refuse_incomplete(folder)
             owners = {name: owners[name] for name in owners.keys() - exported}
         elif any(is_image_file(os.path.join(folder, name)) for name in exported):
             self.exports.append(folder)

@@ -24,6 +24,7 @@ def withdraw_verdict(folder: OutputFolder) -> None:
     """Delete the summaries, and mark what stays as old. The next run that finishes replaces all.
 
     The report keeps its name and its script, since a browser may hold unsaved decisions for it.
+    A file that was edited stays as it is, and stops the next run.
     """
     folder.withdraw(VERDICT_FILES)
     page = folder.read_own("report.html")

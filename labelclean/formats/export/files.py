@@ -7,7 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from labelclean.formats.tree import Tree
 from labelclean.runtime.observer import Observer
+from labelclean.runtime.output import owners_in
 from labelclean.wording import listing
 
 MARKED_DIFFICULT = (
@@ -17,12 +19,37 @@ MARKED_DIFFICULT = (
 
 _UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$')
 _LONGEST_NAME_BYTES = 200
+# What loaders and file managers leave behind, and what the review page saves.
+_NO_PART_OF_THE_DATA = re.compile(r"(?i).*\.(cache3?|npy)|thumbs\.db|desktop\.ini|decisions.*\.csv")
 
 
 def safe_name(text: str) -> str:
     """Make text a file name on any system, which leads nowhere else and is not hidden."""
     name = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", text)
     return name.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+
+
+def added_by_hand(folder: Path, exported: list[str]) -> list[str]:
+    """Return the files that were put among an export's own, or that were moved out of place.
+
+    They would outlive it, as stray images and labels of the next export.
+    """
+    gone = {os.path.basename(name) for name in exported if not os.path.lexists(folder / name)}
+    own, folders = set(exported), {name.split("/")[0] for name in exported if "/" in name}
+    # Everything else may be a whole project, so it is only searched when something has left.
+    tops = [""] if gone else [f"{name}/" for name in folders]
+    found = (
+        top + "/".join(relpath)
+        for top in tops
+        if (folder / top).is_dir()
+        for relpath in Tree(folder / top).relpaths
+    )
+    return sorted(
+        name
+        for name in set(found) - own - owners_in(folder).keys()
+        if "/" in name and (name.split("/")[0] in folders or os.path.basename(name) in gone)
+        if not _NO_PART_OF_THE_DATA.fullmatch(os.path.basename(name))
+    )
 
 
 class UniqueNames:
@@ -62,7 +89,7 @@ class ExportFolder:
         if not os.path.isfile(image):
             self.lose("images are missing", [image])
         elif self.link:
-            os.symlink(image, self.path(name))
+            os.symlink(os.path.realpath(image), self.path(name))  # no link depends on another
         else:
             shutil.copyfile(image, self.path(name))
 
