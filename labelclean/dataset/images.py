@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -99,9 +99,17 @@ def is_image_file(path: str) -> bool:
         return True
     if suffix in _SIDECAR_SUFFIXES or not os.path.isfile(path):
         return False
-    with suppress(UnreadableImageError), _faults_as_unreadable(), open(path, "rb") as stream:
-        return is_tiff(stream.read(4)) or bool(open_picture(stream))
+    with suppress(OSError), open(path, "rb") as stream:
+        return bool(suffix_of(stream))
     return False
+
+
+def suffix_of(stream: BinaryIO) -> str:
+    """Return the suffix that suits an image's content, or "" if it is no image that can be read."""
+    with suppress(UnreadableImageError), _faults_as_unreadable():
+        kind = "TIFF" if is_tiff(stream.read(4)) else open_picture(stream).format or "JXL"
+        return {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}.get(kind, f".{kind.lower()}")
+    return ""
 
 
 def may_be_sound(reason: str) -> bool:

@@ -3,22 +3,28 @@
 import csv
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
+from zipfile import BadZipFile
 
 import pandas as pd
 
+from labelclean.dataset.parquet import read_parquet
+from labelclean.dataset.sheets import HEADER_SEARCH_LINES, HeaderTest, Sheet, under_header
 from labelclean.dataset.table import NUMBER
+from labelclean.dataset.workbooks import WORKBOOK_SUFFIXES, read_workbook
 from labelclean.errors import InputError
 from labelclean.wording import listing
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".ndjson")
-
-HeaderTest = Callable[[Sequence[str]], bool]
+TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+TABLE_SUFFIXES = (*TEXT_SUFFIXES, ".parquet", *JSON_LINES_SUFFIXES, *WORKBOOK_SUFFIXES)
 
 _DELIMITERS = ",;\t|"
-_HEADER_SEARCH_LINES = 30
+_LFS_POINTER = b"version https://git-lfs"
 _ROWS_PER_STEP = 10_000
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 
@@ -35,40 +41,65 @@ def read_table(
 
     With `rows`, reading may stop after that many.
     """
+    first, *others = sheets = read_sheets(path, is_header, rows, may_be_empty)
+    if others and is_header(list(first.cells.columns)):
+        names = listing([sheet.name for sheet in sheets])
+        raise InputError(f"{path}: the sheets {names} could each be the table. Keep one.")
+    return first.cells
+
+
+def read_sheets(
+    path: Path, is_header: HeaderTest, rows: int | None = None, may_be_empty: bool = False
+) -> list[Sheet]:
+    """Read the tables of a file, as `read_table` does. Only a workbook has more than one."""
     if not path.is_file():
         raise InputError(f"{path}: no such file. Check the path.")
     suffix = path.suffix.lower()
     if suffix not in TABLE_SUFFIXES:
         raise InputError(
             f"{path}: not a table that labelclean reads. "
-            "Save it as CSV, TSV, Parquet or JSON Lines."
+            "Save it as CSV, TSV, .xlsx, Parquet or JSON Lines."
         )
-    try:
+    with _faults_named(path):
         if suffix == ".parquet":
-            table = _read_parquet(path)
-        elif suffix in (".jsonl", ".ndjson"):
-            table = _read_json_lines(path, rows)
+            sheets = [read_parquet(path, rows)]
+        elif suffix in WORKBOOK_SUFFIXES:
+            sheets = read_workbook(path, is_header, rows)
+        elif suffix in JSON_LINES_SUFFIXES:
+            sheets = [Sheet(_read_json_lines(path, rows))]
         else:
-            table = _read_delimited(path, is_header, rows)
+            sheets = [_read_delimited(path, is_header, rows)]
+    for columns in (sheet.cells.columns for sheet in sheets):
+        if repeated := columns[columns.duplicated()].tolist():
+            raise InputError(f"{path}: several columns are named {listing(repeated)}. Keep one.")
+    filled = [sheet for sheet in sheets if not sheet.cells.empty]
+    if not filled and not may_be_empty:
+        raise InputError(f"{path}: the table has no rows. Add one row for each image.")
+    return filled or sheets[:1] or [Sheet(pd.DataFrame())]
+
+
+def read_without_header(
+    path: Path, header: list[str], delimiter: str, rows: int | None = None
+) -> Sheet:
+    """Read delimited text whose columns are known."""
+    with _faults_named(path), path.open(encoding="utf-8-sig", newline="") as lines:
+        records = (r for r in _records(path, lines, 0, delimiter, True) if "".join(r[1]).strip())
+        return _delimited_sheet(path, islice(records, rows), header, delimiter, True)
+
+
+@contextmanager
+def _faults_named(path: Path) -> Iterator[None]:
+    try:
+        with path.open("rb") as stream:
+            if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise InputError(f"{path} is only a Git LFS pointer. Run `git lfs pull`.")
+        yield
     except UnicodeDecodeError as error:
         raise InputError(
             f"{path}: not UTF-8 text. Save it as UTF-8; in a spreadsheet, choose 'CSV UTF-8'."
         ) from error
-    except (OSError, ValueError, csv.Error) as error:
+    except (OSError, ValueError, SyntaxError, BadZipFile, zlib.error, csv.Error) as error:
         raise InputError(f"{path}: cannot be read as a table: {error}") from error
-    repeated = table.columns[table.columns.duplicated()].tolist()
-    if repeated:
-        raise InputError(f"{path}: several columns are named {listing(repeated)}. Keep one.")
-    if table.empty and not may_be_empty:
-        raise InputError(f"{path}: the table has no rows. Add one row for each image.")
-    return table
-
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    # Arrow types keep whole numbers whole beside missing values: 1 must not become 1.0.
-    table = pd.read_parquet(path, dtype_backend="pyarrow")
-    table = table.reset_index(drop=table.index.names == [None])
-    return table.rename(columns=str).set_axis(pd.RangeIndex(1, len(table) + 1))
 
 
 def _read_json_lines(path: Path, rows: int | None) -> pd.DataFrame:
@@ -89,25 +120,31 @@ def _read_json_lines(path: Path, rows: int | None) -> pd.DataFrame:
     return pd.DataFrame(list(records.values()), index=list(records), dtype=object)
 
 
-def _read_delimited(path: Path, is_header: HeaderTest, rows: int | None) -> pd.DataFrame:
+def _read_delimited(path: Path, is_header: HeaderTest, rows: int | None) -> Sheet:
     with path.open(encoding="utf-8-sig", newline="") as lines:
-        head = list(islice(lines, _HEADER_SEARCH_LINES))
+        head = list(islice(lines, HEADER_SEARCH_LINES))
         if not "".join(head).strip():
-            return pd.DataFrame()
+            return Sheet(pd.DataFrame())
         above, delimiter = _find_header(head, is_header)
-        records = _records(
-            path, chain(head[above:], lines), above, delimiter, f"{delimiter} " in head[above]
-        )
+        spaced = f"{delimiter} " in head[above]
+        records = _records(path, chain(head[above:], lines), above, delimiter, spaced)
         header = next(records)[1]
-        fitted = _fitted(path, islice(records, rows), header)
-        parts = []
-        while part := dict(islice(fitted, _ROWS_PER_STEP)):
-            parts.append(pd.DataFrame(list(part.values()), index=list(part), dtype=str))
-    if not parts:
-        return pd.DataFrame(columns=[name.strip() for name in header if name.strip()])
-    cells = pd.concat(parts)
-    wanted = [n for n, name in enumerate(header) if name.strip() or cells[n].str.strip().any()]
-    return cells[wanted].set_axis([header[n].strip() or f"unnamed_{n + 1}" for n in wanted], axis=1)
+        return _delimited_sheet(path, islice(records, rows), header, delimiter, spaced)
+
+
+def _delimited_sheet(
+    path: Path,
+    records: Iterable[tuple[int, list[str]]],
+    header: list[str],
+    delimiter: str,
+    spaced: bool,
+) -> Sheet:
+    fitted, parts = _fitted(path, records, header), []
+    while part := dict(islice(fitted, _ROWS_PER_STEP)):
+        parts.append(pd.DataFrame(list(part.values()), index=list(part), dtype=str))
+    cells = pd.concat(parts) if parts else pd.DataFrame(columns=range(len(header)), dtype=str)
+    table, places = under_header(header, cells)
+    return Sheet(table, places=places, delimiter=delimiter, is_spaced=spaced)
 
 
 def _records(

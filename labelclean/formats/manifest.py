@@ -15,12 +15,10 @@ from labelclean.dataset.table import (
     numbers_in,
     split_named,
 )
-from labelclean.dataset.tabular import TABLE_SUFFIXES, column_key, read_table
+from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tables.columns import is_header, roles_of, splits_elsewhere
 from labelclean.formats.tables.tags import ONE_LABEL, compound_labels, require_one_label_each
-from labelclean.formats.tree import RelPath, Tree
 from labelclean.runtime.output import owners_in
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
@@ -28,27 +26,6 @@ from labelclean.wording import listing
 MANIFEST_NAME = "manifest.csv"
 
 _LONGEST_VALUE_SHOWN = 80
-
-
-def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
-    """Return the tables of paths and labels at the top of a folder, and any broken tables."""
-    relpaths = [] if tree.is_file else tree.ending_in(*TABLE_SUFFIXES)
-    return [r for r in relpaths if len(r) == 1 and _may_be_manifest(tree.source / r[0], options)]
-
-
-def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
-    files = [tree.source] if tree.is_file else [tree.source.joinpath(*r) for r in relpaths]
-    if len(files) > 1:
-        raise InputError(f"{tree.source} holds several manifests. Name one: {listing(files)}")
-    return read_manifest(files[0], options), []
-
-
-def _may_be_manifest(file: Path, options: ReadOptions) -> bool:
-    try:
-        table = read_table(file, lambda names: is_header(names, options), rows=50)
-    except InputError:
-        return file.suffix.lower() != ".txt"
-    return is_header(list(table.columns), options)
 
 
 def read_manifest(file: Path, options: ReadOptions) -> Dataset:
@@ -95,7 +72,7 @@ def checked_rows(
         _refuse_values(splits, odd, file, f"Write train, val or test, or {advice}.")
         rows["split"] = splits
     _check_ids(rows, file)
-    if not has_literal_labels(rows, file, options):
+    if not (options.literal_labels or is_own(rows, file)):
         header = next(name for name, role in roles.items() if role == "label")
         is_plural = column_key(header) in ("labels", "tags")
         lists = compound_labels(rows["label"].unique().tolist(), is_plural)
@@ -104,9 +81,10 @@ def checked_rows(
     return rows
 
 
-def has_literal_labels(rows: pd.DataFrame, file: Path, options: ReadOptions) -> bool:
-    """In a table that labelclean wrote, each label is one name, whatever it looks like."""
-    return options.literal_labels or "source_ref" in rows or file.name in owners_in(file.parent)
+def is_own(rows: pd.DataFrame, file: Path) -> bool:
+    """In a manifest that labelclean wrote, paths and labels are just what they say."""
+    is_written = file.stem in ("cleaned", "manifest") and file.name in owners_in(file.parent)
+    return is_written or "source_ref" in rows
 
 
 def has_corners(rows: pd.DataFrame) -> bool:
@@ -179,6 +157,3 @@ def _refuse_values(column: "pd.Series[str]", values: list[str], file: Path, advi
         [f"{file}:{line}: the {column.name} is {value!r}." for line, value in faulty.items()],
         advice,
     )
-
-
-READER = Reader(("manifest",), claim, read, suffixes=TABLE_SUFFIXES, yields_to_folders=True)

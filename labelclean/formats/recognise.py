@@ -8,9 +8,10 @@ import pandas as pd
 
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
-from labelclean.formats import coco, dota, folders, hrsc, manifest, unread, voc, yolo
+from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tables import reading as tables
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
@@ -23,7 +24,7 @@ READERS = (
     voc.READER,
     coco.READER,
     yolo.READER,
-    manifest.READER,
+    tables.READER,
 )
 
 Claims = dict[Reader, list[RelPath]]
@@ -62,9 +63,9 @@ def _read_file(tree: Tree, claims: Claims, readers: list[Reader], options: ReadO
         raise InputError(f"{tree.source} is an archive. Unpack it, and name the folder.")
     by_suffix = [reader for reader in readers if name.endswith(reader.suffixes)]
     # Whatever else it is, the reader of tables can say which kinds of file are read.
-    tables = [reader for reader in readers if reader is manifest.READER]
+    fallback = [reader for reader in readers if reader is tables.READER]
     named = [reader for reader in readers if reader.suffixes and options.input_format != "auto"]
-    if reader := next(iter([*claims, *by_suffix, *tables, *named]), None):
+    if reader := next(iter([*claims, *by_suffix, *fallback, *named]), None):
         return reader.read(tree, tree.relpaths, options)
     raise InputError(
         f"{tree.source} is a file. --input-format {options.input_format} needs a folder."

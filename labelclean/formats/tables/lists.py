@@ -1,0 +1,103 @@
+"""Tables without a header: `path label` lists with their names files, and RetinaNet's boxes."""
+
+import csv
+import os
+import re
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+
+from labelclean.dataset.images import IMAGE_SUFFIXES
+from labelclean.dataset.sheets import Sheet
+from labelclean.dataset.table import NUMBER
+from labelclean.dataset.tabular import TEXT_SUFFIXES, read_without_header
+from labelclean.errors import InputError, refuse_faults
+from labelclean.formats import text_files
+from labelclean.formats.tables.tags import ONE_LABEL
+
+# The suffix ends the path, so both the path and the label may hold spaces.
+_PATH = rf"(?P<path>.+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))}))"
+LIST_LINE = re.compile(rf'[ \t]*"?{_PATH}"?(?:(?P<gap>[ \t]+)(?P<label>.*?))?\s*', re.IGNORECASE)
+_FIRST_CELL = re.compile(rf'\s*"?{_PATH}"?(?P<delimiter>[,;|\t ])', re.IGNORECASE)
+_HEADERS = {2: ["path", "label"], 6: ["path", "xmin", "ymin", "xmax", "ymax", "label"]}
+_NAMES_FILE = re.compile(
+    r"(?:class(?:es)?|labels?|label_list|class_?names|categories|names|synsets?|synset_words)\.txt"
+    r"|.+\.names",
+    re.IGNORECASE,
+)
+_LINES_TRIED = 3
+
+
+def read_headerless(file: Path, rows: int | None = None) -> Sheet | None:
+    """Read a file whose lines start with an image's path and go on, or return None."""
+    head = text_files.head_of(str(file)) if file.suffix.lower() in TEXT_SUFFIXES else ""
+    lines = [line for line in head.splitlines() if _is_entry(line)][:_LINES_TRIED]
+    starts = [_FIRST_CELL.match(line.rstrip(" ")) for line in lines]
+    if not starts or not starts[0] or not all(map(LIST_LINE.fullmatch, _others(lines, starts))):
+        return None
+    delimiter = starts[0]["delimiter"]
+    cells = next(csv.reader(lines[:1], delimiter=delimiter, skipinitialspace=True))
+    if os.path.splitext(cells[-1].strip())[1].lower() in IMAGE_SUFFIXES:
+        return None  # an image and its mask
+    if delimiter == " " or (delimiter == "\t" and len(cells) == 2):
+        return _read_list(file, rows)
+    if cells[0].strip() != starts[0]["path"]:
+        return None  # the first column is another
+    if len(cells) not in _HEADERS:
+        raise InputError(
+            f"{file}: found {len(cells)} columns and no header. Add a header, such as `path,label`."
+        )
+    return read_without_header(file, _HEADERS[len(cells)], delimiter, rows)
+
+
+def _others(lines: list[str], starts: list[re.Match[str] | None]) -> list[str]:
+    return [line for line, start in zip(lines, starts, strict=True) if not start]
+
+
+def _is_entry(line: str) -> bool:
+    return bool(line.strip()) and not line.startswith("# ")
+
+
+def _read_list(file: Path, rows: int | None) -> Sheet:
+    text = text_files.text_of(text_files.read_annotation_file(str(file), 2 << 30), file)
+    entries, faults = {}, []
+    for number, line in enumerate(islice(text_files.lines_of(text), rows), 1):
+        if found := _is_entry(line) and LIST_LINE.fullmatch(line):
+            entries[number] = found["path"], found["label"] or ""
+        elif _is_entry(line):
+            faults.append(f"{file}:{number}: {line.strip()[:80]!r} starts with no image's path.")
+    refuse_faults(faults, "Write a path with its suffix, a space and a label on each line.")
+    cells = pd.DataFrame(list(entries.values()), list(entries), _HEADERS[2], dtype=str)
+    numbers = cells["label"][cells["label"].str.fullmatch(rf"{NUMBER}(?:[\s,;]+{NUMBER})+")]
+    refuse_faults(
+        [f"{file}:{line}: the label is {text[:80]!r}." for line, text in numbers.items()],
+        f"{ONE_LABEL} For boxes, write a table with the header path,xmin,ymin,xmax,ymax,label.",
+    )
+    return Sheet(cells, delimiter=" ")
+
+
+def names_file(table: Path, root: str) -> Path | None:
+    """Return the file of class names beside a list, or at the top of its dataset."""
+    for folder in dict.fromkeys([table.parent.resolve(), Path(root)]):
+        found = [
+            folder / name for name in sorted(os.listdir(folder)) if _NAMES_FILE.fullmatch(name)
+        ]
+        found = [file for file in found if file.is_file() and read_headerless(file, 1) is None]
+        if len({tuple(text_files.listed_in(str(file))) for file in found}) > 1:
+            raise InputError(
+                f"{found[0]} and {found[1].name} could each name the classes of {table}. Keep one."
+            )
+        if found:
+            return found[0]
+    return None
+
+
+def class_names(file: Path, numbers: set[int]) -> dict[int, str]:
+    """Lines are numbered from 0, unless they carry their numbers, or only counting from 1 fits."""
+    lines = text_files.listed_in(str(file))
+    numbered = [re.fullmatch(r"(\d{1,9})[\s,:]+(.+)", line) for line in lines]
+    names = {int(found[1]): found[2] for found in numbered if found}
+    if len(names) == len(lines) and numbers <= names.keys():
+        return names
+    return dict(enumerate(lines, int(0 not in numbers and len(lines) in numbers)))
