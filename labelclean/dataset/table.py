@@ -36,8 +36,11 @@ SPLITS = ("train", "val", "test")
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 _SPLIT_NAME = re.compile(
-    r"(?:(?P<train>train(?:ing|val)?)|(?P<val>val(?:id|idation)?|dev|eval)"
-    r"|(?P<test>test(?:ing)?|holdout))[-_ ]?(?:set|data|images|\d+)?",
+    r"(?:(?:mini|public|private)[-_ ]?)?"
+    r"(?:(?P<train>train(?:ing|[-_ ]?val)?|valminusminival)"
+    r"|(?P<val>val(?:id(?:at(?:e|ion))?)?|dev(?:el(?:opment)?)?|eval(?:uation)?)"
+    r"|(?P<test>test(?:ing)?|h[eo]ld[-_ ]?out))"
+    r"(?:[-_ ]?(?:set|data|images|split|dev|std|challenge))?[-_ ]?(?:\d+k?)?",
     re.IGNORECASE,
 )
 # DOTA's tiling tools name a tile SCENE__size__x___y.
@@ -125,6 +128,9 @@ class Dataset:
     unannotated: tuple[str, ...] = ()  # images without a label file; only YOLO has them in `images`
     imageless: tuple[str, ...] = ()  # label files that have no image, and gave no annotation
     overlaps: tuple[SplitOverlap, ...] = ()
+    # By folder of label files, where it numbers the classes otherwise: its list, and the names.
+    class_lists: Mapping[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)
+    image_lists: tuple[str, ...] = ()  # the files that list each split's images, for YOLO
     unchecked: tuple[str, ...] = ()  # sentences on the files and splits that could not be read
     fixed_classes: tuple[str, ...] | None = None  # see `relabelled`
     # By annotation file and image: the image's entries in a file that lists many.

@@ -44,7 +44,7 @@ def keeping_shapes() -> Iterator[None]:
 
 def split_in(names: Iterable[str]) -> str:
     """Return the split that the first of these folder or file names mentions, or ""."""
-    words = (word for name in names for word in re.split(r"[-_. ]", name))
+    words = (word for name in names for word in (name, *re.split(r"[-_. ]", name)))
     return next(filter(None, map(split_named, words)), "")
 
 
@@ -70,9 +70,8 @@ def overlaps_in(lists: Iterable[SplitList]) -> list[SplitOverlap]:
 class ObjectTable:
     """Collects a dataset's annotations, and all their faults in one pass."""
 
-    def __init__(self, source: Path, format: str, names: object = "") -> None:
-        """`names` gives class numbers their meaning, so every file's hash covers it too."""
-        self._names_checksum = zlib.crc32(repr(names).encode())
+    def __init__(self, source: Path, format: str) -> None:
+        self._names: tuple[object, int] = None, 0  # the last class names, and their checksum
         self._source, self.format = source, format
         self._root = str(source.resolve() if source.is_dir() else source.resolve().parent)
         self._parts: list[pd.DataFrame] = []
@@ -86,6 +85,7 @@ class ObjectTable:
         self.unlabelled: list[str] = []  # images
         self.split_lists: list[SplitList] = []
         self.notes: list[str] = []
+        self.unchecked: list[str] = []
 
     def add(self, image: str, split: str, file: str, checksum: int, parsed: Parsed) -> None:
         """Add an image's annotations. One without any keeps a row."""
@@ -122,11 +122,23 @@ class ObjectTable:
         if len(self._rows) >= _ROWS_PER_STEP:
             self._pack()
 
-    def add_file(self, image: str, split: str, file: str, parse: Callable[[bytes], Parsed]) -> None:
-        """Add an image that has an annotation file to itself."""
+    def add_file(
+        self,
+        image: str,
+        split: str,
+        file: str,
+        parse: Callable[[bytes], Parsed],
+        names: object = "",
+    ) -> None:
+        """Add an image that has an annotation file to itself.
+
+        `names` gives class numbers their meaning, so the file's hash covers it too.
+        """
+        if names is not self._names[0]:
+            self._names = names, zlib.crc32(repr(names).encode())
         try:
             content = read_annotation_file(file)
-            self.add(image, split, file, zlib.crc32(content, self._names_checksum), parse(content))
+            self.add(image, split, file, zlib.crc32(content, self._names[1]), parse(content))
         except InputError as error:
             self._faults.append(str(error))
 
@@ -189,6 +201,7 @@ class ObjectTable:
             class_order=tuple(class_order),
             image_refs=self._image_refs,
             shapes=self._shapes,
+            unchecked=tuple(self.unchecked),
             unannotated=tuple(self.unlabelled),
             overlaps=tuple(overlaps_in(self.split_lists)),
             imageless=tuple(sorted({*self.imageless} - {*rows["source"].unique()})),
@@ -217,12 +230,9 @@ def pair_with_images(
                 )
             )
             continue
-        image = max(images[stem], key=lambda image: _nearness(image, file, around.root))
+        image = max(images[stem], key=lambda image: nearness(image, file, around.root))
         if owner.setdefault(image, file) != file:
-            raise InputError(
-                f"{image} is annotated twice: in {owner[image]} and {file}. "
-                "Name the one folder of annotations to read."
-            )
+            raise annotated_twice(image, owner[image], file)
         pairs.append((relpath, image))
     folders = (
         {os.path.basename(os.path.dirname(image)) for image in owner} if around is tree else set()
@@ -238,7 +248,15 @@ def pair_with_images(
     return pairs
 
 
-def _nearness(image: str, file: str, root: str) -> tuple[bool, int, int]:
+def annotated_twice(image: str, first: str, second: str) -> InputError:
+    return InputError(
+        f"{image} is annotated twice: in {first} and {second}. "
+        "Name the one folder of annotations to read."
+    )
+
+
+def nearness(image: str, file: str, root: str) -> tuple[bool, int, int]:
+    """Rank the images of one name by how likely an annotation file is to mean each."""
     ours, theirs = (os.path.dirname(path[len(root) :]).split(os.sep) for path in (image, file))
     is_mask = any(_MASK_FOLDER.search(name) for name in ours)
     return not is_mask, len(set(ours) & set(theirs)), -len(ours)

@@ -6,7 +6,7 @@ from functools import partial
 
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
-from labelclean.formats import collecting, objects, text_files
+from labelclean.formats import collecting, objects, splits, text_files
 from labelclean.formats.objects import Annotation, Edit, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
@@ -52,6 +52,8 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     if len(found := sorted({version[0] for version in versions.values()})) > 1 and all(found):
         relpaths = [relpath for relpath in relpaths if versions[relpath][0] == found[-1]]
         table.notes.append(f"Read the labels of {found[-1]}. For {found[0]}, name its folder.")
+    parts = {"/".join(relpath[:-1]): collecting.split_in(relpath[:-1]) for relpath in relpaths}
+    table.notes += splits.unnamed_parts(parts, tree.source)
     for relpath, image in collecting.pair_with_images(tree, relpaths, table):
         file = tree.path(relpath)
         table.add_file(image, collecting.split_in(relpath[:-1]), file, partial(parse, file=file))

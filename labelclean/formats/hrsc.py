@@ -42,13 +42,11 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         if class_files
         else {}
     )
-    table = collecting.ObjectTable(
-        tree.source, "hrsc" if level == _FINEST else f"hrsc:{level}", names
-    )
+    table = collecting.ObjectTable(tree.source, "hrsc" if level == _FINEST else f"hrsc:{level}")
     # The full download holds each image in FullDataSet, and again in Train or Test.
     relpaths = [relpath for relpath in relpaths if collecting.split_in(relpath[:-1])] or relpaths
     sets = ImageSets(tree)
-    sets.read_into(table, relpaths, partial(parse, names=names))
+    sets.read_into(table, relpaths, partial(parse, names=names), names)
     return table.finish(
         "Each <HRSC_Object> needs a known <Class_ID> and its mbox numbers.",
         [*class_files, *sets.files],

@@ -1,15 +1,19 @@
 """The lists by which VOC, DIOR-R and HRSC2016 assign images to splits."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from labelclean.dataset.table import SPLITS, split_named
-from labelclean.formats import collecting, text_files
+from labelclean.formats import collecting, splits, text_files
 from labelclean.formats.objects import ExportedImage, Parsed
 from labelclean.formats.tree import RelPath, Tree
+from labelclean.wording import listing
+
+_CLASS_ENTRY = re.compile(r"\S+[ \t]+(?:-?1|0)[ \t]*[\r\n]")
 
 
 class _StemList(NamedTuple):
@@ -26,6 +30,14 @@ class ImageSets:
         self._tree, around = tree, tree.with_images
         relpaths = [r for r in around.ending_in(".txt") if "ImageSets" in r[-3:-1]]
         self.files = [around.path(relpath) for relpath in relpaths]
+        main = [r for r in relpaths if r[-2] in ("ImageSets", "Main")]
+        # VOC's lists for one class, such as cat_train.txt, have a 1 or a -1 after each name.
+        split_of = {
+            r: split_named(r[-1][:-4]) or collecting.split_in(r[-1:])
+            for r in main
+            if split_named(r[-1][:-4]) or not _CLASS_ENTRY.match(around.head(r))
+        }
+        self._other_lists = [around.path(r) for r, split in split_of.items() if not split]
         self._lists = [
             _StemList(
                 split,
@@ -34,8 +46,8 @@ class ImageSets:
                 frozenset(text_files.listed_in(around.path(relpath))),
             )
             for split in reversed(SPLITS)  # an image in two lists is read in the later split
-            for relpath in relpaths
-            if split_named(relpath[-1][:-4]) == split and relpath[-2] in ("ImageSets", "Main")
+            for relpath in split_of
+            if split_of[relpath] == split
         ]
 
     def _split_of(self, relpath: RelPath) -> str:
@@ -43,14 +55,39 @@ class ImageSets:
         return naming[0].split if naming else collecting.split_in(relpath[:-1])
 
     def read_into(
-        self, table: collecting.ObjectTable, relpaths: list[RelPath], parse: Callable[..., Parsed]
+        self,
+        table: collecting.ObjectTable,
+        relpaths: list[RelPath],
+        parse: Callable[..., Parsed],
+        names: object = "",
     ) -> None:
         """Add each annotation file to the table, with its image and in its split."""
         pairs = collecting.pair_with_images(self._tree, relpaths, table)
         table.split_lists += self._split_lists(pairs)
+        split_of = {relpath: self._split_of(relpath) for relpath in relpaths}
+        table.notes += self._check_unsplit(split_of)
         for relpath, image in pairs:
             file = self._tree.path(relpath)
-            table.add_file(image, self._split_of(relpath), file, partial(parse, file=file))
+            table.add_file(image, split_of[relpath], file, partial(parse, file=file), names)
+
+    def _check_unsplit(self, split_of: dict[RelPath, str]) -> list[str]:
+        """Refuse a list or a folder that may be a split of an unknown name."""
+        parts = {"/".join(r[:-1]): split for r, split in split_of.items()}
+        if not self._lists:
+            return splits.unnamed_parts(parts, self._tree.source)
+        rest = {os.path.splitext(r[-1])[0] for r, split in split_of.items() if not split}
+        parts = {each.file: each.split for each in self._lists}
+        for file in self._other_lists if rest else ():
+            stems = set(text_files.listed_in(file))
+            # A list of all the images is no split.
+            if stems & rest and all(stems.isdisjoint(each.stems) for each in self._lists):
+                parts[file] = ""
+        notes = splits.unnamed_parts(parts, self._tree.source)
+        if rest and not notes:
+            notes.append(
+                f"Read as training data, being in no list of a split: {listing(sorted(rest), 3)}"
+            )
+        return notes
 
     def _split_lists(self, pairs: Iterable[tuple[RelPath, str]]) -> list[collecting.SplitList]:
         """Return the lists in terms of images, given each annotation file's image."""
@@ -59,7 +96,7 @@ class ImageSets:
             naming = self._naming(relpath)
             # trainval.txt holds the validation images by definition.
             if any(each.split == "val" for each in naming):
-                naming = [each for each in naming if not _is_trainval(each.file)]
+                naming = [each for each in naming if not is_trainval(each.file)]
             for each in naming:
                 images[each.split, each.file].append(image)
         return [collecting.SplitList(*key, listed) for key, listed in images.items()]
@@ -81,8 +118,8 @@ class ImageSets:
         return {stem for stem, count in stems.items() if count > 1}
 
 
-def _is_trainval(file: str) -> bool:
-    return os.path.basename(file).lower().startswith("trainval")
+def is_trainval(file: str) -> bool:
+    return bool(re.match("train[-_ ]?val", os.path.basename(file), re.IGNORECASE))
 
 
 class ImageSetWriter:

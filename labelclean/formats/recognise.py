@@ -82,6 +82,7 @@ def _recognise(tree: Tree, claims: Claims, options: ReadOptions) -> Reading:
             chosen, reading = table
     dataset, notes = reading
     explained = {*dataset.annotation_files(), *dataset.companions, *dataset.imageless}
+    explained.update(dataset.image_lists)
     explained.update(map(tree.path, claims[chosen] if chosen else ()))
     rivals: dict[str, list[RelPath]] = {}
     for reader, files in claims.items():

@@ -53,10 +53,13 @@ def patch_lines(
 
 
 def head_of(file: str, size: int = 4096) -> str:
-    """Return enough of a file to recognise it by, or "" if it cannot be read."""
+    """Return enough of a file to recognise it by, or "" if it cannot be read.
+
+    The zeros of UTF-16 are dropped, so that its reader gets to say what is wrong.
+    """
     try:
         with open(file if os.path.isfile(file) else os.devnull, "rb") as stream:
-            return stream.read(size).decode("utf-8-sig", errors="ignore")
+            return stream.read(size).decode("utf-8-sig", errors="ignore").replace("\0", "")
     except OSError:
         return ""
 

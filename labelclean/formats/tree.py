@@ -93,7 +93,7 @@ class Tree:
 
     @cached_property
     def _root_tags(self) -> dict[RelPath, str | None]:
-        heads = ((r, self.head(r).replace("\0", "")) for r in self.ending_in(".xml"))
+        heads = ((r, self.head(r)) for r in self.ending_in(".xml"))
         return {r: found[1] if (found := _ROOT_TAG.search(head)) else None for r, head in heads}
 
 

@@ -5,22 +5,29 @@ Four coordinates are an upright box, eight an oriented one, and more a polygon.
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import chain
+from pathlib import Path
 
 from labelclean.dataset import geometry
 from labelclean.dataset.images import shape_of
+from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
-from labelclean.formats import collecting, dota, objects, text_files, yolo_config
+from labelclean.formats import collecting, dota, objects, text_files, yolo_config, yolo_layout
 from labelclean.formats.objects import Annotation, Box, Edit, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
+from labelclean.formats.yolo_columns import keypoint_columns
 from labelclean.formats.yolo_config import Config
+from labelclean.formats.yolo_names import ClassList, ClassLists, is_list_name
 from labelclean.settings import ReadOptions
+from labelclean.wording import counted, listing
 
-_LINE = re.compile(rf"\s*\d+(?:\.0+)?(?:[ \t]+{NUMBER}){{4,}}\s*$", re.MULTILINE)
-_IMAGE_FOLDER = re.compile(r"(.*[/\\])(?:jpeg)?images[/\\](.*)", re.IGNORECASE)
+_LINE = re.compile(rf"\s*\d+(?:\.0+)?(?:[ \t]+(?>{NUMBER})){{4,}}[ \t]*(?:\r|$)", re.MULTILINE)
 _NAMES = ("yolo", "yolo-obb")
 _FILES_SAMPLED = 50
 # Boxes overhang a little. Coordinates far beyond that are pixels.
@@ -29,62 +36,163 @@ _FARTHEST = 3
 
 def claim_described(tree: Tree, options: ReadOptions) -> list[RelPath]:
     """Claim a dataset that has a yaml. Some tools also put one beside DOTA's label files."""
-    if tree.is_file or not (file := yolo_config.find(tree)):
+    if tree.is_file:
+        return yolo_layout.darknet_files(tree)
+    inside, beside, _ = yolo_config.candidates(tree)
+    if not (files := list(filter(yolo_config.is_complete, inside + beside))):
         return []
     labels = claim(tree, options)
-    return [(file.name,), *labels] if labels or not dota.claim(tree, options) else []
-
-
-def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
-    """Return the text files that are named after images, if some of them read like YOLO's."""
-    relpaths = [] if tree.is_file else tree.ending_in(".txt")
-    named = [r for r in relpaths if r[-1][:-4] in tree.with_images.image_stems]
-    sample = named[:: len(named) // _FILES_SAMPLED + 1]
-    is_yolo = any(_LINE.match(tree.head(relpath)) for relpath in sample)
-    return named if is_yolo or options.input_format in _NAMES else []
-
-
-def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
-    yaml = tree.source if tree.is_file else yolo_config.find(tree)
-    yaml = yaml or yolo_config.find(tree.with_images)
-    config = yolo_config.load(yaml) if yaml else yolo_config.from_folder(tree.with_images)
-    source = tree.source
-    table, widths = collecting.ObjectTable(source, "yolo", config.names), set[int]()
-    table.notes += config.notes
-    table.split_lists += config.split_lists
-    used: dict[str, str] = {}
-    for split, image in config.images:
-        file = label_file(image)
-        if not os.path.exists(file):  # by YOLO's convention, an image without objects
-            table.unlabelled.append(image)
-            table.add(image, split, "", 0, Parsed([]))
-            continue
-        if used.setdefault(file, image) != image:
-            raise InputError(f"{file} labels both {used[file]} and {image}. Rename or remove one.")
-        # Without its image a box has no size in pixels. It is only carried along.
-        size = shape.upright if (shape := shape_of(image)) else (1, 1)
-        reader = partial(parse, file=file, size=size, config=config, widths=widths)
-        table.add_file(image, split, file, reader)
-    if config.images and not used:
-        tried = label_file(config.images[0][1])
-        raise InputError(f"{source}: no image has a label file. The first that was tried: {tried}")
-    strays = [] if config.is_listed else _strays(set(used))
-    table.imageless += strays
-    table.format = "yolo-obb" if widths == {8} else "yolo"
-    return table.finish(
-        "Write a class number, then four coordinates from 0 to 1, or eight for an oriented box.",
-        companions=[*filter(None, [config.file]), *strays],
-        class_order=config.names,
+    return (
+        [*((file.name,) for file in files), *labels]
+        if labels or not _is_dota(tree, options)
+        else []
     )
 
 
-def label_file(image: str) -> str:
-    """Labels are under `labels` where images are under `images`, or else beside the images."""
-    beside = f"{os.path.splitext(image)[0]}.txt"
-    places = [beside]
-    if found := _IMAGE_FOLDER.match(beside):
-        places = [os.path.join(found[1], name, found[2]) for name in ("labels", "Labels")] + places
-    return next(filter(os.path.exists, places), places[0])
+def _is_dota(tree: Tree, options: ReadOptions) -> bool:
+    return options.input_format not in _NAMES and bool(dota.claim(tree, options))
+
+
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
+    """Return the text files that are named after images, in folders where they read like YOLO's."""
+    relpaths = [] if tree.is_file else tree.ending_in(".txt")
+    stems = tree.with_images.image_stems if relpaths else set()
+    folders = defaultdict(list)
+    for relpath in relpaths:
+        if not stems or not stems.isdisjoint(yolo_layout.image_stems_for(relpath[-1][:-4])):
+            folders[relpath[:-1]].append(relpath)
+    sampled = {
+        folder: [tree.head(relpath) for relpath in own[:: len(own) // _FILES_SAMPLED + 1]]
+        for folder, own in folders.items()
+    }
+    found = {folder for folder, heads in sampled.items() if any(map(_LINE.match, heads))}
+    if options.input_format in _NAMES and not found:
+        found = set(folders)
+    found |= {folder for folder, heads in sampled.items() if found and not "".join(heads).strip()}
+    return [relpath for folder, own in folders.items() if folder in found for relpath in own]
+
+
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
+    around = _dataset_around(tree)
+    claimed = relpaths if around is tree or not tree.is_file else claim(around, options)
+    spare = [
+        (around if tree.is_file else tree).path(r) for r in claimed if r[-1][-4:].lower() == ".txt"
+    ]
+    config = _config(tree, around, spare)
+    label_of = config.labels or yolo_layout.label_files(config.splits, spare, config.root)
+    label_of = {image: label_of[image] for image in config.splits if image in label_of}
+    _require_labels(tree, config, label_of)
+    others = (
+        [] if around.is_file else [around.path(r) for r in around.relpaths if is_list_name(r[-1])]
+    )
+    finder = ClassLists(config.root, config.declared, others)
+    lists = finder.for_folders(
+        {os.path.dirname(f): os.path.dirname(i) for i, f in label_of.items()}
+    )
+    columns = config.keypoint_columns or keypoint_columns(list(label_of.values()))
+
+    table, widths = collecting.ObjectTable(tree.source, "yolo"), set[int]()
+    table.split_lists += config.split_lists
+    for image, split in config.splits.items():
+        if not (file := label_of.get(image)):  # by YOLO's convention, an image without objects
+            table.unlabelled.append(image)
+            table.add(image, split, "", 0, Parsed([]))
+            continue
+        # Without its image a box has no size in pixels. It is only carried along.
+        size = shape.upright if (shape := shape_of(image)) else (1, 1)
+        classes = lists[os.path.dirname(file)]
+        reader = partial(
+            parse, file=file, size=size, classes=classes, keypoint_columns=columns, widths=widths
+        )
+        table.add_file(image, split, file, reader, classes.names)
+
+    used = set(label_of.values())
+    strays = [] if config.is_listed else _strays(used | {*(config.labels or {}).values()})
+    table.imageless += strays
+    table.notes += [*config.notes, *finder.notes, *_column_notes(config, columns, widths)]
+    table.unchecked += config.unchecked
+    if unused := sorted({*spare} - used - {*strays, *(config.labels or {}).values()}):
+        table.unchecked.append(
+            f"{counted(len(unused), 'label file')} of images in no split: "
+            f"{listing([os.path.relpath(file, config.root) for file in unused], 3)}"
+        )
+    table.format = "yolo-obb" if widths and widths <= {8, 9} else "yolo"
+    distinct = list(dict.fromkeys(lists.values()))
+    order = max((each.names for each in distinct), key=len)
+    order += tuple(dict.fromkeys(n for each in distinct for n in each.names if n not in order))
+    dataset, notes = table.finish(
+        "Write a class number, then four coordinates from 0 to 1, or eight for an oriented box.",
+        companions=dict.fromkeys([*config.files, *(e.file for e in distinct if e.file), *strays]),
+        class_order=order,
+    )
+    own_lists = {folder: each for folder, each in lists.items() if each.names != order}
+    return replace(dataset, class_lists=own_lists, image_lists=config.lists), notes
+
+
+def _dataset_around(tree: Tree) -> Tree:
+    """A yaml that names its splits needs no listing of its folder, which may be anywhere."""
+    is_yaml = tree.is_file and not yolo_layout.darknet_files(tree)
+    if is_yaml and yolo_config.has_splits(yolo_config.settings_in(str(tree.source))):
+        return tree
+    return tree.with_images
+
+
+def _config(tree: Tree, around: Tree, labels: list[str]) -> Config:
+    """Use the yaml, or else obj.data, or else the folders. A yaml is never passed over."""
+    is_darknet = tree.is_file and bool(yolo_layout.darknet_files(tree))
+    yaml = None if is_darknet else tree.source if tree.is_file else _yaml_of(tree, around)
+    declared = ClassList()
+    if yaml is not None:
+        settings = yolo_config.settings_in(str(yaml))
+        declared = yolo_config.names_in(settings, yaml)
+        if yolo_config.has_splits(settings) or not declared.names:
+            return yolo_config.load(yaml)
+    data_files = [Path(around.path(relpath)) for relpath in yolo_layout.darknet_files(around)]
+    data_file = tree.source.resolve() if is_darknet else _one_of(data_files, tree)
+    return yolo_layout.from_folder(around, labels, declared, str(data_file or ""))
+
+
+def _yaml_of(tree: Tree, around: Tree) -> Path | None:
+    tiers = [
+        files for each in dict.fromkeys([tree, around]) for files in yolo_config.candidates(each)
+    ]
+    complete = (list(filter(yolo_config.is_complete, files)) for files in tiers)
+    return _one_of(next(filter(None, chain(complete, tiers)), []), tree)
+
+
+def _one_of(files: list[Path], tree: Tree) -> Path | None:
+    if len(files) > 1:
+        raise InputError(f"{tree.source} holds several YOLO datasets. Name one: {listing(files)}")
+    return files[0] if files else None
+
+
+def _require_labels(tree: Tree, config: Config, label_of: dict[str, str]) -> None:
+    if not config.splits:
+        raise InputError(
+            f"{tree.source}: found YOLO labels, but no images. Put the images beside the label "
+            "files, or in a folder `images` beside their folder."
+        )
+    if not label_of:
+        tried = yolo_layout.usual_label_file(next(iter(config.splits)))
+        raise InputError(
+            f"{tree.source}: no image has a label file. The first that was tried: {tried}"
+        )
+    owners: dict[str, str] = {}
+    for image, file in label_of.items():
+        if owners.setdefault(file, image) != image:
+            raise InputError(
+                f"{file} labels both {owners[file]} and {image}. Rename or remove one."
+            )
+
+
+def _column_notes(config: Config, columns: int, widths: set[int]) -> Iterator[str]:
+    if columns and not config.keypoint_columns:
+        yield (
+            f"Read the numbers after each box as key points of {columns} numbers each. "
+            "Loaders need `kpt_shape` in the yaml for that."
+        )
+    if any(width % 2 for width in widths):
+        yield "Passed over the last column of some label files, as a confidence or a track id."
 
 
 def _strays(used: set[str]) -> list[str]:
@@ -100,25 +208,50 @@ def _strays(used: set[str]) -> list[str]:
 
 
 def parse(
-    content: bytes, file: str, size: tuple[int, int], config: Config, widths: set[int]
+    content: bytes,
+    file: str,
+    size: tuple[int, int],
+    classes: ClassList,
+    keypoint_columns: int,
+    widths: set[int],
 ) -> Parsed:
-    """Read one label file, and note in `widths` how many coordinates its lines have."""
+    """Read one label file, and note in `widths` how many numbers its boxes or polygons have."""
     annotations, faults = [], []
     for line_number, line in enumerate(text_files.lines_of(text_files.text_of(content, file)), 1):
         if fields := line.split():
             try:
-                class_id, *values = objects.finite(fields[:5] if config.has_keypoints else fields)
-                label = config.name_of(class_id)
-                annotations.append(_annotation(str(line_number), label, values, size))
+                class_id, *values = objects.finite(fields)
+                values, points = (values[:4], values[4:]) if keypoint_columns else (values, [])
+                label = classes.name_of(class_id)
+                annotation = _annotation(str(line_number), label, _coordinates_in(values), size)
+                if points:
+                    shape = ObjectShape(keypoints=_keypoints(points, keypoint_columns, size))
+                    annotation = annotation._replace(shape=shape)
+                annotations.append(annotation)
                 widths.add(len(values))
             except ValueError as error:
                 faults.append((line_number, str(error)))
     return Parsed(annotations, faults)
 
 
-def _annotation(ref: str, label: str, values: list[float], size: tuple[int, int]) -> Annotation:
-    if len(values) < 4 or len(values) % 2:
+def _coordinates_in(values: list[float]) -> list[float]:
+    """Predictions end in a confidence, and tracked objects in a whole number."""
+    if len(values) < 4 or (len(values) % 2 and not (0 <= values[-1] <= 1 or values[-1] % 1 == 0)):
         raise ValueError(f"found {len(values) + 1} columns")
+    return values[:-1] if len(values) % 2 else values
+
+
+def _keypoints(values: list[float], columns: int, size: tuple[int, int]) -> list[float]:
+    """Return x, y and visibility for each. A prediction has a confidence in its place."""
+    keypoints: list[float] = []
+    for start in range(0, len(values) - columns + 1, columns):
+        x, y, *seen = values[start : start + columns]
+        visibility = seen[0] if seen and seen[0] in (0, 1, 2) else 2 * bool(x or y)
+        keypoints += (x * size[0], y * size[1], visibility)
+    return keypoints
+
+
+def _annotation(ref: str, label: str, values: list[float], size: tuple[int, int]) -> Annotation:
     if max(map(abs, values)) > _FARTHEST:
         raise ValueError(f"{max(values, key=abs):g} looks like pixels")
     pixels = [value * size[position % 2] for position, value in enumerate(values)]
@@ -128,15 +261,18 @@ def _annotation(ref: str, label: str, values: list[float], size: tuple[int, int]
             x - width / 2, y - height / 2, x + width / 2, y + height / 2
         )
         return Annotation(ref, label, corners, invalid=invalid)
-    return Annotation(
-        ref, label, pixels if len(pixels) == 8 else geometry.enclosing_corners([pixels])[0].tolist()
-    )
+    if len(pixels) == 8:
+        return Annotation(ref, label, pixels)
+    corners = geometry.enclosing_corners([pixels])[0].tolist()
+    return Annotation(ref, label, corners, shape=ObjectShape.of_polygons([pixels]))
 
 
 def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     def rewrite(parts: list[str], edit: Edit) -> None:
         if edit.label is not None:
-            order = original.class_order
+            _, order = original.class_lists.get(
+                os.path.dirname(changes.file), ("", original.class_order)
+            )
             parts[0] = str(order.index(edit.label)) if order else edit.label
             if not parts[0].isdigit():
                 raise InputError(

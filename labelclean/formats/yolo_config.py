@@ -4,133 +4,176 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
+from labelclean.dataset.images import IMAGE_SUFFIXES, is_image_file
 from labelclean.dataset.paths import locate
 from labelclean.dataset.table import SPLITS, split_named
 from labelclean.errors import InputError
-from labelclean.formats import collecting, text_files
+from labelclean.formats import collecting, splits, text_files, yolo_names
 from labelclean.formats.collecting import SplitList
 from labelclean.formats.tree import Tree, refuse_dangling
-from labelclean.wording import listing
+from labelclean.formats.yolo_names import ClassList
 
 SUFFIXES = (".yaml", ".yml")
 
 _MAX_BYTES = 1 << 20
 # Lists the splits that only repeat another, since loaders insist on `train` and `val`.
 PLACEHOLDERS = "placeholder_splits"
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_NAME_KEYS = ("names", "class_names", "classes", "categories", "labels")
+_USUAL_NAME = re.compile(r"data(set)?\.ya?ml", re.IGNORECASE)
+_MENTIONS_NAMES = re.compile(r"""(?:^|[\s{,])["']?(?:names|nc|class_names)["']?\s*:""", re.I)
+_NO_SPLIT_KEYS = ("path", "download", PLACEHOLDERS, *_NAME_KEYS)
+_DEEPEST_FILE = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Config:
     """What is known of a YOLO dataset before its labels are read."""
 
-    file: str  # the yaml or the list of names; "" if there is neither
-    names: tuple[str, ...]
-    images: list[tuple[str, str]]  # a split, and a file
-    has_keypoints: bool = False
+    root: str
+    files: tuple[str, ...]  # the yaml, or obj.data and its names
+    declared: ClassList
+    splits: dict[str, str]  # of each image
+    labels: dict[str, str] | None = None  # each image's label file, if they have been looked for
+    keypoint_columns: int = 0  # the numbers of each key point, where a yaml says
     is_listed: bool = False  # whether list files chose the images
     notes: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()
     split_lists: tuple[SplitList, ...] = ()
-
-    def name_of(self, class_id: float) -> str:
-        if (
-            class_id < 0
-            or not class_id.is_integer()
-            or (self.names and class_id >= len(self.names))
-        ):
-            raise ValueError(
-                f"there is no class {class_id:g}" + f" in {self.file}" * bool(self.file)
-            )
-        return self.names[int(class_id)] if self.names else str(int(class_id))
+    lists: tuple[str, ...] = ()  # the files that list images
 
 
-def find(tree: Tree) -> Path | None:
-    """Return a folder's yaml: the one inside it, or the one of its own name beside it."""
-    folder = Path(tree.root)
-    inside = [
-        tree.source / relpath[0] for relpath in tree.ending_in(*SUFFIXES) if len(relpath) == 1
-    ]
-    beside = [Path(f"{folder}{suffix}") for suffix in SUFFIXES]
-    for files in (inside, beside):
-        heads = {file: text_files.head_of(str(file), _MAX_BYTES) for file in files}
-        found = [
-            f
-            for f, head in heads.items()
-            if re.search(r"(?m)^names\s*:", head) and re.search(r"(?m)^(train|val|test)\s*:", head)
-        ]
-        if len(found) > 1:
-            raise InputError(
-                f"{tree.source} holds several YOLO datasets. Name one: {listing(found)}"
-            )
-        if found:
-            return found[0]
-    return None
-
-
-def from_folder(tree: Tree) -> Config:
-    """Describe a dataset that has no yaml."""
-    lists = [tree.path(r) for r in tree.relpaths if r[-1] in _NAME_LISTS]
-    names = text_files.listed_in(lists[0]) if lists else []
-    images = [(collecting.split_in(relpath[:-1]), tree.path(relpath)) for relpath in tree.images]
-    split_lists = tuple(  # Darknet's train.txt and valid.txt
-        SplitList(split, tree.path(relpath), listed_images(Path(tree.path(relpath))))
-        for relpath in tree.ending_in(".txt")
-        if len(relpath) <= 2 and (split := split_named(relpath[-1][:-4]))
-        if not relpath[-1].lower().startswith("trainval")
+def candidates(tree: Tree) -> list[list[Path]]:
+    """Return the yamls that may describe a folder: those in it, beside it, and further down."""
+    relpaths = [r for r in tree.ending_in(*SUFFIXES) if len(r) <= _DEEPEST_FILE]
+    tiers = (
+        [tree.source / relpath[0] for relpath in relpaths if len(relpath) == 1],
+        [Path(f"{tree.root}{suffix}") for suffix in SUFFIXES],
+        [tree.source.joinpath(*relpath) for relpath in relpaths if len(relpath) > 1],
     )
-    return Config(lists[0] if lists else "", tuple(names), images, split_lists=split_lists)
+    return [[file for file in files if _may_describe(file)] for files in tiers]
+
+
+def _may_describe(file: Path) -> bool:
+    head = text_files.head_of(str(file), _MAX_BYTES)
+    return bool(head and (_USUAL_NAME.fullmatch(file.name) or _MENTIONS_NAMES.search(head)))
+
+
+def is_complete(file: Path) -> bool:
+    """Say whether a yaml has both class names and splits, whatever their values are."""
+    try:
+        settings = settings_in(str(file))
+    except InputError:
+        return False
+    return _names_key(settings) == "names" and has_splits(settings)
+
+
+def has_splits(settings: dict[str, Any]) -> bool:
+    return any(split_named(key) and _entries(value) for key, value in settings.items())
 
 
 def load(file: Path) -> Config:
     """Read a yaml, and find its images."""
-    settings = settings_in(str(file))
-    splits: dict[str, str] = {}
-    is_listed, notes, split_lists = False, [], []
-    for split in SPLITS:
-        entries = settings.get(split) or []
-        for entry in entries if isinstance(entries, list) else [entries]:
-            if not isinstance(entry, str) or entry in ("", "null", "~"):
-                continue
-            place = _resolve(entry, str(settings.get("path", "")), file.resolve())
-            if place is None:
-                notes.append(
-                    f"{file}: found no {entry} under its `path`, or beside it, for `{split}`."
-                )
-                if split == "train":
-                    raise InputError(f"{notes[-1]} Mend one of them.")
-                continue
-            if place.is_file():
-                is_listed, naming_file, found = True, place, listed_images(place)
-            else:
-                tree, naming_file = Tree(place), file.resolve()
-                found = [os.path.join(place, *relpath) for relpath in tree.images]
-                notes += tree.notes
-            for image in found:
-                splits.setdefault(image, split)
-            if not _is_placeholder(split, settings):
-                is_repeat = settings[split] in map(settings.get, SPLITS[: SPLITS.index(split)])
-                naming_file = file.resolve() if is_repeat else naming_file
-                split_lists.append(SplitList(split, str(naming_file), found, is_repeat))
-    images = [(split, image) for image, split in splits.items()]
+    settings, absolute = settings_in(str(file)), file.resolve()
+    parts = _parts(settings, file)
+    split_of: dict[str, str] = {}
+    split_lists = []
+    for number, part in enumerate(parts):
+        for image in part.images:
+            split_of.setdefault(image, part.split)
+        twins = [other for other in parts if settings[other.key] == settings[part.key]]
+        twins = [other for other in twins if other.split != part.split]
+        if not (twins and {part.key, part.split} & {*_entries(settings.get(PLACEHOLDERS))}):
+            is_repeat = any(other in twins for other in parts[:number])
+            naming_file = str(absolute) if is_repeat else part.list_file or str(absolute)
+            split_lists.append(SplitList(part.split, naming_file, part.images, is_repeat))
+    shape = settings.get("kpt_shape")
     return Config(
-        str(file.resolve()),
-        _names(settings, file),
-        images,
-        "kpt_shape" in settings,
-        is_listed,
-        tuple(notes),
-        tuple(split_lists),
+        root=str(absolute.parent),
+        files=(str(absolute),),
+        declared=names_in(settings, file),
+        splits=split_of,
+        keypoint_columns=0 if not shape else 2 if _entries(shape)[1:] == ["2"] else 3,
+        is_listed=any(part.list_file for part in parts),
+        notes=tuple(note for part in parts for note in part.notes),
+        unchecked=tuple(part.fault for part in parts if part.fault),
+        split_lists=tuple(split_lists),
+        lists=tuple(part.list_file for part in parts if part.list_file),
     )
 
 
-def _is_placeholder(split: str, settings: dict[str, Any]) -> bool:
-    repeats = any(settings.get(other) == settings[split] for other in SPLITS if other != split)
-    return repeats and split in settings.get(PLACEHOLDERS, ())
+class _Part(NamedTuple):
+    """One entry of a split."""
+
+    key: str
+    split: str
+    images: list[str]
+    list_file: str = ""
+    fault: str = ""
+    notes: Sequence[str] = ()
+
+
+def _parts(settings: dict[str, Any], file: Path) -> list[_Part]:
+    """Return what each split's entries lead to, the training split first."""
+    parts = [
+        part
+        for key, value in settings.items()
+        if key not in _NO_SPLIT_KEYS
+        for part in _parts_of(key, _entries(value), settings, file)
+    ]
+    known = {image for part in parts if part.split for image in part.images}
+    # A key of another name is a split if it leads to images of its own.
+    parts = [p for p in parts if split_named(p.key) or _has_own_images(p, known)]
+    if not parts:
+        raise InputError(f"{file}: not a YOLO dataset. It needs `train` and `names`.")
+    notes = splits.unnamed_parts({f"`{part.key}`": part.split for part in parts}, file)
+    parts = [part if part.split else part._replace(split="train", notes=notes) for part in parts]
+    if fault := next((p.fault for p in parts if p.split == "train" and p.fault), None):
+        raise InputError(f"{fault} Mend the entry, or `path`.")
+    return sorted(parts, key=lambda part: SPLITS.index(part.split))
+
+
+def _has_own_images(part: _Part, known: set[str]) -> bool:
+    is_new = bool(part.split) or known.isdisjoint(part.images)
+    return is_new and any(map(is_image_file, part.images[:1]))
+
+
+def _parts_of(key: str, entries: list[str], settings: dict[str, Any], file: Path) -> list[_Part]:
+    split, root = collecting.split_in([key]), settings.get("path", "")
+    named = list(filter(_is_image_name, entries))
+    parts = [_Part(key, split, _located(named, file.parent / root, file.parent))] if named else []
+    for entry in filterfalse(_is_image_name, entries):
+        place = resolve(entry, root, file.resolve())
+        if place is None:
+            fault = f"{file}: found no {entry} under its `path`, or beside it, for `{key}`."
+            part = _Part(key, split, [], fault=fault)
+        elif place.is_file():
+            is_list = split_named(key) or place.suffix.lower() == ".txt"
+            images = listed_images(place, file.parent / root, file.parent) if is_list else []
+            part = _Part(key, split, images, str(place))
+        elif split or place.is_relative_to(file.resolve().parent):
+            tree = Tree(place)
+            images = [os.path.join(place, *relpath) for relpath in tree.images]
+            part = _Part(key, split, images, notes=tree.notes)
+        else:
+            continue
+        empty = f"{file}: found no images in {entry}, for `{key}`."
+        parts.append(part if part.images or part.fault else part._replace(fault=empty))
+    return parts
+
+
+def _is_image_name(entry: str) -> bool:
+    return os.path.splitext(entry)[1].lower() in IMAGE_SUFFIXES
+
+
+def _entries(value: object) -> list[str]:
+    entries = value if isinstance(value, list) else [value]
+    return [e for e in entries if isinstance(e, str) and e not in ("", "null", "~", "None")]
 
 
 def settings_in(file: str) -> dict[str, Any]:
@@ -145,23 +188,35 @@ def settings_in(file: str) -> dict[str, Any]:
     return settings
 
 
-def _names(settings: dict[str, Any], file: Path) -> tuple[str, ...]:
-    names = settings.get("names")
-    if isinstance(names, dict) and all(key.isdigit() and len(key) < 6 for key in names):
-        by_id = {int(key): name for key, name in names.items()}
-        names = [by_id.get(number, str(number)) for number in range(max(by_id, default=-1) + 1)]
+def _names_key(settings: dict[str, Any]) -> str | None:
+    keys = {key.lower() for key, value in settings.items() if not str(value)[:9].isdigit()}
+    return next((key for key in _NAME_KEYS if key in keys), None)
+
+
+def names_in(settings: dict[str, Any], file: Path) -> ClassList:
+    """Return a yaml's class names, which may be in a file of their own, or be absent."""
+    key = _names_key(settings)
+    names = next((value for name, value in settings.items() if name.lower() == key), None)
+    if key is None or (key != "names" and isinstance(names, str)):
+        return ClassList()
+    if isinstance(names, str) and (found := resolve(names, "", file.resolve())) and found.is_file():
+        names = list(yolo_names.read_list(str(found)).names)
+    if isinstance(names, dict) and all(key.isdecimal() and len(key) < 6 for key in names):
+        names = list(yolo_names.by_number({int(key): name for key, name in names.items()}))
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"{file}: `names` must list the classes, or map numbers to them.")
-    return tuple(names)
+        raise InputError(f"{file}: `{key}` must list the classes, or map numbers to them.")
+    return ClassList(str(file.resolve()), tuple(names))
 
 
-def _resolve(entry: str, root: str, file: Path) -> Path | None:
+def resolve(entry: str, root: str, file: Path, top: str = "") -> Path | None:
     """`path` is often stale, so the places around the yaml are tried after it."""
     folder, root, entry = file.parent, root.replace("\\", "/"), entry.replace("\\", "/")
-    bases = (folder / root, folder, folder / Path(root).name, folder / file.stem)
+    bases = (folder / root, folder, folder / Path(root).name, folder / file.stem, folder / top)
     parts = Path(entry).parts
     # An entry may lead out of the dataset and back in, or come from another machine.
-    tails = [Path(*parts[start:]) for start in range(max(1, len(parts) - 1))]
+    # The last name of a folder, such as `images`, would fit too many.
+    shortest = 1 if Path(entry).suffix.lower() in (".txt", ".names") else 2
+    tails = [Path(*parts[start:]) for start in range(max(1, len(parts) - shortest + 1))]
     places = [base / tail for tail in tails for base in bases]
     if parts[:1] == ("..",) and not root:  # Roboflow's ../train/images is inside the dataset
         places.insert(0, folder / Path(*parts[1:]))
@@ -172,16 +227,20 @@ def _resolve(entry: str, root: str, file: Path) -> Path | None:
     return None
 
 
-def listed_images(place: Path) -> list[str]:
-    """Return the file that each entry of a list names."""
-    entries = text_files.listed_in(str(place))
+def listed_images(place: Path, *roots: Path) -> list[str]:
+    """Return the file that each entry of a list names, from its own folder or one of `roots`."""
+    return _located(text_files.listed_in(str(place)), place.parent, *roots)
+
+
+def _located(entries: list[str], *folders: Path) -> list[str]:
     steps = [re.split(r"[/\\]", entry) for entry in entries]
     # Entries may begin with folders of another machine, which are dropped until one is found.
     for start in range(len(steps[0]) if steps else 0):
-        files = locate(["/".join(parts[start:]) or parts[-1] for parts in steps], place.parent)
-        if any(map(os.path.isfile, files[:100])):
-            return files
-    return locate(entries, place.parent)
+        tails = ["/".join(parts[start:]) or parts[-1] for parts in steps]
+        for folder in folders:
+            if any(map(os.path.isfile, locate(tails[:100], folder))):
+                return locate(tails, folder)
+    return locate(entries, folders[0])
 
 
 def dump(places: Mapping[str, object], classes: Sequence[str], **more: object) -> str:
