@@ -23,7 +23,7 @@ LossName = Literal["plain", "smoothing", "dld", "cleaned"]
 MethodName = Literal["posterior", "topofilter", "aum", "cl"]
 ModelName = Literal["oriented-rcnn", "roi-transformer", "redet"]
 NoiseType = Literal["uniform", "asym", "instance"]
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 Preset = Literal["auto", "cpu", "paper"]
 ProbeName = Literal["frozen", "finetune"]
 PruneRule = Literal[
@@ -140,6 +140,11 @@ class EmbedOptions:
             require_choice("--effort", self.effort, Effort)
         require_choice("--device", self.device, Device)
         require_choice("--precision", self.precision, Precision)
+        if self.precision == "int8" and self.device not in ("auto", "cpu"):
+            raise InputError(
+                f"--precision int8 runs on the CPU, and not on --device {self.device}. "
+                "Leave out one or the other."
+            )
         require_range("--input-size", self.input_size, 28, 1024)
         require_range("--batch-size", self.batch_size, 1)
         if self.bands is not None and (len(self.bands) not in (1, 3) or min(self.bands) < 1):

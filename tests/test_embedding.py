@@ -11,27 +11,17 @@ import huggingface_hub
 import numpy as np
 import pytest
 import timm
-import torch
 from safetensors.torch import save_file
-from samples import Listener, tiny_transformer
-from timm.models.vision_transformer import checkpoint_filter_fn
+from samples import Listener
 
 from labelclean import EmbedOptions, InputError
 from labelclean.dataset.contents import identify
 from labelclean.dataset.images import Rendering
 from labelclean.probe.backbones import (
-    IMAGENET_MEAN,
-    IMAGENET_STD,
-    NATIVE_BACKBONES,
     resolve_backbone,
 )
 from labelclean.probe.embedding import Embedder
 from labelclean.probe.inference import Inference
-from labelclean.probe.vit import VisionTransformer
-from labelclean.runtime.device import choose_device, choose_dtype
-from labelclean.settings import DEFAULT_BACKBONE
-
-CPU = torch.device("cpu")
 
 
 def run(photos, options, listener=None):
@@ -47,33 +37,6 @@ def computed(photos, options):
     listener = Listener()
     run(photos, options, listener)
     return sum(int(line.split()[1]) for line in listener.infos if line.startswith("Embedding"))
-
-
-@pytest.mark.parametrize("side", [28, 252])  # either side of the choice of attention kernel
-def test_the_forward_pass_is_timms(side):
-    weights, reference = tiny_transformer().state_dict(), tiny_transformer(side)
-    reference.load_state_dict(checkpoint_filter_fn(dict(weights), reference))
-    record, images = NATIVE_BACKBONES[DEFAULT_BACKBONE], torch.randn(2, 3, side, side)
-    with torch.no_grad():
-        ours = VisionTransformer(weights, record, CPU, torch.float32)(images)
-        last, taps = reference.forward_intermediates(
-            images, [3, 7, 10], return_prefix_tokens=True, norm=True, output_fmt="NLC"
-        )
-    parts = [part for patches, prefix in taps for part in (prefix[:, 0], patches.mean(dim=1))]
-    torch.testing.assert_close(ours, torch.cat([*parts, last[:, 0]], dim=1), atol=1e-4, rtol=1e-4)
-
-
-def test_patch_tokens_of_an_oblong_picture_are_timms(embedding):
-    weights, reference = tiny_transformer().state_dict(), tiny_transformer((28, 56))
-    reference.load_state_dict(checkpoint_filter_fn(dict(weights), reference))
-    pixels = np.random.default_rng(0).integers(0, 256, (2, 28, 56, 3), dtype=np.uint8)
-    images = torch.tensor((pixels / 255 - IMAGENET_MEAN) / IMAGENET_STD).float().permute(0, 3, 1, 2)
-    with torch.no_grad():
-        taps = reference.forward_intermediates(images, [3, 8], norm=True, intermediates_only=True)
-    options = replace(embedding, precision="fp32")
-    inference = Inference(resolve_backbone(options), options, Listener(), blocks=(4, 9))
-    (grids,) = inference.map(inference, [pixels])
-    np.testing.assert_allclose(grids, torch.cat(taps, dim=1).permute(0, 2, 3, 1), atol=1e-4)
 
 
 def test_the_cache_follows_content_and_settings(photos, embedding):
@@ -174,17 +137,3 @@ def test_the_network_is_used_only_when_weights_are_absent(photos, embedding, mon
     present = str(embedding.weights)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: present)
     assert computed(photos, by_name) == 62
-
-
-@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
-def test_bf16_is_chosen_only_where_it_is_native(monkeypatch, native, dtype):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
-    assert choose_dtype("auto", CPU) == dtype
-
-
-def test_a_gpu_is_used_where_present_and_named_where_not(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert choose_device("auto").type == "cuda"
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(InputError, match="--device cpu"):
-        choose_device("cuda")

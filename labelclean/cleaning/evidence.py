@@ -28,6 +28,7 @@ from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence
 from labelclean.probe.backbones import Backbone, resolve_backbone
 from labelclean.probe.embedding import Embedder
 from labelclean.probe.pixels import decode_all
+from labelclean.probe.precision import float_precision
 from labelclean.probe.supplied import read_features, read_probabilities
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.processes import ProcessGroup
@@ -181,14 +182,16 @@ def _from_images(
     faults = [content.fault for content in contents]
     _require_most(dataset, faults)
     rendering = choose_rendering(contents, dataset.training, options, observer)
-    settings = {**backbone.settings, "precision": options.precision, **rendering.settings}
+    settings = {**backbone.settings, "precision": None, **rendering.settings}
     if not embeds:
         return Gathered(bare_evidence(dataset, faults), faults, rendering, settings)
     features = pixels = None
     if pixels_in is None:
-        embedded = Embedder(backbone, rendering, options, observer).embed(contents)
+        embedder = Embedder(backbone, rendering, options, observer)
+        settings["precision"], embedded = embedder.precision, embedder.embed(contents)
         features, thumbnails, faults = embedded.features, embedded.thumbnails, embedded.faults
     else:
+        settings["precision"] = float_precision(options, observer)
         decoded = decode_all(contents, backbone.side_px, rendering, pixels_in, observer)
         pixels, thumbnails, faults = decoded.pixels, decoded.thumbnails, decoded.faults
     _require_most(dataset, faults)

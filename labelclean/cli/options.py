@@ -212,7 +212,7 @@ def pixel_options(
         _images("Black and white in 16-bit and float images.", "LOW,HIGH", show_default="measured"),
     ] = None,
     device: Annotated[Device, _images("Where the network runs.")] = "auto",
-    precision: Annotated[Precision, _images("auto uses 16 bits where they are native.")] = "auto",
+    precision: Annotated[Precision, _images("auto takes the fastest that is sound.")] = "auto",
     cache_dir: Annotated[
         Path | None,
         _images(

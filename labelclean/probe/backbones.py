@@ -1,8 +1,12 @@
 """Which network embeds the images. Settling that needs no torch, so a cached run imports none."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from safetensors import SafetensorError
 
 from labelclean.errors import InputError
 from labelclean.runtime.weights import local_weights
@@ -90,6 +94,20 @@ def resolve_backbone(options: EmbedOptions, default: str | None = None) -> Backb
             f"Use {below} or {below + native.patch_px}."
         )
     return Backbone(name, side_px, file, sha256 or native.weights_sha256, native)
+
+
+@contextmanager
+def fitting_weights(backbone: Backbone) -> Iterator[None]:
+    """Name the fix when the weights are not those of the network."""
+    try:
+        yield
+    except (SafetensorError, KeyError, RuntimeError, AssertionError, ValueError) as error:
+        detail = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"{backbone.name} cannot run at {backbone.side_px} px with the weights in "
+            f"{backbone.weights_file or 'the hub cache'} ({type(error).__name__}: {detail}). "
+            "Check that --backbone, --weights and --input-size belong together."
+        ) from error
 
 
 def _architecture_of(file: Path, sha256: str | None) -> str:

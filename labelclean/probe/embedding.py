@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -53,7 +53,8 @@ class Embedder:
         self, backbone: Backbone, rendering: Rendering, options: EmbedOptions, observer: Observer
     ) -> None:
         self._backbone, self._rendering = backbone, rendering
-        self._options, self._observer = options, observer
+        self.precision = settle_precision(backbone, options, observer)
+        self._options, self._observer = replace(options, precision=self.precision), observer
         self._scaling = repr([float(bound) for bound in rendering.pixel_range or ()]).encode()
         self._faults: dict[bytes, str] = {}
 
@@ -98,8 +99,7 @@ class Embedder:
     def _cache(self) -> Cache:
         backbone, options = self._backbone, self._options
         network = [backbone.name, backbone.weights_sha256, backbone.side_px]
-        precision = settle_precision(backbone, options, self._observer)
-        settings = [*network, self._rendering.bands, precision]
+        settings = [*network, self._rendering.bands, self.precision]
         return Cache(options.cache_dir, "embeddings", settings, self._observer)
 
     def _compute(self, missing: list[Content], cache: Cache) -> Iterator[tuple[bytes, bytes]]:

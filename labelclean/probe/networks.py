@@ -1,20 +1,16 @@
-"""Building a backbone's network, with its weights."""
+"""Building a timm network, with its weights."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file
+from safetensors import safe_open
 from torch import Tensor
 
 from labelclean.errors import InputError
-from labelclean.probe.backbones import Backbone
-from labelclean.probe.vit import VisionTransformer
+from labelclean.probe.backbones import Backbone, fitting_weights
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.weights import hub_weights
 
@@ -31,29 +27,6 @@ class Normaliser:
     def __call__(self, pixels: Tensor) -> Tensor:
         levels = pixels.to(self._mean.device).float()
         return levels.sub_(self._mean).mul_(self._gain).permute(0, 3, 1, 2)
-
-
-@dataclass(frozen=True)
-class Encoder:
-    """A network ready for inference, and the input that it expects."""
-
-    network: Callable[[Tensor], Tensor]
-    normalise: Normaliser
-
-
-def build_encoder(
-    backbone: Backbone, device: torch.device, dtype: torch.dtype, observer: Observer
-) -> Encoder:
-    """Load a backbone for inference."""
-    native = backbone.native
-    if native is None:
-        model = timm_model(backbone, observer).eval().to(device, dtype)
-        config = model.pretrained_cfg
-        return Encoder(model, Normaliser(config["mean"], config["std"], device))
-    file = backbone.weights_file or hub_weights(f"timm/{backbone.name}", native.revision, observer)
-    with _fitting(backbone):
-        network = VisionTransformer(load_file(file), native, device, dtype)
-    return Encoder(network, Normaliser(native.band_mean, native.band_std, device))
 
 
 def timm_model(backbone: Backbone, observer: Observer, **variant: Any) -> Any:
@@ -80,7 +53,7 @@ def timm_model(backbone: Backbone, observer: Observer, **variant: Any) -> Any:
         pretrained=True,
         pretrained_cfg_overlay={"file": str(file), "custom_load": False},
     )
-    with _fitting(backbone):
+    with fitting_weights(backbone):
         model = create(num_classes=0, **sizing).eval()
         # Without its classifier, timm loads what fits and leaves the rest random.
         with safe_open(file, "pt") as stored:
@@ -98,16 +71,3 @@ def further_layers(network: torch.nn.Module, stored: Iterable[str]) -> list[str]
     own = dict(network.named_parameters()).keys()
     kinds = {_BLOCK_NUMBER.sub(".", name) for name in own}
     return sorted(name for name in set(stored) - own if _BLOCK_NUMBER.sub(".", name) in kinds)
-
-
-@contextmanager
-def _fitting(backbone: Backbone) -> Iterator[None]:
-    try:
-        yield
-    except (SafetensorError, KeyError, RuntimeError, AssertionError, ValueError) as error:
-        detail = " ".join(str(error).split())[:200]
-        raise InputError(
-            f"{backbone.name} cannot run at {backbone.side_px} px with the weights in "
-            f"{backbone.weights_file or 'the hub cache'} ({type(error).__name__}: {detail}). "
-            "Check that --backbone, --weights and --input-size belong together."
-        ) from error

@@ -23,6 +23,7 @@ from labelclean.settings import EmbedOptions
 
 FORMAT_VERSION = 2  # version 1 has the same lines, written under fewer rules
 PINNED = ("method", "backbone", "weights_sha256", "input_size", "bands", "pixel_range")
+RECORDED = (*PINNED, "precision")  # which may differ, so that a baseline holds on any machine
 
 _HEADING = (
     "# labelclean baseline. To accept the dataset as it is: labelclean check --update-baseline"
@@ -158,7 +159,7 @@ def read_baseline(file: Path) -> Baseline:
                     samples.append((key, split, str(parse(label))))
                 case "finding", rule, key, note:
                     findings[rule, key] = str(json.loads(note))
-                case "setting", name, *value if name in PINNED:
+                case "setting", name, *value if name in RECORDED:
                     settings[name] = json.loads(" ".join(value))
                 case [] | ["format", _] | ["#", *_]:
                     pass
@@ -190,7 +191,7 @@ def write_baseline(
     lines += [
         f"sample\t{k}\t{split}\t{quoted(label)}" for k, split, label in _samples(dataset, keys)
     ]
-    lines += [f"setting\t{name}\t{json.dumps(settings.get(name))}" for name in PINNED]
+    lines += [f"setting\t{name}\t{json.dumps(settings.get(name))}" for name in RECORDED]
     target = file.resolve()
     scratch = target.with_name(f".{target.name}.{os.getpid()}")
     try:

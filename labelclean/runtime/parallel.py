@@ -17,6 +17,12 @@ def core_count() -> int:
     return os.cpu_count() or 1
 
 
+def compute_threads() -> int:
+    """Count the threads for arithmetic: one for each core, or fewer by OMP_NUM_THREADS."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(asked), core_count()) if asked.isdecimal() and int(asked) else core_count()
+
+
 def stream(
     work: Callable[[Job], Result],
     jobs: Iterable[Job],
