@@ -16,7 +16,9 @@ Device = Literal["auto", "cpu", "cuda", "mps"]
 Effort = Literal["low", "normal", "high"]
 FilterName = Literal["topofilter", "aum", "cl"]
 Flips = Literal["none", "horizontal", "both", "all"]
-ObjectFormat = Literal["dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc"]
+ObjectFormat = Literal[
+    "dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc", "box-table"
+]
 InputFormat = Literal["auto", "folders", "manifest", ObjectFormat]
 ExportFormat = Literal["source", "folders", "csv", "parquet", ObjectFormat, "patch", "moves"]
 LossName = Literal["plain", "smoothing", "dld", "cleaned"]

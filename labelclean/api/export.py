@@ -16,6 +16,8 @@ from labelclean.formats.export import class_folders, corrections, source
 from labelclean.formats.export.files import ExportFolder, added_by_hand
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
 from labelclean.formats.manifest import MANIFEST_NAME
+from labelclean.formats.tables import copying
+from labelclean.formats.tables.joining import IMAGE_TABLE
 from labelclean.runtime.ledger import Ledger
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, owners_in
@@ -87,6 +89,8 @@ def export(
             _write_table(dataset, chosen, folder.path, target)
         elif chosen == "moves":
             content["changes"] = class_folders.write_moves(dataset, target)
+        elif chosen == IMAGE_TABLE:
+            content["changes"] = copying.write_copy(dataset, target)
         elif chosen == "folders":
             contents = identify(dataset.image_files, recorder) if dataset.has_objects else []
             rendering = choose_rendering(
@@ -123,6 +127,8 @@ def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
                 f"{dataset.source} labels whole images, and {format} needs boxes. "
                 "Use --format folders, csv or parquet."
             )
+        if format == "source" and copying.is_from_tables(dataset):
+            return IMAGE_TABLE
         return {"source": "folders", "patch": "moves"}.get(format, format)
     if format not in ("source", "patch", "moves"):
         return format

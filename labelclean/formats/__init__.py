@@ -12,6 +12,8 @@ from labelclean.formats import coco, dota, hrsc, voc, yolo
 from labelclean.formats.collecting import split_in
 from labelclean.formats.memory import InMemory
 from labelclean.formats.recognise import read_any
+from labelclean.formats.tables import box_writing
+from labelclean.formats.tables.joining import BOX_TABLE, IMAGE_TABLE
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import refuse_incomplete
 from labelclean.settings import AnyPath, ReadOptions
@@ -25,6 +27,7 @@ OBJECT_FORMATS = {
     "rolabelimg": voc.ROLABELIMG_FORMAT,
     "dior": voc.DIOR_FORMAT,
     "hrsc": hrsc.FORMAT,
+    "box-table": box_writing.FORMAT,
 }
 
 
@@ -45,6 +48,7 @@ def read_dataset(
         *(f"Not checked: {note}" for note in dataset.unchecked),
         *_look_alike_names(dataset.classes),
         *_foreign_truth(dataset),
+        *_unused_images(dataset, options),
         *_held_out_name(dataset) * changes_labels,
     ):
         observer.warn(note)
@@ -65,6 +69,12 @@ def _look_alike_names(classes: list[str]) -> list[str]:
         for names in spellings.values()
         if len(names) > 1
     ]
+
+
+def _unused_images(dataset: Dataset, options: ReadOptions) -> list[str]:
+    is_table = dataset.format in ("manifest", IMAGE_TABLE, BOX_TABLE)
+    note = f"--images is for tables, and is not used for {dataset.format}."
+    return [note] * (options.images is not None and not is_table)
 
 
 def _foreign_truth(dataset: Dataset) -> list[str]:

@@ -18,7 +18,9 @@ from labelclean.dataset.table import (
 from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.tables.columns import is_header, roles_of, splits_elsewhere
+from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.tags import ONE_LABEL, compound_labels, require_one_label_each
+from labelclean.formats.tree import Tree
 from labelclean.runtime.output import owners_in
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
@@ -39,6 +41,9 @@ def manifest_from(table: pd.DataFrame, file: Path, options: ReadOptions) -> Data
     roles = roles_of(list(table.columns), file, options)
     rows = checked_rows(table, roles, file, options)
     files = locate(rows["path"].tolist(), file.parent)
+    if options.images is not None:
+        finder = ImageFinder(Tree(Path(options.images)), options.images)
+        files = finder.find(rows["path"].tolist(), [""] * len(rows), file) or files
     if (
         not has_corners(rows)
         and len(set(files)) < len(files)

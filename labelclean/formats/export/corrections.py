@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import OBJECT_FORMATS, coco, read_dataset
 from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder
 from labelclean.formats.objects import Edit, Patch
+from labelclean.formats.tables.joining import BOX_TABLE
+from labelclean.formats.tables.reading import recorded_options
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.runtime.observer import Observer
 from labelclean.settings import ReadOptions
@@ -130,6 +133,8 @@ def _read_source(dataset: Dataset) -> Dataset:
     if not os.path.exists(first["source_dataset"]):
         raise InputError(f"{first['source_dataset']} is gone. Put it back, {_OR_REBUILD}")
     options = ReadOptions(input_format=name, class_level=int(level) if level.isdigit() else 3)
+    if name == BOX_TABLE:
+        options = recorded_options(first["source_format"], Path(first["source_dataset"]))
     return read_dataset(first["source_dataset"], options, Observer())
 
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from labelclean.dataset.contents import read_bytes
+from labelclean.dataset.images import UnreadableImageError
 from labelclean.formats.tree import Tree
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import owners_in
@@ -87,7 +89,10 @@ class ExportFolder:
     def place(self, image: str, name: str) -> None:
         """Copy or link an image."""
         if not os.path.isfile(image):
-            self.lose("images are missing", [image])
+            try:  # an image inside a Parquet file cannot be linked to
+                self.write(name, read_bytes(image))
+            except UnreadableImageError:
+                self.lose("images are missing", [image])
         elif self.link:
             os.symlink(os.path.realpath(image), self.path(name))  # no link depends on another
         else:

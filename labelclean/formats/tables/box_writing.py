@@ -19,6 +19,7 @@ from labelclean.formats.tables.joining import BoxUnits, box_values, declared_siz
 from labelclean.formats.tables.reading import recorded_options
 from labelclean.formats.tables.table import Table, TableReader
 from labelclean.formats.tree import Tree
+from labelclean.settings import BoxFormat
 
 _HEADER = ("filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax")
 
@@ -35,7 +36,7 @@ def patch(_: bytes, changes: Patch, original: Dataset) -> bytes:
     return out.getvalue()
 
 
-def _row_changes(table: Table, changes: Patch, convention: str) -> RowChanges:
+def _row_changes(table: Table, changes: Patch, convention: BoxFormat) -> RowChanges:
     row_of = {ref: row for row, ref in enumerate(table.refs.tolist())}
     values, sizes, lines = box_values(table), declared_sizes(table), table.rows.index.tolist()
     units, found = BoxUnits(convention, boxes.are_shares(values)), RowChanges(table.sheet)

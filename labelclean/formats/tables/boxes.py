@@ -14,8 +14,9 @@ from labelclean.dataset.table import NUMBER, numbers_in
 from labelclean.dataset.tabular import column_key
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.objects import number
+from labelclean.settings import BoxFormat
 
-CONVENTIONS = {
+CONVENTIONS: dict[BoxFormat, str] = {
     "xyxy": "two corners",
     "xywh": "the top left corner and the size",
     "cxcywh": "the centre and the size",
@@ -33,7 +34,7 @@ _TOP_LEFT = ("xmin ymin", "left top", "x0 y0", "x1 y1")
 _CENTRE = ("cx cy", "xc yc", "xcenter ycenter", "xcentre ycentre", "centerx centery")
 _SIZE = ("w h", "width height")
 # The columns' names, and the conventions that they leave open.
-_LAYOUTS = (
+_LAYOUTS: tuple[tuple[str, tuple[BoxFormat, ...]], ...] = (
     *((names, ("xyxy",)) for names in _CORNERS),
     *((f"{place} {size}", ("xywh",)) for place, size in product(_TOP_LEFT, _SIZE)),
     *((f"{place} {size}", ("cxcywh",)) for place, size in product(_CENTRE, _SIZE)),
@@ -54,7 +55,7 @@ class BoxColumns:
     """Where a table keeps its boxes."""
 
     names: tuple[str, ...]  # four columns, or one whose cells hold four numbers
-    conventions: tuple[str, ...]  # those that the names allow
+    conventions: tuple[BoxFormat, ...]  # those that the names allow
     image_size: tuple[str, ...]  # the columns of the image's width and height, if any
 
     def values(self, rows: pd.DataFrame, file: Path) -> Floats:
@@ -127,7 +128,7 @@ def from_bounds(bounds: Floats, convention: str) -> Floats:
     return np.hstack([start + size / 2 if convention == "cxcywh" else start, size])
 
 
-def settle_convention(columns: BoxColumns, pixels: Floats, sizes: Floats, file: Path) -> str:
+def settle_convention(columns: BoxColumns, pixels: Floats, sizes: Floats, file: Path) -> BoxFormat:
     """Choose the one convention under which the boxes lie inside their images."""
     if len(columns.conventions) == 1:
         return columns.conventions[0]

@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from labelclean.dataset.table import Dataset
@@ -57,7 +56,9 @@ def write_copy(dataset: Dataset, target: ExportFolder) -> int:
         by_file[table.location].append(own)
     others = [] if tree.is_file else list(map(tree.path, tree.relpaths))
     others = [f for f in others if f not in listed and f not in by_file and f not in companions]
-    with target.observer.progress("Writing files", len(by_file) + len(kept | companions)) as advance:
+    with target.observer.progress(
+        "Writing files", len(by_file) + len(kept | companions)
+    ) as advance:
         for file, sheets in by_file.items():
             _write_table(file, sheets, os.path.relpath(file, root), target)
             advance(1)

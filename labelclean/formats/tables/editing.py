@@ -181,7 +181,9 @@ def _edit_sheet(sheet: Any, changes: RowChanges) -> None:
     def write(row: int, cells: Cells) -> None:
         for name, text in cells.items():
             cell = sheet.cell(row, changes.sheet.places[name] + 1)
-            cell.value = text if cell.value is None else _typed(text, cell.value, name, changes.sheet)
+            cell.value = (
+                text if cell.value is None else _typed(text, cell.value, name, changes.sheet)
+            )
             cell.data_type = "s" if isinstance(cell.value, str) else cell.data_type  # no formula
 
     width, last = sheet.max_column, sheet.max_row

@@ -20,6 +20,7 @@ from labelclean.formats.tables.columns import spare_name
 from labelclean.formats.tables.table import Table
 from labelclean.formats.tables.tags import require_one_label_each
 from labelclean.runtime.observer import Observer
+from labelclean.settings import BoxFormat
 
 IMAGE_TABLE, BOX_TABLE = "table", "box-table"
 
@@ -33,11 +34,11 @@ def join_images(tables: list[Table], source: Path, root: str) -> Dataset:
     for table in tables:
         require_one_label_each(table.rows, table.files, table.file)
         rows = _own_columns(table, root, keeps_names=True)
-        if len(tables) > 1 or os.path.dirname(_located(table)) != root:
+        if len(tables) > 1 or os.path.dirname(table.location) != root:
             rows["path"] = _from(root, table.files)
         parts.append(
             rows.assign(
-                source=_located(table),
+                source=table.location,
                 source_ref=table.refs,
                 source_hash=f"h{table.checksum:08x}",
             )
@@ -56,10 +57,6 @@ def join_images(tables: list[Table], source: Path, root: str) -> Dataset:
         companions=tuple(dict.fromkeys(file for table in tables for file in table.companions)),
         class_order=tables[0].spelling.class_order,
     )
-
-
-def _located(table: Table) -> str:
-    return str(table.file.parent.resolve() / table.file.name)
 
 
 def _from(root: str, files: list[str]) -> list[str]:
@@ -88,11 +85,11 @@ def _own_columns(table: Table, root: str, keeps_names: bool) -> pd.DataFrame:
 class BoxUnits:
     """How the numbers of a dataset's tables become pixels."""
 
-    convention: str
+    convention: BoxFormat
     are_shares: bool  # of the image's size
 
 
-def box_units(tables: list[Table], values: list[Floats], chosen: str) -> BoxUnits:
+def box_units(tables: list[Table], values: list[Floats], chosen: BoxFormat) -> BoxUnits:
     """Settle the convention on all tables together, since one split may hold too few boxes."""
     first, joined = tables[0], np.vstack(values)
     assert first.boxes is not None
@@ -127,8 +124,10 @@ def declared_sizes(table: Table) -> Floats:
     return np.column_stack(sizes) if sizes else np.full((len(table.rows), 2), np.nan)
 
 
-def join_boxes(tables: list[Table], source: Path, root: str, chosen: str) -> Reading:
-    """Join tables that have a row for each box."""
+def join_boxes(
+    tables: list[Table], source: Path, root: str, chosen: BoxFormat
+) -> tuple[Reading, BoxFormat]:
+    """Join tables that have a row for each box. Also returns the boxes' convention."""
     values = list(map(box_values, tables))
     units = box_units(tables, values, chosen)
     collected, others = ObjectTable(source, BOX_TABLE), []
@@ -138,7 +137,7 @@ def join_boxes(tables: list[Table], source: Path, root: str, chosen: str) -> Rea
         assert table.boxes is not None
         used = ["path", "label", "split", "difficult", "ignore", "gsd", *table.boxes.names]
         others.append(
-            rows.drop(columns=used, errors="ignore").set_axis(_located(table) + ":" + table.refs)
+            rows.drop(columns=used, errors="ignore").set_axis(table.location + ":" + table.refs)
         )
     companions = dict.fromkeys(file for table in tables for file in table.companions)
     dataset, notes = collected.finish("", companions, tables[0].spelling.class_order)
@@ -152,7 +151,7 @@ def join_boxes(tables: list[Table], source: Path, root: str, chosen: str) -> Rea
             f"--box-format {units.convention}."
         )
     dataset = dataset.annotated(**{str(name): column for name, column in passed.items()})
-    return replace(dataset, role_columns=tuple(tables[0].roles)), notes
+    return (replace(dataset, role_columns=tuple(tables[0].roles)), notes), units.convention
 
 
 def _collect(
@@ -178,7 +177,7 @@ def _collect(
     )
     entries, gsds = list(zip(*columns, strict=True)), texts("gsd")
     image_of, images = pd.factorize(pd.Series(zip(table.files, splits, strict=True)))
-    file = _located(table)
+    file = table.location
     for (image, split), own in zip(images, rows_by(image_of, len(images)), strict=True):
         annotations = []
         for ref, label, box, difficult, ignore in (entries[row] for row in own.tolist()):

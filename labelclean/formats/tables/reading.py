@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
 from labelclean.dataset.table import Dataset
@@ -14,7 +15,7 @@ from labelclean.formats.manifest import has_corners, manifest_of
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tables import selection
 from labelclean.formats.tables.finding import ImageFinder
-from labelclean.formats.tables.joining import join_boxes, join_images
+from labelclean.formats.tables.joining import BOX_TABLE, join_boxes, join_images
 from labelclean.formats.tables.table import Table, TableReader
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
@@ -46,8 +47,9 @@ def read(tree: Tree, _: list[RelPath], options: ReadOptions) -> Reading:
             f"boxes in {', '.join(first.boxes.names)}, pass --box-format."
         )
     if has_boxes:
-        dataset, more = join_boxes(tables, tree.source, tree.root, options.box_format)
-        dataset, notes = _recording(dataset, options, tree.root), notes + more
+        (dataset, more), form = join_boxes(tables, tree.source, tree.root, options.box_format)
+        dataset = _recording(dataset, replace(options, box_format=form), tree.root)
+        notes += more
     elif _is_manifest(tables, tree):
         dataset = manifest_of(first.rows, first.files, first.roles, first.file)
     else:
@@ -84,6 +86,7 @@ def _have_boxes(tables: list[Table], options: ReadOptions) -> bool:
     """With one row for each image, a box may be no more than a fact about a classified image."""
     return any(
         options.box_format != "auto"
+        or options.input_format == BOX_TABLE
         or len(set(table.files)) < len(table.files)
         or not table.has_header
         or (table.boxes.conventions == ("xyxy",) and table.boxes.image_size)
@@ -124,8 +127,9 @@ def _recording(dataset: Dataset, options: ReadOptions, root: str) -> Dataset:
     return replace(dataset, images=dataset.images.assign(source_format=name))
 
 
-def recorded_options(source_format: str, root: str) -> ReadOptions:
+def recorded_options(source_format: str, source: Path) -> ReadOptions:
     """Return the options that a source was read with."""
+    root = Tree(source).root
     given = dict(parse_qsl(source_format.partition(":")[2]))
     return ReadOptions(
         input_format="manifest",
@@ -148,4 +152,6 @@ def _unlisted_images(tree: Tree, dataset: Dataset) -> list[str]:
     ] * bool(others)
 
 
-READER = Reader(("manifest",), claim, read, suffixes=TABLE_SUFFIXES, yields_to_folders=True)
+READER = Reader(
+    ("manifest", BOX_TABLE), claim, read, suffixes=TABLE_SUFFIXES, yields_to_folders=True
+)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from labelclean.dataset.paths import locate
 from labelclean.dataset.sheets import Sheet
-from labelclean.dataset.table import split_named
+from labelclean.dataset.table import SPLITS, split_named
 from labelclean.dataset.tabular import column_key, read_sheets
 from labelclean.errors import InputError
 from labelclean.formats import manifest
@@ -48,6 +48,16 @@ class Table:
         """Each row's `source_ref`: its line, and in a workbook its sheet."""
         lines = pd.Series(self.rows.index.astype(str), self.rows.index)
         return lines + f"@{self.sheet.name}" if self.sheet.name else lines
+
+    @cached_property
+    def location(self) -> str:
+        """The file's absolute path."""
+        return str(self.file.parent.resolve() / self.file.name)
+
+    @property
+    def splits(self) -> list[int]:
+        """Each row's position in `SPLITS`."""
+        return [SPLITS.index(name or "train") for name in _split_names(self.rows, self.split)]
 
     @property
     def path_column(self) -> str:
@@ -179,11 +189,7 @@ class TableReader:
     def _find(self, rows: pd.DataFrame, split: str, file: Path) -> list[str] | None:
         if manifest.is_own(rows, file) and self.finder.given is None:
             return None  # labelclean wrote these paths, so an image that is not there is missing
-        splits = [split] * len(rows)
-        if "split" in rows:
-            named = {name: split_named(name) or split for name in rows["split"].unique()}
-            splits = rows["split"].map(named).tolist()
-        return self.finder.find(rows["path"].tolist(), splits, file)
+        return self.finder.find(rows["path"].tolist(), _split_names(rows, split), file)
 
     def _label_columns(
         self,
@@ -236,6 +242,14 @@ class TableReader:
             rows["true_label"] = labels.named_classes(rows["true_label"], own, file, file)[0]
         rows["label"], numbers = labels.named_classes(rows["label"], names, file, origin)
         return numbers, origin
+
+
+def _split_names(rows: pd.DataFrame, split: str) -> list[str]:
+    """A row's own split comes before its table's."""
+    if "split" not in rows:
+        return [split] * len(rows)
+    named = {name: split_named(name) or split for name in rows["split"].unique()}
+    return rows["split"].map(named).tolist()
 
 
 def _refuse_shapes(labels: pd.DataFrame, file: Path) -> None:

@@ -1,0 +1,193 @@
+import shutil
+from pathlib import Path
+
+import openpyxl
+import pyarrow.parquet
+import pytest
+from tables import NAMES, put, put_images, put_shard, put_workbook, read, samples
+from test_tables import put_scene
+
+import labelclean
+from labelclean import InputError
+from labelclean.dataset.contents import read_bytes
+from labelclean.dataset.tabular import write_exact
+from labelclean.formats.objects import Box, Edit, NewBox, Patch
+from labelclean.formats.tables import box_writing
+
+KINDS = [n % 3 for n in range(42)]
+GIVEN = [(kind + 1) % 3 if n in (4, 20) else kind for n, kind in enumerate(KINDS)]
+
+
+def pictures(folder):
+    for n, kind in enumerate(KINDS):
+        put(f"d/{folder}/{n}.png", kind=kind)
+
+
+def lines(header, row):
+    rows = (
+        row.format(n=n, number=k, name=NAMES[k], on=[int(k == c) for c in range(3)])
+        for n, k in enumerate(GIVEN)
+    )
+    return "".join(f"{line}\n" for line in (header, *rows) if line)
+
+
+def kaggle():
+    pictures("train_images")
+    put("d/train.csv", lines("id,label,source", "{n},{name},lab"))
+
+
+def image_folder():
+    pictures("train")
+    put("d/train/metadata.jsonl", lines("", '{{"file_name": "{n}.png", "label": {number}}}'))
+
+
+def parquet():
+    put_shard("d/data/train-00000-of-00002.parquet", KINDS[:18], GIVEN[:18])
+    put_shard("d/data/train-00001-of-00002.parquet", KINDS[18:], GIVEN[18:], stored="")
+
+
+def roboflow():
+    pictures("train")
+    put(
+        "d/train/_classes.csv",
+        lines("filename, blue, green, red", "{n}.png, {on[0]}, {on[1]}, {on[2]}"),
+    )
+
+
+def caffe():
+    pictures("my images")
+    put("d/train.txt", lines("", "my images/{n}.png {number}"))
+    put("d/classes.txt", "\n".join(NAMES))
+
+
+def workbook():
+    pictures("images")
+    put_workbook(
+        "d/m.xlsx", Data=[["file", "class"], *([f"{n}.png", k] for n, k in enumerate(GIVEN))]
+    )
+
+
+@pytest.mark.parametrize("write", [kaggle, image_folder, parquet, roboflow, caffe, workbook])
+def test_the_loop_from_detect_through_export_to_check(write, embedding):
+    write()
+    before = {file: file.read_bytes() for file in Path("d").rglob("*") if file.is_file()}
+    found = labelclean.detect("d", embedding=embedding, action="relabel")
+    assert found.summary["relabelled"] == 2
+    assert (found.out / "report.html").read_text().count("data:image/jpeg") >= 2
+    shutil.rmtree(".cache")
+    copy = labelclean.export(found.out / "cleaned.csv")
+    assert copy.summary["changes"] == 2
+    assert {Path("d", f.relative_to(copy.out)) for f in copy.out.rglob("[!.]*.*")} == set(before)
+    original, corrected = read("d"), read(copy.out)
+    assert corrected.labels.tolist() == KINDS
+    assert list(map(read_bytes, corrected.files)) == list(map(read_bytes, original.files))
+    assert labelclean.check(copy.out, embedding=embedding).passed
+    assert all(file.read_bytes() == content for file, content in before.items())
+
+
+def corrected(data="d", drop=(), format="source", relabel=None, **options):
+    """Export a manifest in which some rows are gone, and some have other labels."""
+    rows = read(data, **options).to_rows(Path("run"))
+    for row, label in (relabel or {}).items():
+        rows.loc[row, "label"] = label
+    Path("run").mkdir(exist_ok=True)
+    write_exact(rows.drop(index=list(drop)), Path("run/edited.csv"))
+    return labelclean.export("run/edited.csv", out="out", format=format)
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        (
+            "t.csv",
+            '\ufeffTitle\r\nid;label;note\r\na;"x";"two\r\nlines;"\r\n\r\nb;y;"q""r"\r\nc;x; 5" \r\n',
+            '\ufeffTitle\r\nid;label;note\r\n\r\nb;"z;1";"q""r"\r\nc;x; 5" \r\n',
+        ),
+        ("t.csv", 'id, label\na, x\nb, "y"\nc, x', 'id, label\nb, "z;1"\nc, x'),
+        ("t.txt", "\ufeffa.png x\r\nb.png\ty \r\nc.png x", "\ufeffb.png\tz;1 \r\nc.png x"),
+        (
+            "t.jsonl",
+            '{"id":"a","label":["x"]}\n{"id":"b","label":["y"],"é":1}\n{"id": "c","label":["x"]}',
+            '{"id":"b","label":["z;1"],"é":1}\n{"id": "c","label":["x"]}',
+        ),
+    ],
+)
+def test_every_other_byte_is_kept(name, before, after):
+    put_images("d/pics/a.png", "d/pics/b.png", "d/pics/c.png", "d/test/t.png")
+    put(f"d/{name}", before)
+    out = corrected(drop=[0], relabel={1: "z;1"}).out
+    assert (out / name).read_bytes() == after.encode()
+    assert sorted(file.name for file in out.rglob("*.png")) == ["b.png", "c.png", "t.png"]
+
+
+def test_parquet_keeps_its_schema_and_its_card_follows():
+    shard = "data/train-00000-of-00001.parquet"
+    put_shard(f"d/{shard}", [0, 1, 2, 0])
+    put_shard("d/data/test-00000-of-00001.parquet", [0, 1, 2, 0])
+    splits = "  - name: train\n    num_examples: {}\n  - name: test\n    num_examples: 4\n"
+    card = f"---\ndataset_info:\n  splits:\n{splits}---\n# Shapes: [a\n"
+    put("d/README.md", card.format(4))
+    out = corrected(drop=[5], relabel={4: "red", 7: ""}).out
+    old, new = (pyarrow.parquet.read_table(root / shard) for root in (Path("d"), out))
+    assert new.schema.equals(old.schema, check_metadata=True)
+    assert new["label"].to_pylist() == [2, 2, -1]
+    assert new.drop_columns("label") == old.drop_columns("label").take([0, 2, 3])
+    assert (out / "README.md").read_text() == card.format(3)
+    with pytest.raises(InputError, match="has no class 'pink'"):
+        corrected(relabel={0: "pink"})
+    assert len(list(corrected(format="folders").out.glob("*/*/*.png"))) == 8
+
+
+def test_a_workbook_keeps_its_other_sheets_and_text_stays_text():
+    rows = [["Title"], ["path", "label", "n"], *([f"{n}.png", n, n] for n in range(6))]
+    put_workbook("d/m.xlsx", Notes=[["Read me", "=1+1"]], Data=rows)
+    result = corrected("d/m.xlsx", drop=[0, 2, 5], relabel={1: "=A1", 3: "01", 4: "7"})
+    sheets = {s.title: list(s.values) for s in openpyxl.load_workbook("out/m.xlsx", data_only=True)}
+    assert sheets["Data"][2:] == [("1.png", "=A1", 1), ("3.png", "01", 3), ("4.png", 7, 4)]
+    assert sheets["Notes"][0][0] == "Read me"
+    assert any("formulas replaced" in warning for warning in result.summary["warnings"])
+
+
+def test_the_options_of_reading_need_not_be_repeated():
+    put_images("far/a.png", "far/b.png")
+    put("d/t.csv", "pic,dx,sex\na,x,f\nb,y,m\n")
+    out = corrected("d/t.csv", relabel={0: "y"}, images="far", label_column="dx").out
+    assert samples(out, label_column="dx") == [
+        ("out/images/a.png", "y", "train"),
+        ("out/images/b.png", "y", "train"),
+    ]
+    put("d/t.csv", "pic,dx,sex\nb,y,m\na,x,f\n")
+    with pytest.raises(InputError, match=r"t\.csv changed after"):
+        labelclean.export("run/edited.csv", out="again")
+
+
+def test_a_table_of_boxes_is_patched():
+    for name in "abc":
+        put_scene(f"d/train/{name}.png")
+    rows = [
+        "a.png,1,1,9,9,car",
+        "b.png,,,,,",
+        "a.png,2,2,8.50,8,bus",
+        "c.png,1,1,9,9,car",
+        "a.png,3,3,7,7,bus",
+    ]
+    put("d/train/_annotations.csv", "\r\n".join(rows))
+    out = corrected(drop=[0, 4], relabel={1: "car"}).out
+    kept = "b.png,,,,,\r\na.png,2,2,8.50,8,car\r\na.png,3,3,7,7,bus"
+    assert (out / "train/_annotations.csv").read_bytes() == kept.encode()
+    assert sorted(file.name for file in out.rglob("*.png")) == ["a.png", "b.png"]
+
+
+def test_boxes_are_moved_and_added_in_the_tables_convention():
+    put_scene("d/a.png")
+    put("d/t.csv", "path,label,cx,cy,w,h\na.png,car,.5,.5,.2,.2\na.png,bus,.1,.1,.1,.1\n")
+    dataset = read()
+    new = NewBox(
+        Box("van", [10, 10, 30, 10, 30, 20, 10, 20], [], False, False), dataset.files[0], "2"
+    )
+    patch = Patch(dataset.annotation_files()[0], {"3": Edit(moved=new)}, [new])
+    assert box_writing.patch(b"", patch, dataset).decode().splitlines()[1:] == [
+        "a.png,car,.5,.5,.2,.2",
+        "a.png,van,0.2,0.3,0.2,0.2",
+        "a.png,bus,0.2,0.3,0.2,0.2",
+    ]
