@@ -66,7 +66,7 @@ def test_an_empty_class_or_split_is_reported():
     os.mkdir("data/val")
     listener = Listener()
     assert len(read(listener)) == 2
-    assert listener.warnings == ["These folders are empty: train/fox, val"]
+    assert listener.warnings == ["Not checked: These folders are empty: train/fox, val"]
 
 
 def test_an_output_folder_of_any_name_is_no_class():

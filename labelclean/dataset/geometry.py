@@ -10,6 +10,7 @@ from labelclean.arrays import Floats
 
 # The EXIF orientations that transpose an image, and then mirror it.
 TRANSPOSING, MIRRORING_X, MIRRORING_Y = (5, 6, 7, 8), (2, 3, 6, 7), (3, 4, 7, 8)
+UNDER_A_PIXEL = "the box is less than a pixel across"
 
 _DIRECTIONS = ((0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3))
 # Corners that agree to a hundredth of a pixel are the same corners.
@@ -94,6 +95,9 @@ def faults(corners: Floats, image_sizes: Floats) -> list[str]:
     crossing = ((turns > 1e-9).sum(axis=1) == 2) & ((turns < -1e-9).sum(axis=1) == 2)
     outside = ((corners.max(axis=1) <= 0) | (corners.min(axis=1) >= image_sizes)).any(axis=1)
     huge = (np.ptp(corners, axis=1) > 10 * image_sizes.max(axis=1, keepdims=True)).any(axis=1)
+    longest, area = np.linalg.norm(edges, axis=2).max(axis=1, initial=0), areas(corners)
+    # Without its image's size, a YOLO box is not in pixels.
+    tiny = ((longest < 0.99) | (area < 0.5 * longest)) & np.isfinite(image_sizes).all(axis=1)
     reasons = np.array(
         [
             "",
@@ -101,10 +105,11 @@ def faults(corners: Floats, image_sizes: Floats) -> list[str]:
             "the box has no area",
             "the box is wholly outside the image",
             "the box is over ten times the size of the image",
+            UNDER_A_PIXEL,
         ],
         dtype=object,
     )
-    return list(reasons[np.select([crossing, areas(corners) < 1e-6, outside, huge], [1, 2, 3, 4])])
+    return list(reasons[np.select([crossing, area < 1e-6, outside, huge, tiny], [1, 2, 3, 4, 5])])
 
 
 def is_box_fault(reason: str) -> bool:

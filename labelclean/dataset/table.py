@@ -32,6 +32,7 @@ IMAGE_COLUMNS = (
     "source_format",
 )
 SPLITS = ("train", "val", "test")
+UNSET = ("", "0", "0.0", "false", "no")  # the ways to write a flag that is not set
 
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
@@ -66,7 +67,7 @@ def numbers_in(column: "pd.Series[str]") -> Floats:
 
 def is_set(column: "pd.Series[str]") -> Mask:
     """Read a column of flags."""
-    return ~column.str.strip().str.lower().isin(("", "0", "0.0", "false", "no")).to_numpy()
+    return ~column.str.strip().str.lower().isin(UNSET).to_numpy()
 
 
 def _splits_in(table: pd.DataFrame) -> Ints:
@@ -131,6 +132,8 @@ class Dataset:
     # By folder of label files, where it numbers the classes otherwise: its list, and the names.
     class_lists: Mapping[str, tuple[str, tuple[str, ...]]] = field(default_factory=dict)
     image_lists: tuple[str, ...] = ()  # the files that list each split's images, for YOLO
+    # By image, the factors by which its boxes were scaled, since it was resized after them.
+    box_scales: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     unchecked: tuple[str, ...] = ()  # sentences on the files and splits that could not be read
     fixed_classes: tuple[str, ...] | None = None  # see `relabelled`
     # By annotation file and image: the image's entries in a file that lists many.

@@ -12,9 +12,9 @@ from typing import Any
 
 from labelclean.dataset import geometry
 from labelclean.dataset.paths import locate
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.table import UNSET, Dataset
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats import collecting, objects, text_files
+from labelclean.formats import coco_files, collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
 from labelclean.formats.objects import Annotation, Box, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
@@ -24,41 +24,57 @@ from labelclean.settings import ReadOptions
 MAX_BYTES = 2 << 30
 
 _ADVICE = "Each annotation needs a known image_id and category_id, and a bbox or a polygon."
-_KEYS = re.compile(r'"(images|annotations|categories)"\s*:\s*\[')
-_DEEPEST_FILE = 3
 # Marks four corners that are the box itself. Decisions and baselines know a box by its corners.
 _IS_QUADRILATERAL = "quadrilateral"
 
 
-def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
-    """Return the COCO files near the top of a folder."""
-    relpaths = [r for r in tree.ending_in(".json") if len(r) <= _DEEPEST_FILE]
-    # COCO keeps captions and key points in files of the same shape.
-    relpaths = [r for r in relpaths if r[-1].startswith("instances")] or relpaths
-    return [relpath for relpath in relpaths if _KEYS.search(tree.head(relpath, 1 << 16))]
-
-
 def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     table, files = collecting.ObjectTable(tree.source, "coco"), list(map(tree.path, relpaths))
+    file_splits, table.notes = coco_files.splits_of(tree, relpaths)
     classes: dict[str, None] = {}
     owner: dict[tuple[str, str], str] = {}  # in two splits, an image is read twice, as a leak
-    for file in files:
+    for file, split in zip(files, file_splits, strict=True):
         content = text_files.read_annotation_file(file, MAX_BYTES)
         checksum, document = zlib.crc32(content), load(content, file)
         del content
-        names, by_image = _annotations(document, file)
-        classes |= dict.fromkeys(names.values())
-        split = collecting.split_in([Path(file).stem, *Path(file).parent.parts[:-3:-1]])
-        split = split if len(files) > 1 else ""  # named by itself, a file is the data to clean
+        by_image = _annotations(document, file)
+        classes |= dict.fromkeys(_classes(document))
         paths = _image_files([image["file_name"] for image in document["images"]], Path(file))
         for image, path in zip(document["images"], paths, strict=True):
             if (first := owner.setdefault((path, split), file)) != file:
                 raise InputError(f"{path} is in both {first} and {file}. Name one of them.")
-            size = (image.get("width"), image.get("height"))
+            size = _declared_size(image)
             ref = str(image["id"])
             parsed = Parsed(by_image.pop(ref, []), size=size, image_ref=ref)
             table.add(path, split, file, checksum, parsed)
     return table.finish(_ADVICE, class_order=classes)
+
+
+def _classes(document: Any) -> list[str]:
+    """Leave out a category that is only the parent of others, as Roboflow's first is."""
+    used = {str(entry["category_id"]) for entry in document.get("annotations", [])}
+    parents = {str(category.get("supercategory")) for category in document["categories"]}
+    return [
+        str(category["name"])
+        for category in document["categories"]
+        if category["name"] is not None
+        if str(category["id"]) in used
+        or str(category["name"]) not in parents
+        or category["name"] == category.get("supercategory")
+    ]
+
+
+def _declared_size(image: dict[str, Any]) -> tuple[float, float] | None:
+    try:
+        width, height = objects.finite([image.get("width"), image.get("height")])
+    except ValueError:
+        return None
+    return width, height
+
+
+def _is_set(flag: object) -> bool:
+    """Converters write flags as text too, and "0" is not set."""
+    return bool(flag) and str(flag).strip().lower() not in UNSET
 
 
 def load(content: bytes, file: object) -> Any:
@@ -97,11 +113,20 @@ def refs_of(annotations: list[Any]) -> list[str]:
     return ids if usable else [f"#{position}" for position in range(len(ids))]
 
 
-def _annotations(document: Any, file: str) -> tuple[dict[str, str], dict[str, list[Annotation]]]:
-    names = {str(category["id"]): str(category["name"]) for category in document["categories"]}
+def _annotations(document: Any, file: str) -> dict[str, list[Annotation]]:
+    names = {str(category["id"]): category["name"] for category in document["categories"]}
     images = {str(image["id"]) for image in document["images"]}
     entries, faults, polygons = [], [], []
     annotations = document.get("annotations", [])
+    used = {str(entry.get("category_id")) for entry in annotations}
+    refuse_faults(
+        [
+            f"{file}: the category {key} has no name."
+            for key in names
+            if names[key] is None and key in used
+        ],
+        "Write its name in place of null.",
+    )
     for ref, entry in zip(refs_of(annotations), annotations, strict=True):
         try:
             for key, known in (("image_id", images), ("category_id", names)):
@@ -113,8 +138,8 @@ def _annotations(document: Any, file: str) -> tuple[dict[str, str], dict[str, li
             continue
         if len(corners) != 8:
             polygons.append(corners)
-        ignore = "1" if entry.get("iscrowd") or entry.get("ignore") else ""
-        label = names[str(entry["category_id"])]
+        ignore = "1" if _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore")) else ""
+        label = str(names[str(entry["category_id"])])
         entries.append(
             (str(entry["image_id"]), Annotation(ref, label, corners, "", ignore, invalid))
         )
@@ -126,7 +151,7 @@ def _annotations(document: Any, file: str) -> tuple[dict[str, str], dict[str, li
         by_image[image].append(
             annotation._replace(corners=next(enclosing)) if is_polygon else annotation
         )
-    return names, by_image
+    return by_image
 
 
 def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
@@ -252,5 +277,5 @@ def _shape(box: Box) -> dict[str, Any]:
     }
 
 
-READER = Reader(("coco",), claim, read, suffixes=(".json",))
+READER = Reader(("coco",), coco_files.claim, read, suffixes=(".json",))
 FORMAT = Writer(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))

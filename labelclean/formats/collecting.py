@@ -15,11 +15,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from labelclean.arrays import Ints
 from labelclean.dataset import geometry
-from labelclean.dataset.images import shape_of
+from labelclean.dataset.images import Shape, shape_of
 from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import CORNER_COLUMNS, SPLITS, Dataset, SplitOverlap, split_named
 from labelclean.errors import InputError, refuse_faults
+from labelclean.formats import resized
 from labelclean.formats.objects import Annotation, Parsed, number
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
@@ -67,6 +69,15 @@ def overlaps_in(lists: Iterable[SplitList]) -> list[SplitOverlap]:
     return [SplitOverlap(*key, tuple(sorted(images))) for key, images in shared.items() if images]
 
 
+class _Waiting(NamedTuple):
+    """An image of another size than declared. Its rows wait for the evidence of all such images."""
+
+    row: int
+    image: str
+    mismatch: resized.Mismatch
+    add_rows: Callable[[list[Annotation]], None]
+
+
 class ObjectTable:
     """Collects a dataset's annotations, and all their faults in one pass."""
 
@@ -78,7 +89,7 @@ class ObjectTable:
         self._rows: list[tuple[str, ...]] = []
         self._files: list[str] = []
         self._faults: list[str] = []
-        self._resized: list[str] = []
+        self._waiting: list[_Waiting] = []
         self._image_refs: dict[tuple[str, str], list[str]] = {}
         self._shapes: dict[tuple[str, str], ObjectShape] = {}
         self.imageless: list[str] = []  # label files
@@ -90,11 +101,30 @@ class ObjectTable:
     def add(self, image: str, split: str, file: str, checksum: int, parsed: Parsed) -> None:
         """Add an image's annotations. One without any keeps a row."""
         self._faults += [f"{file}:{line}: {fault}." for line, fault in parsed.faults]
+        add_rows = partial(self._add_rows, image, split, file, checksum, parsed)
+        shape = shape_of(image) if parsed.size and min(parsed.size) > 0 else None
+        if shape is None or parsed.size is None or parsed.size == shape.upright:
+            add_rows(parsed.annotations)
+        elif parsed.size == shape.stored:  # the boxes were drawn before EXIF orientation
+            add_rows(_turned_upright(parsed.annotations, shape))
+        else:
+            mismatch = resized.Mismatch(parsed.size, shape.upright, parsed.annotations)
+            self._waiting.append(_Waiting(len(self._files), image, mismatch, add_rows))
+
+    def _add_rows(
+        self,
+        image: str,
+        split: str,
+        file: str,
+        checksum: int,
+        parsed: Parsed,
+        annotations: list[Annotation],
+    ) -> None:
         path = self._from_root(image)
         source_hash = f"h{checksum:08x}" if file else ""
         if parsed.image_ref:
             self._image_refs.setdefault((file, image), []).append(parsed.image_ref)
-        for ref, label, corners, difficult, ignore, invalid, shape in self._upright(image, parsed):
+        for ref, label, corners, difficult, ignore, invalid, shape in annotations:
             if shape and _KEEPS_SHAPES.get():
                 self._shapes[file, ref] = shape
             self._rows.append(
@@ -142,24 +172,24 @@ class ObjectTable:
         except InputError as error:
             self._faults.append(str(error))
 
-    def _upright(self, image: str, parsed: Parsed) -> list[Annotation]:
-        """Boxes belong to the upright image, unless the declared size is the stored one."""
-        shape = shape_of(image) if parsed.size and all(parsed.size) else None
-        if shape is None or parsed.size == shape.upright:
-            return parsed.annotations
-        if parsed.size != shape.stored:
-            self._resized.append(os.path.basename(image))
-            return parsed.annotations
-        corners = np.array([annotation.corners for annotation in parsed.annotations]).reshape(
-            -1, 4, 2
-        )
-        turn = partial(
-            geometry.turned_upright, orientation=shape.orientation, stored_size=shape.stored
-        )
-        return [
-            a._replace(corners=c, shape=a.shape and a.shape.mapped(turn))
-            for a, c in zip(parsed.annotations, turn(corners).reshape(-1, 8).tolist(), strict=True)
+    def _add_waiting(self) -> tuple[Ints, dict[str, resized.Size]]:
+        """Return the order that puts their rows in place, and the scale of each resized image."""
+        places = np.arange(len(self._files), dtype=float).tolist()
+        scales = resized.scales_for([each.mismatch for each in self._waiting])
+        names: dict[str, list[str]] = defaultdict(list)
+        for each, scale in zip(self._waiting, scales, strict=True):
+            each.add_rows(resized.fitted(each.mismatch.annotations, scale))
+            places += [each.row - 0.5] * (len(self._files) - len(places))
+            fate = "not judged" if scale is None else "kept" if scale == (1, 1) else "scaled to fit"
+            names[fate].append(os.path.basename(each.image))
+        self.notes += [
+            f"{counted(len(own), 'image')} of another size than the annotations declare, whose "
+            f"boxes are {fate}: {listing(own, 3)}"
+            for fate, own in names.items()
         ]
+        images = (each.image for each in self._waiting)
+        scaled = {i: s for i, s in zip(images, scales, strict=True) if s and s != (1, 1)}
+        return np.argsort(places, kind="stable"), scaled
 
     def _from_root(self, file: str) -> str:
         is_inside = file.startswith(self._root)
@@ -174,18 +204,20 @@ class ObjectTable:
     ) -> tuple[Dataset, list[str]]:
         """Return the dataset and notes on it, or list every faulty line."""
         refuse_faults(self._faults, advice)
+        order, box_scales = self._add_waiting() if self._waiting else (None, {})
         if not self._files:
             raise InputError(
                 f"{self._source}: found no {self.format} annotations with images. {advice}"
             )
         self._pack()
         rows = pd.concat(self._parts, ignore_index=True)
+        if order is not None:
+            rows, self._files = rows.iloc[order], [self._files[row] for row in order]
         rows = rows.drop(columns=[name for name in _OPTIONAL if (rows[name] == "").all()])
         rows = rows.assign(source_dataset=str(self._source.resolve()), source_format=self.format)
         remarks = (
             ([*map(self._from_root, self.imageless)], "label file", "without an image"),
             ([*map(self._from_root, self.unlabelled)], "image", "without a label file"),
-            (self._resized, "image", "of another size than the annotations declare"),
         )
         notes = [
             f"{counted(len(names), noun)} {remark}: {listing(names, 3)}"
@@ -202,11 +234,21 @@ class ObjectTable:
             image_refs=self._image_refs,
             shapes=self._shapes,
             unchecked=tuple(self.unchecked),
+            box_scales=box_scales,
             unannotated=tuple(self.unlabelled),
             overlaps=tuple(overlaps_in(self.split_lists)),
             imageless=tuple(sorted({*self.imageless} - {*rows["source"].unique()})),
         )
         return dataset, self.notes + notes
+
+
+def _turned_upright(annotations: list[Annotation], image: Shape) -> list[Annotation]:
+    corners = np.reshape([annotation.corners for annotation in annotations], (-1, 4, 2))
+    turn = partial(geometry.turned_upright, orientation=image.orientation, stored_size=image.stored)
+    return [
+        a._replace(corners=c, shape=a.shape and a.shape.mapped(turn))
+        for a, c in zip(annotations, turn(corners).reshape(-1, 8).tolist(), strict=True)
+    ]
 
 
 def pair_with_images(

@@ -1,23 +1,26 @@
 """Class folders, with or without split folders."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 
 import pandas as pd
 
 from labelclean.dataset.table import Dataset, split_named
+from labelclean.formats import splits
+from labelclean.formats.collecting import split_in
 from labelclean.formats.tree import RelPath, Tree
-from labelclean.wording import listing
+from labelclean.wording import counted, listing
 
 _BATCH = re.compile(
-    r"(?:.*[-_. ])?(?:images?|imgs?|jpegimages|photos|pictures|frames|data|files|part|batch|chunk"
-    r"|shard|fold|job|task|upload)[-_. ]?\d*",
+    r"(?:.*[-_. ])?(?:images?|imgs?|jpegimages|photos|pictures|frames|data|files|masks|labels"
+    r"|annotations|part|batch|chunk|shard|fold|folder|set|job|task|upload)[-_. ]?\d*"
+    r"|\d{4}[-_.]\d\d[-_.]\d\d",
     re.IGNORECASE,
 )
 
 
 def may_be_classes(names: list[str]) -> bool:
-    """Folders such as `images_part_1` and `batch2` only divide the files."""
+    """Folders such as `images_part_1`, `batch2` and `2024-05-01` only divide the files."""
     return len(names) > 1 and not all(map(_BATCH.fullmatch, names))
 
 
@@ -33,42 +36,76 @@ def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:
     if (rows["split"] == "").all():
         rows = rows.drop(columns="split")
     files = [tree.path(relpath) for relpath, where in placed.items() if where]
-    strays = sorted({relpath[0] for relpath, where in placed.items() if not where})
-    notes = [f"Left out, being in no class folder: {listing(strays)}"] if strays else []
+    unchecked = []
+    if strays := [relpath[0] for relpath, where in placed.items() if not where]:
+        unchecked.append(
+            f"{counted(len(strays), 'image')} in no class folder: {listing(sorted(set(strays)))}"
+        )
     # A drive that is not mounted, or a download that failed, leaves a class or a split empty.
     if empty := ["/".join(relpath) for relpath in tree.empty_folders if len(relpath) <= 2]:
-        notes.append(f"These folders are empty: {listing(empty)}")
-    return Dataset.from_rows(rows, files, tree.source, "class folders"), notes
+        unchecked.append(f"These folders are empty: {listing(empty)}")
+    dataset = Dataset.from_rows(
+        rows, files, tree.source, "class folders", unchecked=tuple(unchecked)
+    )
+    return dataset, []
+
+
+def require_known_splits(tree: Tree, dataset: Dataset) -> list[str]:
+    """Refuse a folder that lies where the splits do, and has no split's name. Return notes."""
+    relpaths = [relpath for relpath in _unwrapped(tree.images) if len(relpath) > 2]
+    if tops := _split_folders(_unwrapped(tree.images)):
+        classes = set(dataset.classes)
+        if unknown := sorted({r[0] for r in relpaths if r[0] not in tops and r[1] in classes}):
+            raise splits.unknown_split(unknown, sorted(tops), tree.source)
+    elif "split" in dataset.columns:
+        inner = {r[1]: _split_ending(r[1]) or "" for r in relpaths}
+        return splits.unnamed_parts(inner, tree.source)
+    return []
 
 
 def place(relpaths: list[RelPath]) -> list[tuple[str, str] | None]:
     """Return each image's label and split, or None where the layout gives it no place."""
-    # Archives often unpack into train/train/.
-    relpaths = [r[1:] if len(r) > 3 and r[0] == r[1] else r for r in relpaths]
-    if splits := _split_folders(relpaths):
+    relpaths = _unwrapped(relpaths)
+    if tops := _split_folders(relpaths):
         return [
-            (relpath[1] if len(relpath) > 2 else "", splits[relpath[0]])
-            if relpath[0] in splits
+            (relpath[1] if len(relpath) > 2 else "", tops[relpath[0]])
+            if relpath[0] in tops
             else None
             for relpath in relpaths
         ]
-    inner = [split_named(relpath[1]) if len(relpath) > 2 else None for relpath in relpaths]
-    split_inside = 2 * sum(map(bool, inner)) > len(relpaths)
+    inner = [relpath[1] if len(relpath) > 2 else "" for relpath in relpaths]
+    split_of = {name: _split_ending(name) or "" for name in set(inner)}
+    is_split = 2 * sum(bool(split_of[name]) for name in inner) > len(relpaths)
+    is_split |= {"train"} < set(map(split_named, split_of)) - {None}
     return [
-        (relpath[0], split if split and split_inside else "") if len(relpath) > 1 else None
-        for relpath, split in zip(relpaths, inner, strict=True)
+        (relpath[0], split_of[name] * is_split) if len(relpath) > 1 else None
+        for relpath, name in zip(relpaths, inner, strict=True)
     ]
+
+
+def _unwrapped(relpaths: list[RelPath]) -> list[RelPath]:
+    """Archives often unpack into train/train/."""
+    return [r[1:] if len(r) > 3 and r[0] == r[1] else r for r in relpaths]
+
+
+def _split_ending(name: str) -> str | None:
+    """Return the split of a name such as `val` or `seg_test`."""
+    return split_named(name) or split_named(re.split("[-_ ]", name)[-1])
 
 
 def _split_folders(relpaths: list[RelPath]) -> dict[str, str]:
     """Return the top folders that are splits: none, if the top folders are classes."""
     tops = {relpath[0] for relpath in relpaths if len(relpath) > 1}
-    children = Counter(top for top, _ in {relpath[:2] for relpath in relpaths if len(relpath) > 2})
-    splits = {top: split for top in tops if (split := split_named(top))}
-    if splits.keys() == tops:
-        return splits
-    ending = {top: split for top in tops if (split := split_named(re.split("[-_ ]", top)[-1]))}
-    if len(set(ending.values())) > 1 and any(children[top] > 1 for top in ending):
-        return ending | splits  # such as seg_train and seg_test
+    children: dict[str, set[str]] = defaultdict(set)
+    for relpath in relpaths:
+        children[relpath[0]].update(relpath[1:-1][:1])
+    exact = {top: split for top in tops if (split := split_named(top))}
+    if exact.keys() == tops:
+        return exact
+    # Such as seg_train and val_hard.
+    worded = {top: split for top in tops if (split := _split_ending(top) or split_in([top]))}
+    are_several = len(set(worded.values())) > 1 and 3 * len(worded) >= len(tops)
+    if are_several and any(len(children[top]) > 1 for top in worded):
+        return worded
     # Among `bus` and `car`, `train` is a class, unless it has more folders than there are classes.
-    return splits if any(children[top] >= len(tops) for top in splits) else {}
+    return exact if any(len(children[top]) >= len(tops) for top in exact) else {}

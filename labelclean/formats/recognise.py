@@ -24,6 +24,7 @@ READERS = (
     coco.READER,
     yolo.READER,
     manifest.READER,
+    yolo.YAML_READER,
 )
 
 Claims = dict[Reader, list[RelPath]]
@@ -49,6 +50,7 @@ def read_any(source: Path, options: ReadOptions) -> Reading:
         _, (dataset, notes) = _best_reading(tree, claims, options)
     elif wanted == "folders":
         dataset, notes = _require_images(tree, folders.read_folders(tree), [])
+        notes += folders.require_known_splits(tree, dataset)
     elif wanted == "manifest":
         raise InputError(f"{source} holds no manifest with those columns. Name the file itself.")
     else:
@@ -92,7 +94,8 @@ def _recognise(tree: Tree, claims: Claims, options: ReadOptions) -> Reading:
     unknown = unread.annotation_like(tree, explained)
     if chosen is None:
         _require_images(tree, reading, unknown)
-        _require_classes(tree, dataset, unknown)
+        notes += _require_classes(tree, dataset, unknown)
+        notes += folders.require_known_splits(tree, dataset)
     unchecked = (*dataset.unchecked, *unread.unread_notes(rivals, unknown))
     return replace(dataset, unchecked=unchecked), notes
 
@@ -157,12 +160,23 @@ def _require_images(tree: Tree, reading: Reading, unknown: list[RelPath]) -> Rea
     )
 
 
-def _require_classes(tree: Tree, by_folder: Dataset, unknown: list[RelPath]) -> None:
-    if unknown and not folders.may_be_classes(by_folder.classes):
+def _require_classes(tree: Tree, by_folder: Dataset, unknown: list[RelPath]) -> list[str]:
+    """Refuse to take batches for classes while the labels lie in unread files. Return notes."""
+    names = by_folder.classes
+    are_classes = folders.may_be_classes(names)
+    sidecars = [r for r in unknown if os.path.splitext(r[-1])[0] in tree.image_stems]
+    if 2 * len(sidecars) > len(by_folder):
+        values = (f"{mark}{name}" for name in names for mark in '">')
+        are_classes &= any(value in tree.head(sidecars[0]) for value in values)
+    if are_classes:
+        return []
+    doubt = f"The folders ({listing(names)}) do not look like classes."
+    advice = "If they are, pass --input-format folders."
+    if unknown:
         raise InputError(
-            f"{tree.source}: {_not_understood(unknown)} The folders ({listing(by_folder.classes)}) "
-            "do not look like classes. If they are, pass --input-format folders."
+            f"{tree.source}: {_not_understood(unknown)}" + f" {doubt} {advice}" * (len(names) > 1)
         )
+    return [f"{doubt} {advice}"] * (len(names) > 1)
 
 
 def _not_understood(unknown: list[RelPath]) -> str:

@@ -17,7 +17,7 @@ from labelclean.dataset.images import shape_of
 from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
-from labelclean.formats import collecting, dota, objects, text_files, yolo_config, yolo_layout
+from labelclean.formats import collecting, objects, text_files, yolo_config, yolo_layout
 from labelclean.formats.objects import Annotation, Box, Edit, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
@@ -35,22 +35,17 @@ _FARTHEST = 3
 
 
 def claim_described(tree: Tree, options: ReadOptions) -> list[RelPath]:
-    """Claim a dataset that has a yaml. Some tools also put one beside DOTA's label files."""
+    """Claim label files that have a yaml, which is the best evidence of any format."""
     if tree.is_file:
         return yolo_layout.darknet_files(tree)
-    inside, beside, _ = yolo_config.candidates(tree)
-    if not (files := list(filter(yolo_config.is_complete, inside + beside))):
-        return []
-    labels = claim(tree, options)
-    return (
-        [*((file.name,) for file in files), *labels]
-        if labels or not _is_dota(tree, options)
-        else []
-    )
+    yamls = claim_yaml(tree, options)
+    return [*yamls, *labels] if yamls and (labels := claim(tree, options)) else []
 
 
-def _is_dota(tree: Tree, options: ReadOptions) -> bool:
-    return options.input_format not in _NAMES and bool(dota.claim(tree, options))
+def claim_yaml(tree: Tree, options: ReadOptions) -> list[RelPath]:
+    """A yaml alone is the weakest: tools also put one beside other formats and class folders."""
+    inside, beside, _ = ([], [], []) if tree.is_file else yolo_config.candidates(tree)
+    return [(file.name,) for file in inside + beside if yolo_config.is_complete(file)]
 
 
 def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
@@ -316,5 +311,6 @@ def _image_folder(split: str) -> str:
 
 DESCRIBED_READER = Reader(_NAMES, claim_described, read, suffixes=yolo_config.SUFFIXES)
 READER = Reader(_NAMES, claim, read)
+YAML_READER = Reader(_NAMES, claim_yaml, read, yields_to_folders=True)
 FORMAT = Writer(_image_folder, partial(_write, False), patch, frozenset())
 ORIENTED_FORMAT = Writer(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))

@@ -26,7 +26,8 @@ _MAX_BYTES = 1 << 20
 PLACEHOLDERS = "placeholder_splits"
 _NAME_KEYS = ("names", "class_names", "classes", "categories", "labels")
 _USUAL_NAME = re.compile(r"data(set)?\.ya?ml", re.IGNORECASE)
-_MENTIONS_NAMES = re.compile(r"""(?:^|[\s{,])["']?(?:names|nc|class_names)["']?\s*:""", re.I)
+_MENTIONS_NAMES = re.compile(r"""(?:^|[\s{,])["']?(?:class_)?names["']?\s*:""", re.I)
+_MENTIONS_SPLIT = re.compile(r"^train\s*:.*^nc\s*:|^nc\s*:.*^train\s*:", re.MULTILINE | re.DOTALL)
 _NO_SPLIT_KEYS = ("path", "download", PLACEHOLDERS, *_NAME_KEYS)
 _DEEPEST_FILE = 3
 
@@ -61,7 +62,8 @@ def candidates(tree: Tree) -> list[list[Path]]:
 
 def _may_describe(file: Path) -> bool:
     head = text_files.head_of(str(file), _MAX_BYTES)
-    return bool(head and (_USUAL_NAME.fullmatch(file.name) or _MENTIONS_NAMES.search(head)))
+    mentions = _MENTIONS_NAMES.search(head) or _MENTIONS_SPLIT.search(head)
+    return bool(head and (mentions or _USUAL_NAME.fullmatch(file.name)))
 
 
 def is_complete(file: Path) -> bool:
