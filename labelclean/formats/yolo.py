@@ -17,7 +17,7 @@ from labelclean.dataset.images import shape_of
 from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
-from labelclean.formats import collecting, objects, text_files, yolo_config, yolo_layout
+from labelclean.formats import collecting, objects, text_files, yolo_config, yolo_layout, yolo_names
 from labelclean.formats.objects import Annotation, Box, Edit, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
@@ -263,11 +263,12 @@ def _annotation(ref: str, label: str, values: list[float], size: tuple[int, int]
 
 
 def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
+    if is_list_name(os.path.basename(changes.file)) and changes.file in original.companions:
+        return yolo_names.completed(content, changes.file, original)
+
     def rewrite(parts: list[str], edit: Edit) -> None:
         if edit.label is not None:
-            _, order = original.class_lists.get(
-                os.path.dirname(changes.file), ("", original.class_order)
-            )
+            order = yolo_names.numbering(original, changes.file)
             parts[0] = str(order.index(edit.label)) if order else edit.label
             if not parts[0].isdigit():
                 raise InputError(

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import text_files
+from labelclean.formats.objects import Patch
 from labelclean.wording import listing
 
 # In order of trust: Label Studio, labelImg, Darknet, Roboflow, make-sense and others.
@@ -127,6 +129,37 @@ class ClassLists:
                 "away. If they follow that file, delete the lists."
             )
         self.notes.append(f"{fault} The names of {self._declared.file} are used.")
+
+
+def numbering(dataset: Dataset, label_file: str) -> tuple[str, ...]:
+    """Return the classes as a label file numbers them. Those that its list lacks come last."""
+    _, own = dataset.class_lists.get(os.path.dirname(label_file), ("", ()))
+    return own + _lacking(own, dataset)
+
+
+def lists_to_complete(dataset: Dataset, patches: Iterable[Patch]) -> set[str]:
+    """Return the folders' own lists that lack a class which these patches write."""
+    files = set()
+    for patch in patches:
+        file, own = dataset.class_lists.get(os.path.dirname(patch.file), ("", ()))
+        labels = {e.label for e in patch.edits.values()} | {new.box.label for new in patch.added}
+        if file and labels - {None, *own}:
+            files.add(file)
+    return files
+
+
+def completed(content: bytes, file: str, dataset: Dataset) -> bytes:
+    """Append the classes that a folder's list lacks."""
+    lacking = _lacking(read_list(file).names, dataset)
+    if file.lower().endswith(".json"):
+        raise InputError(f"{file} has no class {listing(lacking)}. Add it, or pass --rebuild.")
+    end = b"\r\n" if b"\r\n" in content else b"\n"
+    return end.join([content.rstrip(), *map(str.encode, lacking), b""])
+
+
+def _lacking(names: tuple[str, ...], dataset: Dataset) -> tuple[str, ...]:
+    known = set(names)
+    return tuple(name for name in dataset.class_order if name not in known)
 
 
 def _list_in(folder: str) -> ClassList:

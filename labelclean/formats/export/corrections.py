@@ -12,7 +12,7 @@ import pandas as pd
 from labelclean.arrays import Ints
 from labelclean.dataset.table import Dataset, is_set
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats import OBJECT_FORMATS, coco, read_dataset
+from labelclean.formats import OBJECT_FORMATS, coco, read_dataset, yolo_config, yolo_names
 from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder
 from labelclean.formats.objects import Edit, Patch
 from labelclean.formats.text_files import read_annotation_file
@@ -62,7 +62,7 @@ class Corrections:
         original = self.original
         files = {*original.image_files, *original.annotation_files()}
         folders = {os.path.dirname(file) for file in files}
-        if not self.format.startswith("yolo"):
+        if not any(file.endswith(yolo_config.SUFFIXES) for file in original.companions):
             folders |= {os.path.dirname(file) for file in original.companions}
             folders |= {str(original.source.resolve())} if original.source.is_dir() else set()
         return os.path.commonpath(folders)
@@ -106,6 +106,9 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     lost = sorted(set(original.image_files) - images)
     target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
     edits = _edits(original, dataset, places, images, format, target)
+    patches |= {
+        file: Patch(file) for file in yolo_names.lists_to_complete(original, patches.values())
+    }
     listings = set(zip(dataset.image_files, dataset.images["source"], strict=True))
     patches = {file: Patch(file, own) for file, own in edits.items()}
     return Corrections(original, format, patches, images, listings)

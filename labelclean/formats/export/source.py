@@ -40,7 +40,7 @@ def write_copy(corrections: Corrections, target: ExportFolder) -> None:
         if file.endswith(yolo_config.SUFFIXES):
             _write_yaml(file, corrections, target)
             continue
-        content = Path(file).read_bytes()
+        _, _, content = next(corrections.patched([file]))
         if lost and "ImageSets" in Path(file).parts:
             content = _without_entries(content, lost)
         target.write(
