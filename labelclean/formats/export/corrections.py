@@ -106,11 +106,10 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     lost = sorted(set(original.image_files) - images)
     target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
     edits = _edits(original, dataset, places, images, format, target)
-    patches |= {
-        file: Patch(file) for file in yolo_names.lists_to_complete(original, patches.values())
-    }
     listings = set(zip(dataset.image_files, dataset.images["source"], strict=True))
     patches = {file: Patch(file, own) for file, own in edits.items()}
+    lists = yolo_names.lists_to_complete(original, patches.values())
+    patches |= {file: Patch(file) for file in lists}
     return Corrections(original, format, patches, images, listings)
 
 
