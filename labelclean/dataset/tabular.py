@@ -13,7 +13,13 @@ from zipfile import BadZipFile
 import pandas as pd
 
 from labelclean.dataset.parquet import read_parquet
-from labelclean.dataset.sheets import HEADER_SEARCH_LINES, HeaderTest, Sheet, under_header
+from labelclean.dataset.sheets import (
+    HEADER_SEARCH_LINES,
+    HeaderTest,
+    Sheet,
+    named_columns,
+    under_header,
+)
 from labelclean.dataset.table import NUMBER
 from labelclean.dataset.workbooks import WORKBOOK_SUFFIXES, read_workbook
 from labelclean.errors import InputError
@@ -190,7 +196,7 @@ def _find_header(head: list[str], is_header: HeaderTest) -> tuple[int, str]:
     ]
     headers = [candidate for candidate in candidates if is_header(candidate[2])]
     # With no header in sight, take the widest line, so that the caller can name its columns.
-    widest = max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
+    widest = max(candidates, key=lambda candidate: named_columns(candidate[2]))
     return (headers[0] if headers else widest)[:2]
 
 

@@ -11,7 +11,13 @@ from typing import Any
 
 import pandas as pd
 
-from labelclean.dataset.sheets import HEADER_SEARCH_LINES, HeaderTest, Sheet, under_header
+from labelclean.dataset.sheets import (
+    HEADER_SEARCH_LINES,
+    HeaderTest,
+    Sheet,
+    named_columns,
+    under_header,
+)
 from labelclean.errors import InputError
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
@@ -38,7 +44,7 @@ def read_workbook(path: Path, is_header: HeaderTest, rows: int | None) -> list[S
             lines = _lines(sheet)
             if sheet.sheet_state == "visible" and (head := [*islice(lines, HEADER_SEARCH_LINES)]):
                 headers = [n for n, (_, cells) in enumerate(head) if is_header(cells)]
-                widths = [sum(map(bool, cells)) for _, cells in head]
+                widths = [named_columns(cells) for _, cells in head]
                 start = headers[0] if headers else widths.index(max(widths))
                 found.append((bool(headers), sheet.title, chain(head[start:], lines)))
         wanted = [each for each in found if each[0]] or found

@@ -7,6 +7,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
+from labelclean.dataset.table import split_named
 from labelclean.dataset.tabular import TABLE_SUFFIXES
 from labelclean.errors import InputError
 from labelclean.formats import unread
@@ -48,7 +49,11 @@ def _kind_of(
     tree: Tree, relpath: RelPath, options: ReadOptions, finder: ImageFinder
 ) -> Kind | None:
     file = tree.source.joinpath(*relpath)
-    if file.suffix.lower() == ".txt" and file.stem in tree.image_stems:
+    if (
+        file.suffix.lower() == ".txt"
+        and file.stem in tree.image_stems
+        and not split_named(file.stem)
+    ):
         return None
     try:
         sheets, has_header = sheets_in(file, options, ROWS_TRIED)
