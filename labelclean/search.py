@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 
 from labelclean.arrays import Floats, Ints
+from labelclean.runtime.hardware import gpu_signs
+from labelclean.settings import Device
 
 _EXACT_UP_TO = 10_000
 _QUERIES_PER_STEP = 1024
+_MOST_GPU_NEIGHBOURS = 2048
+_OLDEST_FAISS_CARD = (7, 0)  # Volta. On an older one, faiss aborts the process.
 
 
 def load_faiss() -> Any:
@@ -23,6 +27,21 @@ def load_faiss() -> Any:
     if sys.platform == "darwin":
         faiss.omp_set_num_threads(1)
     return faiss
+
+
+def search_gpu(requested: Device) -> int | None:
+    """Return the card that torch uses, if faiss has kernels for it."""
+    if requested not in ("auto", "cuda") or (requested == "auto" and not gpu_signs()):
+        return None
+    import torch
+
+    from labelclean.runtime.device import choose_device
+
+    device = choose_device(requested)
+    usable = (
+        device.type == "cuda" and torch.cuda.get_device_capability(device) >= _OLDEST_FAISS_CARD
+    )
+    return device.index if usable else None
 
 
 def nearest_others(points: Floats, count: int) -> tuple[Floats, Ints]:
@@ -58,19 +77,19 @@ def _smallest(values: Floats, count: int) -> Ints:
 
 
 def nearest_among(
-    points: Floats, queries: Floats, count: int, gpu: bool = False, cells_searched: int = 16
+    points: Floats, queries: Floats, count: int, gpu: int | None = None, cells_searched: int = 16
 ) -> tuple[Floats, Ints]:
     """Return squared distances to each query's nearest points, and their rows; -1 if too few.
 
-    The search is exact on a GPU, and on small sets. Otherwise it covers only the nearest cells
-    of a clustering.
+    The search is exact on the card numbered `gpu`, and on small sets. Otherwise it covers only
+    the nearest cells of a clustering.
     """
     faiss = load_faiss()
     points, queries = (np.ascontiguousarray(x, dtype=np.float32) for x in (points, queries))
     width = points.shape[1]
     index = flat = faiss.IndexFlatL2(width)
-    if gpu and faiss.get_num_gpus():
-        index = faiss.index_cpu_to_all_gpus(flat, ngpu=1)
+    if gpu is not None and count <= _MOST_GPU_NEIGHBOURS and gpu < faiss.get_num_gpus():
+        index = faiss.index_cpu_to_gpus_list(flat, gpus=[gpu])
     elif len(points) > _EXACT_UP_TO:
         index = faiss.IndexIVFFlat(flat, width, int(len(points) ** 0.5))
         index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 64, cells_searched
@@ -80,7 +99,7 @@ def nearest_among(
     return distances, rows
 
 
-def neighbours(points: Floats, count: int, gpu: bool = False) -> Ints:
+def neighbours(points: Floats, count: int, gpu: int | None = None) -> Ints:
     """Return the rows of each point's nearest others, nearest first; -1 if there are too few."""
     rows = nearest_among(points, points, count + 1, gpu)[1]
     # Among equal points, a point need not come first in its own list.

@@ -94,7 +94,7 @@ def eval_det(
         from labelclean.detector.inference.predictor import Predictor
 
         predictor = Predictor(
-            sources, scale, fusion or FusionOptions(), embedding or EmbedOptions()
+            sources, scale, fusion or FusionOptions(), embedding or EmbedOptions(), recorder
         )
         classes, found, faults = predictor.classes, [], {}
         is_unsplit = split == "auto" and not dataset.image_splits.any()

@@ -87,7 +87,11 @@ def predict_det(
     recorder, folder = Recorder(observer), OutputFolder(out, "predict-det")
     files = _images_in(Path(data), reading or ReadOptions(), recorder)
     predictor = Predictor(
-        each_path(checkpoint), scale, fusion or FusionOptions(), embedding or EmbedOptions()
+        each_path(checkpoint),
+        scale,
+        fusion or FusionOptions(),
+        embedding or EmbedOptions(),
+        recorder,
     )
     names = submission.image_names(files)
     painters = {"pictures": _detections_picture} | ({"eigencam": _heat_picture} if eigencam else {})

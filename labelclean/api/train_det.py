@@ -109,7 +109,7 @@ def prepared_run(
     recorder = Recorder(observer if processes.leads else None)
     weight_files = [folder.path / name for name in runs.WEIGHT_FILES]
     resumes = require_consent(folder, weight_files, resume, overwrite)
-    device = choose_device(embedding.device)
+    device = choose_device(embedding.device, recorder)
     dtype = choose_dtype(embedding.precision, device)
     recipe = recipes.choose(options, embedding.batch_size, device.type, processes.size)
     schedule = recipe.schedule

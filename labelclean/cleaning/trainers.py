@@ -68,8 +68,7 @@ class TrainerFactory:
             # With probabilities alone nothing is trained, and the probe is never started.
             features = np.zeros((0, 0)) if task.features is None else task.features
             probe = frozen.FrozenProbe(features, task.train_count, settings["learning_rate"])
-        gpu_search = self.embedding.device in ("auto", "cuda")
-        return Trainer(probe, settings["epochs"], seed, self.observer, gpu_search)
+        return Trainer(probe, settings["epochs"], seed, self.observer, self.embedding.device)
 
     def _finetuned(self, gathered: Gathered, indexed: IndexedLabels) -> Probe:
         from labelclean.probe.finetune import FinetunedProbe, FinetuneSettings

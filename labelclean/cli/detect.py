@@ -10,6 +10,7 @@ import labelclean
 from labelclean.cli import options
 from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal, opener
+from labelclean.dataset.paths import relative_if_possible
 from labelclean.settings import GateOptions, MethodName
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED, counted, estimate, percent
 
@@ -210,4 +211,4 @@ def _place(out: Path, row: dict[Any, Any]) -> str:
         if row.get("source_ref") and row.get("source")
         else (row["path"], "")
     )
-    return f"{path if os.path.isabs(path) else os.path.relpath(out.resolve() / path)}{ref}"
+    return f"{path if os.path.isabs(path) else relative_if_possible(out.resolve() / path)}{ref}"

@@ -2,9 +2,12 @@
 
 import os
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
+
+from labelclean.errors import InputError
+from labelclean.settings import AnyPath
 
 
 def paths_from(folder: Path) -> Callable[[str], str]:
@@ -28,6 +31,25 @@ def paths_from(folder: Path) -> Callable[[str], str]:
         return prefix(parent) + name if file else ""
 
     return convert
+
+
+def relative_if_possible(path: AnyPath, start: AnyPath = os.curdir) -> str:
+    """Return the path from `start`. On Windows there is none to another drive."""
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:
+        return os.fspath(path)
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    """Return the deepest folder that holds all of these absolute paths."""
+    paths = list(paths)
+    if len(drives := {os.path.splitdrive(path)[0].upper() for path in paths}) > 1:
+        raise InputError(
+            f"The dataset's files are on several drives ({', '.join(sorted(drives))}), so no one "
+            "folder holds them. Move them to one drive."
+        )
+    return os.path.commonpath(paths)
 
 
 def locate(paths: list[str], folder: Path) -> list[str]:

@@ -1,12 +1,12 @@
 """DOTA's submission format: a file for each class, with an image, a score and a box on a line."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from labelclean.dataset.paths import common_folder
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset
 from labelclean.errors import refuse_faults
 from labelclean.formats import objects, text_files
@@ -21,7 +21,7 @@ def image_names(files: Sequence[str]) -> list[str]:
     stems = [as_word(Path(file).stem) for file in files]
     uses, names = Counter(stem.casefold() for stem in stems), UniqueNames()
     clashing = [file for file, stem in zip(files, stems, strict=True) if uses[stem.casefold()] > 1]
-    root = os.path.commonpath(clashing) if clashing else ""
+    root = common_folder(clashing) if clashing else ""
     return [
         names.claim(
             as_word("__".join(Path(file).relative_to(root).parts))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from labelclean.dataset import geometry
 from labelclean.dataset.images import shape_of
+from labelclean.dataset.paths import relative_if_possible
 from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
@@ -109,7 +110,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     if unused := sorted({*spare} - used - {*strays, *(config.labels or {}).values()}):
         table.unchecked.append(
             f"{counted(len(unused), 'label file')} of images in no split: "
-            f"{listing([os.path.relpath(file, config.root) for file in unused], 3)}"
+            f"{listing([relative_if_possible(file, config.root) for file in unused], 3)}"
         )
     table.format = "yolo-obb" if widths and widths <= {8, 9} else "yolo"
     distinct = list(dict.fromkeys(lists.values()))

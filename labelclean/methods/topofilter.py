@@ -7,13 +7,13 @@ from labelclean.methods.contract import Records, Task, Verdict
 from labelclean.methods.filters import record_screening, verdict_of
 from labelclean.probe.contract import Trainer
 from labelclean.runtime.observer import Observer
-from labelclean.search import nearest_among, neighbours
+from labelclean.search import nearest_among, neighbours, search_gpu
 from labelclean.settings import MethodOptions
 
 
 def record(task: Task, trainer: Trainer, options: MethodOptions) -> Records:
     """Train, filtering at intervals and after the last epoch. Only survivors train on."""
-    labels, train_count, gpu = task.train_labels, task.train_count, trainer.gpu_search
+    labels, train_count, gpu = task.train_labels, task.train_count, search_gpu(trainer.device)
     filter_after = {*range(options.topo_start, trainer.epochs, options.topo_every), trainer.epochs}
     kept, training = np.zeros(train_count, dtype=bool), np.arange(train_count)
     with (
@@ -51,7 +51,11 @@ def decide(task: Task, records: Records, options: MethodOptions, observer: Obser
 
 
 def filter_once(
-    features: Floats, labels: Ints, kept_before: Mask, options: MethodOptions, gpu: bool = False
+    features: Floats,
+    labels: Ints,
+    kept_before: Mask,
+    options: MethodOptions,
+    gpu: int | None = None,
 ) -> Mask:
     """Return the rows that survive one round."""
     connected = largest_components(neighbours(features, options.topo_k, gpu), labels)

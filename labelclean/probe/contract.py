@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from labelclean.arrays import Floats, Ints
 from labelclean.runtime.observer import Observer
+from labelclean.settings import Device
 
 Weights = dict[str, NDArray[Any]]
 
@@ -48,7 +49,7 @@ class Trainer:
     epochs: int
     seed: int
     observer: Observer
-    gpu_search: bool = False  # whether faiss may use a GPU
+    device: Device = "cpu"  # for the search for neighbours
     screenings: dict[bytes, Floats] = field(default_factory=dict)  # by labels; filters share them
 
     @contextmanager

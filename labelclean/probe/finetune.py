@@ -50,7 +50,7 @@ class FinetunedProbe:
     ) -> None:
         self._pixels, self._samples, self._checkpoints = pixels, samples, checkpoints
         self.recipe = recipe
-        self.device = choose_device(options.device)
+        self.device = choose_device(options.device, observer)
         self.dtype = choose_dtype(options.precision, self.device)
         self.pretrained = timm_model(recipe.backbone, observer)
         config = self.pretrained.pretrained_cfg
@@ -60,7 +60,8 @@ class FinetunedProbe:
 
     def inputs(self, rows: Ints) -> Tensor:
         """Return a batch, which is already in channels-last order."""
-        return self._normalise(torch.from_numpy(np.array(self._pixels[self._samples[rows]])))
+        pixels = np.array(self._pixels[self._samples[rows]])
+        return self._normalise(torch.as_tensor(pixels, device=self.device))
 
     def untrained_features(self) -> Floats:
         if self._untrained is None:

@@ -25,7 +25,7 @@ class Normaliser:
         self._gain = 1 / (255 * torch.tensor(std, device=device))
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        levels = pixels.to(self._mean.device).float()
+        levels = pixels.float()
         return levels.sub_(self._mean).mul_(self._gain).permute(0, 3, 1, 2)
 
 

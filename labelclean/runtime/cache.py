@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from platformdirs import user_cache_path
 
+from labelclean.runtime.hardware import has_locks
 from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath
 
@@ -63,7 +64,7 @@ class Cache:
                 self._close()
 
     def part(self, number: int) -> "Cache":
-        """Return a file for one process to write by itself. Locks fail on network storage."""
+        """Return a file for one process to write by itself, which is safe without locks."""
         part = copy.copy(self)
         part._file, part._database = self._file.with_suffix(f".part{number}"), None
         return part
@@ -83,7 +84,10 @@ class Cache:
     def _open(self) -> sqlite3.Connection:
         if self._database is None:
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self._file, timeout=60)
+            # Without locks two writers can damage a file, which the checksums then catch.
+            unlocked = f"{self._file.absolute().as_uri()}?nolock=1"
+            target = self._file if has_locks(self._file.parent) else unlocked
+            self._database = sqlite3.connect(target, timeout=60, uri=isinstance(target, str))
             # Checksums catch what a power cut damages, so there is no need to wait for the disk.
             self._database.execute("PRAGMA synchronous = OFF")
             self._database.execute(

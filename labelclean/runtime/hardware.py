@@ -1,8 +1,10 @@
 """What can be told about this machine without importing torch."""
 
+import errno
 import os
 import platform
 import sys
+import tempfile
 from contextlib import suppress
 from glob import glob
 from pathlib import Path
@@ -36,3 +38,17 @@ def onednn_may_use(*instructions: str) -> bool:
     """Say whether the environment lets torch's kernels use any of these instruction sets."""
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "ALL"
     return any(name in limit.upper() for name in ("ALL", "DEFAULT", *instructions))
+
+
+def has_locks(folder: Path) -> bool:
+    """Say whether files there can be locked. Lustre, and NFS without its lock daemon, refuse."""
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    try:
+        with tempfile.TemporaryFile(dir=folder) as trial:
+            fcntl.lockf(trial, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+    return True

@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from labelclean.errors import InputError
+from labelclean.runtime.hardware import has_locks
 from labelclean.runtime.ledger import MARKER, Ledger, Stamp, digest_of
 from labelclean.settings import OUTPUT_ROOT, AnyPath
 from labelclean.wording import listing
@@ -239,7 +240,7 @@ def _claim(scratch: Path) -> ExitStack:
     from filelock import FileLock
 
     stack = ExitStack()
-    with suppress(NotImplementedError):  # some network drives have no locks
+    if has_locks(scratch.parent):
         stack.enter_context(FileLock(scratch / ".lock", timeout=0))
     return stack
 

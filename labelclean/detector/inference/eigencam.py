@@ -12,6 +12,7 @@ from labelclean.dataset.tiles import Window
 from labelclean.detector.inference.tiled import TiledDetector
 from labelclean.detector.layers.pyramid import POOLED_LEVELS, STRIDES
 from labelclean.detector.scenes import padded_batch
+from labelclean.runtime.device import fitting_memory
 from labelclean.runtime.optimising import mixed_precision
 
 
@@ -71,7 +72,7 @@ def _levels(pixels: Pixels, windows: list[Window], tiled: TiledDetector) -> Iter
     device = next(detector.parameters()).device
     for left, top, right, bottom in windows:
         tile = torch.from_numpy(padded_batch([pixels[top:bottom, left:right]])).to(device)
-        with mixed_precision(device, tiled.dtype):
+        with mixed_precision(device, tiled.dtype), fitting_memory("Pass --device cpu."):
             levels = detector.pyramid(detector.backbone(tile)).levels[:POOLED_LEVELS]
         yield [
             level[0, :, : -((top - bottom) // stride), : -((left - right) // stride)]

@@ -60,6 +60,7 @@ class Predictor:
         scale: float | None,
         fusion: FusionOptions,
         options: EmbedOptions,
+        observer: Observer,
     ) -> None:
         require_range("--scale", scale, 0.01, 4)
         weights = fusion.weights or [1] * len(paths)
@@ -69,7 +70,7 @@ class Predictor:
                 "--fusion-weights. Name at least one --checkpoint, and give each one weight."
             )
         self._options, self._fusion = options, fusion
-        self._device = choose_device(options.device)
+        self._device = choose_device(options.device, observer)
         self._dtype = choose_dtype(options.precision, self._device)
         stored = [checkpoints.read(Path(path), self._device) for path in paths]
         self.classes = list(dict.fromkeys(name for each in stored for name in each.classes))

@@ -72,9 +72,10 @@ class ProposalNetwork(nn.Module):
             sample = self._matcher.sample(overlaps, labels, self._usable(anchors, sizes[tile]))
             chosen.append(torch.cat([sample.positives, sample.negatives]))
             tiles.append(torch.full_like(chosen[-1], tile))
-            is_object.append(torch.arange(len(chosen[-1])) < len(sample.positives))
+            places = torch.arange(len(chosen[-1]), device=anchors.device)
+            is_object.append(places < len(sample.positives))
             wanted.append(self._coder.encode(anchors[sample.positives], boxes[sample.objects]))
-        rows, positive = torch.cat(chosen), torch.cat(is_object).to(anchors.device)
+        rows, positive = torch.cat(chosen), torch.cat(is_object)
 
         patches = pyramid.neighbourhoods(torch.cat(tiles), rows // len(_RATIOS)).flatten(1)
         kernel = self.hidden.weight.permute(0, 2, 3, 1).flatten(1)

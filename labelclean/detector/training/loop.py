@@ -102,8 +102,9 @@ class DetectorTrainer:
                     loss * share * self.processes.size
                 )  # gradients are averaged
             measures += torch.stack([plain * share, right, regions])
-        self.optimiser.step(rate)
-        self.averages.after_step()
+        with fitting_memory("Pass a smaller --backbone."):  # the first step makes the moments
+            self.optimiser.step(rate)
+            self.averages.after_step()
         return self.processes.summed(measures).tolist()
 
     def _share_statistics(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load
 
 from labelclean.dataset.tabular import write_exact
 from labelclean.detector import checkpoints
@@ -58,7 +58,8 @@ class DetectorRun:
     def resume(self) -> None:
         """Resume the run in the output folder."""
         file = self.folder.path / checkpoints.STATE
-        stored, state = checkpoints.description_of(file), load_file(file)
+        # The optimiser keeps these tensors, and Windows cannot replace a file that is mapped.
+        stored, state = checkpoints.description_of(file), load(file.read_bytes())
         if stored["settings"]["data_sha256"] != self.settings["data_sha256"]:
             raise _refusal(self.folder.path, "was trained on other images, boxes or labels")
         if stored["decayed"]:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from labelclean.dataset.contents import identify_samples
 from labelclean.dataset.images import Rendering
+from labelclean.dataset.paths import common_folder
 from labelclean.dataset.pictures import pictures
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_for_spreadsheet
@@ -53,7 +54,7 @@ def write_folders(dataset: Dataset, target: ExportFolder, rendering: Rendering) 
 
 def write_moves(dataset: Dataset, target: ExportFolder) -> int:
     """List what to move and remove in the original class folders. Returns how many changes."""
-    root = Path(os.path.commonpath([os.path.dirname(file) for file in set(dataset.files)]))
+    root = Path(common_folder([os.path.dirname(file) for file in set(dataset.files)]))
     original, _ = (
         read_folders(Tree(root)) if root.is_dir() and root != root.parent else (dataset, [])
     )

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Ints
+from labelclean.dataset.paths import common_folder
 from labelclean.dataset.table import Dataset, is_set
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import OBJECT_FORMATS, coco, read_dataset, yolo_config, yolo_names
@@ -65,7 +66,7 @@ class Corrections:
         if not any(file.endswith(yolo_config.SUFFIXES) for file in original.companions):
             folders |= {os.path.dirname(file) for file in original.companions}
             folders |= {str(original.source.resolve())} if original.source.is_dir() else set()
-        return os.path.commonpath(folders)
+        return common_folder(folders)
 
     def patched(self, files: list[str]) -> Iterator[tuple[str, bytes, bytes]]:
         """Yield each file's name, content and corrected content."""
