@@ -9,6 +9,7 @@ import timm
 import torch
 from detectors import BACKBONE
 from hypothesis import settings
+from pages import settled
 from playwright.sync_api import sync_playwright
 from safetensors.torch import save_file
 from samples import tiny_transformer, write_classes
@@ -73,7 +74,7 @@ def visit(browser):
 
     def open_report(result):
         page.goto((result.out / "report.html").resolve().as_uri())
-        return page
+        return settled(page)
 
     yield open_report
     context.close()

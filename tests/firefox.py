@@ -25,6 +25,11 @@ def wait_for(file):
     return file.read_text("utf-8")
 
 
+_SETTLED = """new Promise(function poll(done) {
+  document.querySelector("[aria-busy=true]") ? setTimeout(poll, 10, done) : done(true);
+})"""
+
+
 class Tab:
     def __init__(self, connection):
         self._connection, self._ids = connection, count()
@@ -34,14 +39,15 @@ class Tab:
     def open(self, file):
         url = file.resolve().as_uri()
         self._send("browsingContext.navigate", context=self._context, url=url, wait="complete")
+        self._evaluate(_SETTLED)
 
     def text(self, selector):
-        target, expression = {"context": self._context}, f"document.querySelector({selector!r})"
+        return self._evaluate(f"document.querySelector({selector!r}).innerText")
+
+    def _evaluate(self, expression):
+        target = {"context": self._context}
         found = self._send(
-            "script.evaluate",
-            expression=f"{expression}.innerText",
-            target=target,
-            awaitPromise=False,
+            "script.evaluate", expression=expression, target=target, awaitPromise=True
         )
         return found["result"]["value"]
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from pages import settled
 from PIL import Image
 from playwright.sync_api import expect
 from samples import COLOURS, blobs, mislabel, picture, read_rows, write_classes, write_supplied
@@ -83,6 +84,7 @@ def test_the_round_trip_from_detect_to_export(visit, embedding):
     press(page, "k r k u d")
     expect(progress(page)).to_have_text("3 of 12 decided")
     page.reload()
+    settled(page)
     expect(page.locator(".suspect output").nth(1)).to_have_text("Now blue")
     assert save(page)["decision"].tolist() == ["keep", "relabel", "drop"]
 
@@ -179,6 +181,7 @@ def test_nothing_is_decided_unseen_and_storage_is_not_needed(visit, noisy):
         "Object.defineProperty(window, 'localStorage', {get() { throw Error(); }})"
     )
     page.reload()
+    settled(page)
     press(page, "d")
     expect(progress(page)).to_contain_text("0 of")
     press(page, "d")
@@ -247,6 +250,22 @@ def test_a_change_of_mind_beats_the_saved_file_and_an_edit_of_the_file_beats_the
         ]
 
 
+def test_storage_is_left_alone_until_the_browser_knows_the_page(visit, noisy):
+    page = start(visit(noisy))
+    press(page, "d d")
+    assert page.evaluate("navigator.locks.query().then(() => 'answered')") == "answered"
+    page.add_init_script("""
+        navigator.locks.query = () => new Promise(() => {});
+        window.touched = [];
+        for (const name of ["localStorage", "sessionStorage"]) {
+          const { get } = Object.getOwnPropertyDescriptor(window, name);
+          Object.defineProperty(window, name, { get: () => touched.push(name) && get.call(window) });
+        }""")
+    page.reload()
+    assert page.evaluate("touched") == []
+    assert len(save(page)) == 2
+
+
 def test_decisions_without_a_card_are_announced_and_can_be_forgotten(visit, noisy):
     press(start(visit(noisy)), "d d d")
     page = visit(rerun(report_limit=1))
@@ -295,6 +314,7 @@ def test_the_place_the_filter_and_messages_stay_in_view(visit, noisy, width):
         if leave:
             page.goto(Path("elsewhere.html").resolve().as_uri())
         (page.go_back if leave else page.reload)()
+        settled(page)
         expect(shown(page)).to_have_count(count)
         assert (current.inner_text(), current.bounding_box()["y"]) == before
         expect(page.locator("#filter-split")).to_have_value("train")
@@ -424,6 +444,7 @@ def test_a_long_list_keeps_its_place_and_is_accepted_whole(visit):
     card.locator(".place").click()
     press(page, "ArrowDown")
     page.reload()
+    settled(page)
     expect(page.locator(".current")).to_be_in_viewport(ratio=1)
     press(page, "k")
     expect(page.locator(".suspect output").nth(901)).to_contain_text("Kept")

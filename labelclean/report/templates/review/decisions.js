@@ -41,17 +41,16 @@ function csvCell(value) {
 class Decisions {
   #columns;
   #givenLines;
-  #given;
+  #given = new Map();
   #bases;
   #storage;
-  #entries;
+  #entries = new Map();
 
   constructor({ columns, given, cards }, storage) {
     this.#columns = columns;
     this.#givenLines = given.map(({ id, row }) => [id, this.lineOf(row)]);
     this.#bases = new Map(cards.map(({ id, basis }) => [id, basis]));
     this.#storage = storage;
-    this.load();
   }
 
   lineOf(row) {

@@ -18,6 +18,7 @@ const followers = [...document.querySelectorAll("[data-follows]")].map((element)
   undecided: element.textContent,
 }));
 const undoable = [];
+byId("review").ariaBusy = "true";
 
 // Showing
 
@@ -271,18 +272,32 @@ window.addEventListener("storage", ({ key }) => {
   decisions.load();
   paint(list.cards);
 });
-window.addEventListener("pagehide", () =>
-  view.write({ chosen: filters.chosen, place: list.place }),
-);
-window.addEventListener("pageshow", () => {
+let isRestored = false;
+
+/** Bring back the stored decisions, filters and place, once for each visit. */
+function restore() {
+  if (isRestored) return;
+  isRestored = true;
   const { chosen = {}, place } = view.read() ?? {};
   decisions.load();
   filters.chosen = chosen;
   refresh();
+  byId("review").ariaBusy = "false";
   if (!place) return;
   list.place = place;
   // In a long list, the cards nearby only get their real heights once they have been drawn.
   if (byId("suspects").matches(".long"))
     requestAnimationFrame(() => requestAnimationFrame(() => (list.place = place)));
+}
+
+// Chromium silently cuts a page off from its storage, if the page asks for it before the browser
+// has registered the page. An answer from the browser, or any input, shows that it has.
+window.addEventListener("pageshow", () =>
+  Promise.allSettled([navigator.locks?.query()]).then(restore),
+);
+for (const type of ["keydown", "pointerdown"]) window.addEventListener(type, restore, true);
+window.addEventListener("pagehide", () => {
+  if (isRestored) view.write({ chosen: filters.chosen, place: list.place });
+  isRestored = false;
 });
 history.scrollRestoration = "manual";
