@@ -10,19 +10,22 @@ from labelclean.errors import InputError
 AnyPath = str | PathLike[str]
 Numbers = AnyPath | Any  # a file, or an array, a tensor, a list of rows or a DataFrame
 Action = Literal["drop", "relabel"]
+BoxFormat = Literal["auto", "xyxy", "xywh", "cxcywh", "none"]
 DecayForm = Literal["falling", "printed"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
 Effort = Literal["low", "normal", "high"]
 FilterName = Literal["topofilter", "aum", "cl"]
 Flips = Literal["none", "horizontal", "both", "all"]
-ObjectFormat = Literal["dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc"]
+ObjectFormat = Literal[
+    "dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc", "box-table"
+]
 InputFormat = Literal["auto", "folders", "manifest", ObjectFormat]
 ExportFormat = Literal["source", "folders", "csv", "parquet", ObjectFormat, "patch", "moves"]
 LossName = Literal["plain", "smoothing", "dld", "cleaned"]
 MethodName = Literal["posterior", "topofilter", "aum", "cl"]
 ModelName = Literal["oriented-rcnn", "roi-transformer", "redet"]
 NoiseType = Literal["uniform", "asym", "instance"]
-Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Precision = Literal["auto", "fp32", "bf16", "fp16", "int8"]
 Preset = Literal["auto", "cpu", "paper"]
 ProbeName = Literal["frozen", "finetune"]
 PruneRule = Literal[
@@ -107,12 +110,15 @@ class ReadOptions:
     input_format: InputFormat = "auto"
     path_column: str | None = None
     label_column: str | None = None
+    images: AnyPath | None = None  # the folder that a table's images lie in
+    box_format: BoxFormat = "auto"  # how a table gives its upright boxes
     group_regex: str | None = None
     literal_labels: bool = False
     class_level: int = 3  # for HRSC2016: 1 is `ship`, 2 its four kinds, 3 as annotated
 
     def __post_init__(self) -> None:
         require_choice("--input-format", self.input_format, InputFormat)
+        require_choice("--box-format", self.box_format, BoxFormat)
         require_range("--class-level", self.class_level, 1, 3)
 
 
@@ -136,6 +142,11 @@ class EmbedOptions:
             require_choice("--effort", self.effort, Effort)
         require_choice("--device", self.device, Device)
         require_choice("--precision", self.precision, Precision)
+        if self.precision == "int8" and self.device not in ("auto", "cpu"):
+            raise InputError(
+                f"--precision int8 runs on the CPU, and not on --device {self.device}. "
+                "Leave out one or the other."
+            )
         require_range("--input-size", self.input_size, 28, 1024)
         require_range("--batch-size", self.batch_size, 1)
         if self.bands is not None and (len(self.bands) not in (1, 3) or min(self.bands) < 1):

@@ -12,7 +12,10 @@ from labelclean.formats import coco, dota, hrsc, voc, yolo
 from labelclean.formats.collecting import split_in
 from labelclean.formats.memory import InMemory
 from labelclean.formats.recognise import read_any
+from labelclean.formats.tables import box_writing
+from labelclean.formats.tables.joining import BOX_TABLE, IMAGE_TABLE
 from labelclean.runtime.observer import Observer
+from labelclean.runtime.output import refuse_incomplete
 from labelclean.settings import AnyPath, ReadOptions
 
 OBJECT_FORMATS = {
@@ -24,6 +27,7 @@ OBJECT_FORMATS = {
     "rolabelimg": voc.ROLABELIMG_FORMAT,
     "dior": voc.DIOR_FORMAT,
     "hrsc": hrsc.FORMAT,
+    "box-table": box_writing.FORMAT,
 }
 
 
@@ -34,14 +38,17 @@ def read_dataset(
     if isinstance(data, InMemory):
         dataset, notes = data.dataset, list(data.notes)
     elif Path(data).exists():
+        refuse_incomplete(data)
         dataset, notes = read_any(Path(data), options)
     else:
         raise InputError(f"{Path(data)}: no such file or folder. Name a dataset's folder or file.")
     observer.info(f"Read {dataset.describe()}")
     for note in (
         *notes,
+        *(f"Not checked: {note}" for note in dataset.unchecked),
         *_look_alike_names(dataset.classes),
         *_foreign_truth(dataset),
+        *_unused_images(dataset, options),
         *_held_out_name(dataset) * changes_labels,
     ):
         observer.warn(note)
@@ -62,6 +69,12 @@ def _look_alike_names(classes: list[str]) -> list[str]:
         for names in spellings.values()
         if len(names) > 1
     ]
+
+
+def _unused_images(dataset: Dataset, options: ReadOptions) -> list[str]:
+    is_table = dataset.format in ("manifest", IMAGE_TABLE, BOX_TABLE)
+    note = f"--images is for tables, and is not used for {dataset.format}."
+    return [note] * (options.images is not None and not is_table)
 
 
 def _foreign_truth(dataset: Dataset) -> list[str]:

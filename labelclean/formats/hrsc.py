@@ -11,8 +11,10 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, text_files, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
-from labelclean.formats.objects import Annotation, Box, Edits, ExportedImage, Parsed, Writer, number
+from labelclean.formats.objects import Annotation, Box, ExportedImage, Parsed, Patch, Writer, number
+from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
+from labelclean.settings import ReadOptions
 
 ROOT_TAG = "HRSC_Image"
 
@@ -22,7 +24,12 @@ _FIRST_ID = 100_000_001
 _FINEST = 3
 
 
-def read(tree: Tree, relpaths: list[RelPath], level: int) -> tuple[Dataset, list[str]]:
+def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
+    return tree.xml_files(ROOT_TAG)
+
+
+def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
+    level = options.class_level
     around = [
         *(tree.path(r) for r in tree.ending_in(_CLASS_FILE)),
         str(Path(tree.root).parent / _CLASS_FILE),
@@ -35,13 +42,11 @@ def read(tree: Tree, relpaths: list[RelPath], level: int) -> tuple[Dataset, list
         if class_files
         else {}
     )
-    table = collecting.ObjectTable(
-        tree.source, "hrsc" if level == _FINEST else f"hrsc:{level}", names
-    )
+    table = collecting.ObjectTable(tree.source, "hrsc" if level == _FINEST else f"hrsc:{level}")
     # The full download holds each image in FullDataSet, and again in Train or Test.
     relpaths = [relpath for relpath in relpaths if collecting.split_in(relpath[:-1])] or relpaths
     sets = ImageSets(tree)
-    sets.read_into(table, relpaths, partial(parse, names=names))
+    sets.read_into(table, relpaths, partial(parse, names=names), names)
     return table.finish(
         "Each <HRSC_Object> needs a known <Class_ID> and its mbox numbers.",
         [*class_files, *sets.files],
@@ -80,7 +85,7 @@ def parse(content: bytes, file: str, names: dict[str, str]) -> Parsed:
     return Parsed(annotations, faults, root.value("Img_Resolution"), size)
 
 
-def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     @cache
     def id_of(label: str) -> str:
         for file in original.companions:
@@ -91,7 +96,7 @@ def patch(content: bytes, edits: Edits, original: Dataset) -> bytes:
                 return next(class_id for class_id, name in names.items() if name == label)
         return label
 
-    return xml_tree.patch(content, edits, "HRSC_Object", "Class_ID", id_of)
+    return xml_tree.patch(content, changes.edits, "HRSC_Object", "Class_ID", id_of)
 
 
 def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -129,6 +134,7 @@ def _object(box: Box, class_id: int) -> dict[str, Any]:
     return flags | dict(bounds) | dict(zip(_ROTATED, texts, strict=True))
 
 
+READER = Reader(("hrsc",), claim, read)
 FORMAT = Writer(
     lambda split: "AllImages", write, patch, frozenset({"oriented", "difficult", "gsd"})
 )

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -12,6 +12,7 @@ from labelclean.dataset.contents import Content
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.pictures import pictures
 from labelclean.probe.backbones import Backbone
+from labelclean.probe.precision import settle_precision
 from labelclean.probe.thumbnails import THUMBNAIL_VALUES
 from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer
@@ -52,7 +53,8 @@ class Embedder:
         self, backbone: Backbone, rendering: Rendering, options: EmbedOptions, observer: Observer
     ) -> None:
         self._backbone, self._rendering = backbone, rendering
-        self._options, self._observer = options, observer
+        self.precision = settle_precision(backbone, options, observer)
+        self._options, self._observer = replace(options, precision=self.precision), observer
         self._scaling = repr([float(bound) for bound in rendering.pixel_range or ()]).encode()
         self._faults: dict[bytes, str] = {}
 
@@ -97,7 +99,7 @@ class Embedder:
     def _cache(self) -> Cache:
         backbone, options = self._backbone, self._options
         network = [backbone.name, backbone.weights_sha256, backbone.side_px]
-        settings = [*network, self._rendering.bands, options.precision]
+        settings = [*network, self._rendering.bands, self.precision]
         return Cache(options.cache_dir, "embeddings", settings, self._observer)
 
     def _compute(self, missing: list[Content], cache: Cache) -> Iterator[tuple[bytes, bytes]]:

@@ -5,16 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Ints
+from labelclean.dataset.paths import common_folder
 from labelclean.dataset.table import Dataset, is_set
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats import OBJECT_FORMATS, coco, read_dataset
+from labelclean.formats import OBJECT_FORMATS, coco, read_dataset, yolo_config, yolo_names
 from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder
-from labelclean.formats.objects import Edit
+from labelclean.formats.objects import Edit, Patch
+from labelclean.formats.tables.joining import BOX_TABLE
+from labelclean.formats.tables.reading import recorded_options
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.runtime.observer import Observer
 from labelclean.settings import ReadOptions
@@ -48,13 +52,13 @@ class Corrections:
 
     original: Dataset
     format: str
-    edits: dict[str, dict[str, Edit]]
+    patches: dict[str, Patch]
     images: set[str]  # those that the manifest still lists
     listings: set[tuple[str, str]]  # the same, each with an annotation file that names it
 
     @property
     def count(self) -> int:
-        return sum(map(len, self.edits.values()))
+        return sum(len(patch.edits) + len(patch.added) for patch in self.patches.values())
 
     @cached_property
     def root(self) -> str:
@@ -62,17 +66,17 @@ class Corrections:
         original = self.original
         files = {*original.image_files, *original.annotation_files()}
         folders = {os.path.dirname(file) for file in files}
-        if not self.format.startswith("yolo"):
+        if not any(file.endswith(yolo_config.SUFFIXES) for file in original.companions):
             folders |= {os.path.dirname(file) for file in original.companions}
             folders |= {str(original.source.resolve())} if original.source.is_dir() else set()
-        return os.path.commonpath(folders)
+        return common_folder(folders)
 
     def patched(self, files: list[str]) -> Iterator[tuple[str, bytes, bytes]]:
         """Yield each file's name, content and corrected content."""
         for file in files:
-            content, edits = read_annotation_file(file, coco.MAX_BYTES), self.edits.get(file)
+            content, changes = read_annotation_file(file, coco.MAX_BYTES), self.patches.get(file)
             patch = OBJECT_FORMATS[self.format].patch
-            yield file, content, patch(content, edits, self.original) if edits else content
+            yield file, content, patch(content, changes, self.original) if changes else content
 
 
 def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
@@ -107,7 +111,10 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
     edits = _edits(original, dataset, places, images, format, target)
     listings = set(zip(dataset.image_files, dataset.images["source"], strict=True))
-    return Corrections(original, format, edits, images, listings)
+    patches = {file: Patch(file, own) for file, own in edits.items()}
+    lists = yolo_names.lists_to_complete(original, patches.values())
+    patches |= {file: Patch(file) for file in lists}
+    return Corrections(original, format, patches, images, listings)
 
 
 def declared_classes(dataset: Dataset, observer: Observer) -> list[str]:
@@ -129,6 +136,8 @@ def _read_source(dataset: Dataset) -> Dataset:
     if not os.path.exists(first["source_dataset"]):
         raise InputError(f"{first['source_dataset']} is gone. Put it back, {_OR_REBUILD}")
     options = ReadOptions(input_format=name, class_level=int(level) if level.isdigit() else 3)
+    if name == BOX_TABLE:
+        options = recorded_options(first["source_format"], Path(first["source_dataset"]))
     return read_dataset(first["source_dataset"], options, Observer())
 
 
