@@ -1,4 +1,5 @@
 import io
+import os
 from pathlib import Path
 
 import openpyxl
@@ -7,9 +8,11 @@ import pytest
 from PIL import Image
 from samples import Listener, write_classes
 from tables import NAMES, png, put, put_images, put_shard, put_workbook, read, samples
+from typer.testing import CliRunner
 
 import labelclean
-from labelclean import InputError
+from labelclean import InputError, ReadOptions
+from labelclean.cli.app import app
 from labelclean.dataset import embedded
 from labelclean.dataset.contents import read_bytes
 from labelclean.dataset.images import UnreadableImageError
@@ -189,6 +192,8 @@ def test_roboflow_class_columns():
         ("a b.jpg 0\nc.jpg 1\n", "crane\ncrane\n", ["crane (0)", "crane (1)"]),
         ("a b.jpg red fox\nc.jpg 01\n", "unused\n", ["red fox", "01"]),
         ("a b.jpg,cat\nc.jpg,NA\n", None, ["cat", "NA"]),
+        ("Final labels\n\na b.jpg;cat;\nc.jpg;NA;\n", None, ["cat", "NA"]),
+        ("image label\na b.jpg cat\nc.jpg NA\n", None, ["cat", "NA"]),
     ],
 )
 def test_lists(lines, names, labels):
@@ -356,3 +361,22 @@ def test_its_own_manifest_is_never_taken_for_tags():
     (root / "red").rename(root / "blue, green")
     out = labelclean.export(root, format="csv").out
     assert read(out).classes == ["blue", "blue, green", "green"]
+
+
+def test_a_table_of_classes_is_no_table_of_images():
+    put_images(*(f"d/train/{n}.jpg" for n in range(4)))
+    put("d/train.csv", "id,label\n0,0\n1,1\n2,2\n3,0\n")
+    put("d/names.csv", "id,class\n0,cat\n1,dog\n2,fox\n")
+    assert len(read()) == 4
+
+
+def test_images_is_a_setting_and_serves_a_dataframe(embedding):
+    write_classes(Path("far"))
+    rows = [(f"{name}/{n:02}", name) for name in NAMES for n in range(20)]
+    table = pd.DataFrame(rows, columns=["path", "label"])
+    found = labelclean.detect(table, reading=ReadOptions(images="far"), embedding=embedding)
+    assert all(map(os.path.isfile, found.cleaned["path"]))
+    put("d/t.csv", table.to_csv(index=False))
+    put("labelclean.toml", 'images = "far"')
+    assert CliRunner().invoke(app, ["export", "d", "--format", "folders"]).exit_code == 0
+    assert len(read("labelclean-out/export")) == 60

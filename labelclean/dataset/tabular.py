@@ -85,11 +85,11 @@ def read_sheets(
 
 
 def read_without_header(
-    path: Path, header: list[str], delimiter: str, rows: int | None = None
+    path: Path, header: list[str], delimiter: str, above: int, rows: int | None = None
 ) -> Sheet:
-    """Read delimited text whose columns are known."""
+    """Read delimited text whose columns are known, from under the lines `above`."""
     with _faults_named(path), path.open(encoding="utf-8-sig", newline="") as lines:
-        records = (r for r in _records(path, lines, 0, delimiter, True) if "".join(r[1]).strip())
+        records = _records(path, islice(lines, above, None), above, delimiter, True)
         return _delimited_sheet(path, islice(records, rows), header, delimiter, True)
 
 

@@ -63,20 +63,22 @@ class ImageFinder:
 
     def find(self, paths: list[str], splits: list[str], table: Path) -> list[str] | None:
         """Return each row's image, or None if the paths are best taken as they stand."""
-        files = locate(paths, table.parent)
-        if self.given is None and _mostly_exist(files):
+        tried = paths[:: len(paths) // _PATHS_TRIED + 1]
+        are_there = _mostly_exist(locate(tried, table.parent))
+        if are_there and self.given is None:
             return None
-        if self.given is not None and not os.path.isabs(paths[0]):
-            there = locate(paths, self.given)
-            if _mostly_exist(there):
-                return None if there == files else there
-        found = self._by_name(paths, splits, table)
-        if found is None and self.given is not None and not _mostly_exist(files):
+        is_relative = not os.path.isabs(tried[0])
+        if self.given is not None and is_relative and _mostly_exist(locate(tried, self.given)):
+            found: list[str] | None = locate(paths, self.given)
+        else:
+            any_named = any(self.around.candidates(_name_in(path)) for path in tried)
+            found = self._by_name(paths, splits, table) if any_named else None
+        if found is None and self.given is not None and not are_there:
             raise InputError(
                 f"--images {self.given} holds few or none of the images that {table} names, such "
                 f"as {paths[0]}. Name the folder that they lie in."
             )
-        return None if found == files else found
+        return None if found is None or found == locate(paths, table.parent) else found
 
     def _by_name(self, paths: list[str], splits: list[str], table: Path) -> list[str] | None:
         rows: dict[str, dict[str, Name]] = defaultdict(dict)
@@ -190,8 +192,7 @@ def _spellings(name: str) -> Iterator[tuple[str, bool]]:
 
 
 def _mostly_exist(files: list[str]) -> bool:
-    tried = files[:: len(files) // _PATHS_TRIED + 1]
-    return 2 * sum(map(os.path.isfile, tried)) >= len(tried)
+    return 2 * sum(map(os.path.isfile, files)) >= len(files)
 
 
 def _one_name_each(found: dict[Name, Name], table: Path) -> dict[Name, Name]:

@@ -3,17 +3,18 @@
 import csv
 import os
 import re
-from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 import pandas as pd
 
 from labelclean.dataset.images import IMAGE_SUFFIXES
-from labelclean.dataset.sheets import Sheet
+from labelclean.dataset.sheets import HEADER_SEARCH_LINES, Sheet
 from labelclean.dataset.table import NUMBER
 from labelclean.dataset.tabular import TEXT_SUFFIXES, read_without_header
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import text_files
+from labelclean.formats.tables.columns import PATH_NAMES, find_columns
 from labelclean.formats.tables.tags import ONE_LABEL
 
 # The suffix ends the path, so both the path and the label may hold spaces.
@@ -26,43 +27,58 @@ _NAMES_FILE = re.compile(
     r"|.+\.names",
     re.IGNORECASE,
 )
-_LINES_TRIED = 3
 
 
 def read_headerless(file: Path, rows: int | None = None) -> Sheet | None:
     """Read a file whose lines start with an image's path and go on, or return None."""
     head = text_files.head_of(str(file)) if file.suffix.lower() in TEXT_SUFFIXES else ""
-    lines = [line for line in head.splitlines() if _is_entry(line)][:_LINES_TRIED]
-    starts = [_FIRST_CELL.match(line.rstrip(" ")) for line in lines]
-    if not starts or not starts[0] or not all(map(LIST_LINE.fullmatch, _others(lines, starts))):
+    lines = text_files.lines_of(head)[:HEADER_SEARCH_LINES]
+    starts = [_is_entry(line) and _FIRST_CELL.match(line.rstrip()) for line in lines]
+    entries = [(n, start) for n, start in enumerate(starts) if start]
+    if not entries:
         return None
-    delimiter = starts[0]["delimiter"]
-    cells = next(csv.reader(lines[:1], delimiter=delimiter, skipinitialspace=True))
-    if os.path.splitext(cells[-1].strip())[1].lower() in IMAGE_SUFFIXES:
+    # A title may name an image too, so the usual delimiter decides.
+    delimiter = mode(start["delimiter"] for _, start in entries)
+    above, start = next(each for each in entries if each[1]["delimiter"] == delimiter)
+    *titles, cells = (_cells(line, delimiter) for line in lines[: above + 1])
+    if 2 * len(entries) < sum(map(_is_entry, lines[above:])):
+        return None
+    if cells[1:] and os.path.splitext(cells[-1])[1].lower() in IMAGE_SUFFIXES:
         return None  # an image and its mask
-    if delimiter == " " or (delimiter == "\t" and len(cells) == 2):
-        return _read_list(file, rows)
-    if cells[0].strip() != starts[0]["path"]:
-        return None  # the first column is another
-    if len(cells) not in _HEADERS:
+    if delimiter == " ":
+        is_prose = any(len(title) > 2 and title[0] != "#" for title in titles)
+        is_delimited = any(re.search(r"[,;|\t]", line) for line in lines[:above])
+        return None if is_prose or is_delimited else _read_list(file, above, rows)
+    width = max(len(_cells(each.string, delimiter)) for _, each in entries)
+    has_header = any(len(title) >= width or find_columns(title, PATH_NAMES) for title in titles)
+    if has_header or cells[0] != start["path"]:
+        return None
+    if delimiter == "\t" and width <= 2:
+        return _read_list(file, above, rows)
+    if width not in _HEADERS:
         raise InputError(
-            f"{file}: found {len(cells)} columns and no header. Add a header, such as `path,label`."
+            f"{file}: found {width} columns and no header. Add a header, such as `path,label`."
         )
-    return read_without_header(file, _HEADERS[len(cells)], delimiter, rows)
+    return read_without_header(file, _HEADERS[width], delimiter, above, rows)
 
 
-def _others(lines: list[str], starts: list[re.Match[str] | None]) -> list[str]:
-    return [line for line, start in zip(lines, starts, strict=True) if not start]
+def _cells(line: str, delimiter: str) -> list[str]:
+    """Split a line, and leave out the empty cells at its end."""
+    trimmed = line.strip().rstrip(delimiter)
+    return [
+        cell.strip()
+        for cell in next(csv.reader([trimmed], delimiter=delimiter, skipinitialspace=True), [])
+    ]
 
 
 def _is_entry(line: str) -> bool:
     return bool(line.strip()) and not line.startswith("# ")
 
 
-def _read_list(file: Path, rows: int | None) -> Sheet:
+def _read_list(file: Path, above: int, rows: int | None) -> Sheet:
     text = text_files.text_of(text_files.read_annotation_file(str(file), 2 << 30), file)
     entries, faults = {}, []
-    for number, line in enumerate(islice(text_files.lines_of(text), rows), 1):
+    for number, line in enumerate(text_files.lines_of(text)[above:][:rows], above + 1):
         if found := _is_entry(line) and LIST_LINE.fullmatch(line):
             entries[number] = found["path"], found["label"] or ""
         elif _is_entry(line):

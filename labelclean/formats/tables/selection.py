@@ -7,6 +7,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import Literal
 
+import pandas as pd
+
 from labelclean.dataset.table import split_named
 from labelclean.dataset.tabular import TABLE_SUFFIXES
 from labelclean.errors import InputError
@@ -73,7 +75,10 @@ def _kind_of(
             return "submission"
         if is_usual and len(relpath) == 1:
             return "labels"  # even if its images are elsewhere
-        named = as_text(sheet.cells[[path]])[path].tolist()
+        cells = as_text(sheet.cells)
+        named = cells[path].tolist()
+        if not is_usual and not sheet.embedded and _lists_classes(cells, path):
+            continue
         if path in sheet.embedded or finder.count_named(named, file.parent):
             if not has_labels(sheet, path, file, options):
                 return "names" if has_header and file.suffix != ".txt" else None
@@ -82,6 +87,14 @@ def _kind_of(
             )
             return "labels" if is_usual or is_labelled or sheet.class_names else "facts"
     return None
+
+
+def _lists_classes(cells: pd.DataFrame, path: str) -> bool:
+    """A short table of numbers and names describes the classes, even if 0.jpg and 1.jpg exist."""
+    is_short = 2 < len(cells) < ROWS_TRIED and cells.shape[1] > 1
+    return is_short and bool(
+        cells[path].str.isdigit().all() and (cells.nunique() == len(cells)).all()
+    )
 
 
 def choose(kinds: dict[RelPath, Kind]) -> list[RelPath]:
