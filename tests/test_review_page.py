@@ -259,7 +259,8 @@ def test_storage_is_left_alone_until_the_browser_knows_the_page(visit, noisy):
         window.touched = [];
         for (const name of ["localStorage", "sessionStorage"]) {
           const { get } = Object.getOwnPropertyDescriptor(window, name);
-          Object.defineProperty(window, name, { get: () => touched.push(name) && get.call(window) });
+          const spy = () => touched.push(name) && get.call(window);
+          Object.defineProperty(window, name, { get: spy });
         }""")
     page.reload()
     assert page.evaluate("touched") == []
