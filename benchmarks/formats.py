@@ -4,13 +4,18 @@ import argparse
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 from common import print_table, timed
+from layouts import LAYOUTS, write_layout
 from PIL import Image
 
 from labelclean.dataset.geometry import corners_of
+from labelclean.formats import read_dataset
+from labelclean.runtime.observer import Observer
+from labelclean.settings import ReadOptions
 
 BOXES_PER_SCENE, SIDE, CLASSES = 65, 1024, 15
 
@@ -45,11 +50,30 @@ def measure(format: str, folder: Path) -> list[str]:
     return cells
 
 
+def reading_time(layout: str, annotations: int) -> str:
+    """Return the CPU time to recognise and read a layout."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write_layout(layout, folder := Path(scratch, "data"), annotations)
+        start = time.process_time()
+        dataset = read_dataset(folder, ReadOptions(), Observer())
+        seconds = time.process_time() - start
+    assert len(dataset) == annotations
+    return f"{seconds:.2f} s"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--boxes", type=int, nargs="+", default=(130_000, 1_300_000))
     parser.add_argument("--formats", nargs="+", default=("dota", "yolo-obb", "coco", "rolabelimg"))
+    parser.add_argument("--reading", nargs="*", choices=LAYOUTS, help="time only these readers")
     args = parser.parse_args()
+    if args.reading is not None:
+        sizes = (10_000, 100_000)
+        times = (
+            (name, *(reading_time(name, n) for n in sizes)) for name in args.reading or LAYOUTS
+        )
+        print_table(("Annotations", *(f"{size:,}" for size in sizes)), times)
+        return
     for boxes in args.boxes:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
