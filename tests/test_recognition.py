@@ -15,6 +15,7 @@ import labelclean
 from labelclean import GateOptions, InputError
 from labelclean.dataset.contents import box_faults, image_sizes
 from labelclean.dataset.table import SPLITS, split_named
+from labelclean.formats.folders import may_be_classes
 from labelclean.rules.checks import boxes
 
 CAR = {"bbox": [20, 12, 40, 24]}
@@ -274,3 +275,43 @@ def test_a_pile_of_boxes_leaves_one_and_few_pairs(jitter):
     pairs = boxes._coinciding(read(), np.arange(5000))
     assert set(pairs[:, 0].tolist()) == set(range(1, 5000))
     assert len(pairs) < 10 * 5000
+
+
+@pytest.mark.parametrize(
+    ("format", "files", "note"),
+    [
+        ("coco", {"val.json": '{"images": [], "categories": []}'}, "val.json lists no images"),
+        ("lists", {"ImageSets/Main/val.txt": ""}, "val.txt lists no images"),
+        ("lists", {"ImageSets/Main/val.txt": "gone"}, "without an annotation file: gone"),
+        ("dota", {"val/images/.keep": ""}, "are empty: val/images"),
+        ("folders", {"val.tar.gz": "x"}, "unpack val.tar.gz"),
+    ],
+)
+def test_a_split_that_gave_nothing_is_not_checked(format, files, note):
+    dataset_with_parts(format, "train")
+    write({f"d/{name}": text for name, text in files.items()})
+    assert any(note in each for each in read().unchecked)
+
+
+def test_an_empty_coco_file_among_the_splits_is_refused():
+    dataset_with_parts("coco", "train")
+    write({"d/val.json": ""})
+    with pytest.raises(InputError, match=r"val\.json: not valid JSON"):
+        read()
+
+
+def test_image_sets_may_list_paths():
+    dataset_with_parts("lists", "train", "val")
+    write({"d/ImageSets/Main/val.txt": "C:\\data\\JPEGImages\\1.png\r\n"})
+    assert splits_of() == {"0": "train", "1": "val"}
+
+
+def test_which_folder_names_may_be_classes():
+    classes = (["cat_images", "dog_images"], ["with_masks", "no_masks"], ["1", "2"], ["c_1", "c_2"])
+    batches = (
+        ["a_images_part_1", "a_images_part_2"],
+        ["2024-05-01", "2024-05-02"],
+        ["job 1", "job 2"],
+    )
+    assert all(map(may_be_classes, classes))
+    assert not any(map(may_be_classes, batches))

@@ -164,7 +164,7 @@ def test_obj_data_may_be_named():
             {"x.yaml": "train: images/train\nval: none\n" + YAML_NAMES, "none/.keep": ""},
             "no images in none",
         ),
-        ({"x.yaml": "train: images/train\n" + YAML_NAMES}, "in no split: labels/val/b.txt"),
+        ({"x.yaml": "train: images/train\n" + YAML_NAMES}, "any split: labels/val/b.txt"),
         ({"obj.data": "valid = gone.txt\nnames = n.names", "n.names": NAMES}, "gone.txt"),
         (BESIDE | {"train.txt": "obj/a.png"}, "1 image in no split: obj/b.png"),
     ],
@@ -180,6 +180,7 @@ def test_what_no_split_holds_is_not_checked(files, note):
     [
         ({"data.yaml": "train: [images\n"}, "not valid YAML"),
         ({"data.yaml": "kinds: [bus, car]"}, "not a YOLO dataset"),
+        ({"data.yaml": ""}, "not a YOLO dataset"),
         ({"set.yaml": ("train: images\n" + YAML_NAMES).encode("utf-16")}, "not UTF-8"),
         (
             {"data.yaml": "train: images/train\nnight: images/val\n" + YAML_NAMES},
@@ -258,3 +259,22 @@ def test_polygons_are_no_key_points(corners, scale):
     write_lines(outline.reshape(40, -1))
     assert warnings_of() == []
     assert np.abs(read().corners.mean(axis=1) / (200, 120) - centres[:, 0]).max() < 0.1
+
+
+def test_old_labels_elsewhere_do_not_fill_an_image_without_objects():
+    make(pair("images", "labels", "a") | pair("images", "old", "b"))
+    assert len(read()) == 1
+    assert any("old/b.txt" in warning for warning in warnings_of())
+
+
+@pytest.mark.parametrize("end", ["\r", "\r\n", " \n\n"])
+def test_darknets_files_may_have_any_line_ends(end):
+    files = DIALECTS["darknet"][1].items()
+    make({n: text and "\ufeff" + end.join(text.splitlines()) + end for n, text in files})
+    assert (read().classes, splits_of()) == (["car"], {"a": "train", "b": "val"})
+
+
+def test_an_edited_classes_txt_outranks_label_studios_notes():
+    notes = json.dumps({"categories": [{"id": 0, "name": "x"}, {"id": 1, "name": "y"}]})
+    make(ONE_FOLDER | {"classes.txt": NAMES, "notes.json": notes})
+    assert (read().classes, warnings_of()) == (["car"], [])

@@ -39,6 +39,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         del content
         by_image = _annotations(document, file)
         classes |= dict.fromkeys(_classes(document))
+        table.unchecked += [f"{file} lists no images."] * (not document["images"])
         paths = _image_files([image["file_name"] for image in document["images"]], Path(file))
         for image, path in zip(document["images"], paths, strict=True):
             if (first := owner.setdefault((path, split), file)) != file:

@@ -17,7 +17,10 @@ _FILES_SAMPLED = 20
 
 def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
     """Return the COCO files near the top of a folder or, if there are none, further down."""
-    relpaths = [r for r in _candidates(tree) if _is_coco(tree, r)]
+    candidates = _candidates(tree)
+    relpaths = [r for r in candidates if _is_coco(tree, r)]
+    if relpaths:  # a split whose download failed must be reported
+        relpaths += [r for r in candidates if _split_of(r) and not tree.head(r).strip()]
     relpaths = [r for r in relpaths if len(r) <= _NEAR_THE_TOP] or relpaths
     instances = {r for r in relpaths if r[-1].startswith("instances")}
     covered = {"", *map(_split_of, instances)}
@@ -49,7 +52,7 @@ def _is_coco(tree: Tree, relpath: RelPath) -> bool:
     head = tree.head(relpath, _HEAD_BYTES)
     # Many categories may fill the head. In a short file they are only a list of classes.
     is_cut = len(head.encode()) > _HEAD_BYTES // 2 and '"categories"' in head
-    return head.lstrip().startswith("{") and (is_cut or bool(_LISTS.search(head)))
+    return not head.lstrip().startswith("[") and (is_cut or bool(_LISTS.search(head)))
 
 
 def _split_of(relpath: RelPath) -> str:

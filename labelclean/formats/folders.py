@@ -1,5 +1,6 @@
 """Class folders, with or without split folders."""
 
+import os
 import re
 from collections import defaultdict
 
@@ -12,16 +13,18 @@ from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
 
 _BATCH = re.compile(
-    r"(?:.*[-_. ])?(?:images?|imgs?|jpegimages|photos|pictures|frames|data|files|masks|labels"
-    r"|annotations|part|batch|chunk|shard|fold|folder|set|job|task|upload)[-_. ]?\d*"
-    r"|\d{4}[-_.]\d\d[-_.]\d\d",
+    r"(?:images?|imgs?|jpegimages|photos|pictures|frames|data|files|masks|labels|annotations|part"
+    r"|batch|chunk|shard|fold|folder|set|job|task|upload)[-_. ]?\d*|\d{4}[-_.]\d\d[-_.]\d\d",
     re.IGNORECASE,
 )
 
 
 def may_be_classes(names: list[str]) -> bool:
     """Folders such as `images_part_1`, `batch2` and `2024-05-01` only divide the files."""
-    return len(names) > 1 and not all(map(_BATCH.fullmatch, names))
+    shared = re.sub(r"[^-_. ]*$", "", os.path.commonprefix(names))  # noqa: RUF071
+    starts = [0, *(found.end() for found in re.finditer("[-_. ]", shared))]
+    are_batches = (all(_BATCH.fullmatch(name, start) for name in names) for start in starts)
+    return len(names) > 1 and not any(are_batches)
 
 
 def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from labelclean.dataset.images import IMAGE_SUFFIXES
 from labelclean.dataset.table import SPLITS, split_named
 from labelclean.formats import collecting, splits, text_files
 from labelclean.formats.objects import ExportedImage, Parsed
 from labelclean.formats.tree import RelPath, Tree
-from labelclean.wording import listing
+from labelclean.wording import counted, listing
 
 _CLASS_ENTRY = re.compile(r"\S+[ \t]+(?:-?1|0)[ \t]*[\r\n]")
 
@@ -43,7 +44,7 @@ class ImageSets:
                 split,
                 around.path(relpath),
                 os.path.join(around.path(relpath[: relpath.index("ImageSets")]), ""),
-                frozenset(text_files.listed_in(around.path(relpath))),
+                _stems_in(around.path(relpath), around.image_stems),
             )
             for split in reversed(SPLITS)  # an image in two lists is read in the later split
             for relpath in split_of
@@ -66,9 +67,22 @@ class ImageSets:
         table.split_lists += self._split_lists(pairs)
         split_of = {relpath: self._split_of(relpath) for relpath in relpaths}
         table.notes += self._check_unsplit(split_of)
+        table.unchecked += self._unmet_lists(relpaths)
         for relpath, image in pairs:
             file = self._tree.path(relpath)
             table.add_file(image, split_of[relpath], file, partial(parse, file=file), names)
+
+    def _unmet_lists(self, relpaths: list[RelPath]) -> Iterator[str]:
+        """Name the lists that are empty, or that name images without an annotation file."""
+        stems = {os.path.splitext(relpath[-1])[0] for relpath in relpaths}
+        for each in self._lists:
+            if not each.stems:
+                yield f"{each.file} lists no images."
+            elif absent := sorted(each.stems - stems):
+                yield (
+                    f"{each.file} lists {counted(len(absent), 'image')} without an annotation "
+                    f"file: {listing(absent, 3)}"
+                )
 
     def _check_unsplit(self, split_of: dict[RelPath, str]) -> list[str]:
         """Refuse a list or a folder that may be a split of an unknown name."""
@@ -78,7 +92,7 @@ class ImageSets:
         rest = {os.path.splitext(r[-1])[0] for r, split in split_of.items() if not split}
         parts = {each.file: each.split for each in self._lists}
         for file in self._other_lists if rest else ():
-            stems = set(text_files.listed_in(file))
+            stems = _stems_in(file, self._tree.with_images.image_stems)
             # A list of all the images is no split.
             if stems & rest and all(stems.isdisjoint(each.stems) for each in self._lists):
                 parts[file] = ""
@@ -116,6 +130,17 @@ class ImageSets:
             os.path.splitext(relpath[-1])[0] for relpath in self._tree.ending_in(".xml")
         )
         return {stem for stem, count in stems.items() if count > 1}
+
+
+def _stems_in(file: str, known: set[str]) -> frozenset[str]:
+    """Some tools list each image's path, where VOC has its bare name."""
+    names = (re.split(r"[/\\]", entry)[-1] for entry in text_files.listed_in(file))
+    return frozenset(name if name in known else _without_image_suffix(name) for name in names)
+
+
+def _without_image_suffix(name: str) -> str:
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.lower() in IMAGE_SUFFIXES else name
 
 
 def is_trainval(file: str) -> bool:

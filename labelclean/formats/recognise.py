@@ -9,6 +9,7 @@ import pandas as pd
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, folders, hrsc, manifest, unread, voc, yolo
+from labelclean.formats.collecting import split_in
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
@@ -96,8 +97,21 @@ def _recognise(tree: Tree, claims: Claims, options: ReadOptions) -> Reading:
         _require_images(tree, reading, unknown)
         notes += _require_classes(tree, dataset, unknown)
         notes += folders.require_known_splits(tree, dataset)
-    unchecked = (*dataset.unchecked, *unread.unread_notes(rivals, unknown))
+    unchecked = (
+        *dataset.unchecked,
+        *unread.unread_notes(rivals, unknown),
+        *unread.packed_parts(tree),
+    )
+    if dataset.has_objects and not dataset.unchecked:
+        unchecked += tuple(_empty_splits(tree))
     return replace(dataset, unchecked=unchecked), notes
+
+
+def _empty_splits(tree: Tree) -> list[str]:
+    """Name the empty folders of a split that holds no image at all."""
+    filled = set(map(split_in, {relpath[:-1] for relpath in tree.images}))
+    empty = [r for r in tree.empty_folders if split_in(r) not in {"", *filled}]
+    return [f"These folders are empty: {unread.named(empty)}"] * bool(empty)
 
 
 def _best_reading(tree: Tree, claims: Claims, options: ReadOptions) -> tuple[Reader, Reading]:
@@ -145,9 +159,10 @@ def _table_over_folders(
 
 
 def _require_images(tree: Tree, reading: Reading, unknown: list[RelPath]) -> Reading:
-    if len(reading[0]):
+    archives = tree.ending_in(*unread.ARCHIVES)
+    if len(reading[0]) and (len(reading[0].classes) > 1 or not archives or unknown):
         return reading
-    if archives := tree.ending_in(*unread.ARCHIVES):
+    if archives:
         raise InputError(
             f"{os.path.join(tree.source, *archives[0])} is an archive. Unpack it, and name the "
             "folder."

@@ -59,7 +59,8 @@ def head_of(file: str, size: int = 4096) -> str:
     """
     try:
         with open(file if os.path.isfile(file) else os.devnull, "rb") as stream:
-            return stream.read(size).decode("utf-8-sig", errors="ignore").replace("\0", "")
+            head = stream.read(size).decode("utf-8-sig", errors="ignore")
+        return head.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
     except OSError:
         return ""
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Set
 
 from labelclean.dataset.table import NUMBER
+from labelclean.formats.collecting import split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
 
@@ -57,10 +58,23 @@ def _looks_like_labels(tree: Tree, relpath: RelPath, image_names: Set[str]) -> b
         return not is_structured and bool(_ROW_OF_NUMBERS.search(head))
     cells = {cell.strip() for cell in _TOKEN.findall(head)}
     cells |= {word for cell in cells for word in cell.split()}
-    # A number or two may be an image's name by chance.
+    if is_structured:  # its numbers are rarely names
+        cells = {cell for cell in cells if not cell.isdigit()}
+    # A word or two may be an image's name by chance.
     return bool(cells & image_names) or len(cells & tree.image_stems) >= min(
         _BARE_NAMES_NEEDED, len(tree.image_stems) or 1
     )
+
+
+def packed_parts(tree: Tree) -> list[str]:
+    """Name the archives of a split, or of labels, that seem not to have been unpacked."""
+    archives = [
+        relpath
+        for relpath in tree.ending_in(*ARCHIVES)
+        if split_in(relpath[-1:]) or re.search("label|annot", relpath[-1], re.IGNORECASE)
+        if not os.path.exists(tree.path((*relpath[:-1], relpath[-1].partition(".")[0])))
+    ]
+    return [f"Archives are not read, so unpack {named(archives)}."] * bool(archives)
 
 
 def unread_notes(rivals: Mapping[str, list[RelPath]], unknown: list[RelPath]) -> list[str]:

@@ -28,7 +28,7 @@ from labelclean.formats.yolo_names import ClassList, ClassLists, is_list_name
 from labelclean.settings import ReadOptions
 from labelclean.wording import counted, listing
 
-_LINE = re.compile(rf"\s*\d+(?:\.0+)?(?:[ \t]+(?>{NUMBER})){{4,}}[ \t]*(?:\r|$)", re.MULTILINE)
+_LINE = re.compile(rf"\s*\d+(?:\.0+)?(?:[ \t]+(?>{NUMBER})){{4,}}[ \t]*$", re.MULTILINE)
 _NAMES = ("yolo", "yolo-obb")
 _FILES_SAMPLED = 50
 # Boxes overhang a little. Coordinates far beyond that are pixels.
@@ -109,7 +109,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     table.unchecked += config.unchecked
     if unused := sorted({*spare} - used - {*strays, *(config.labels or {}).values()}):
         table.unchecked.append(
-            f"{counted(len(unused), 'label file')} of images in no split: "
+            f"{counted(len(unused), 'label file')} for no image of any split: "
             f"{listing([relative_if_possible(file, config.root) for file in unused], 3)}"
         )
     table.format = "yolo-obb" if widths and widths <= {8, 9} else "yolo"

@@ -47,6 +47,6 @@ def _sampled_rows(files: list[str]) -> Iterable[list[float]]:
     for file in files:
         head = text_files.head_of(file, _HEAD_BYTES)
         lines = head.splitlines()
-        for line in lines[:-1] if len(head) > _HEAD_BYTES - 4 else lines:
+        for line in lines[:-1] if len(head) > _HEAD_BYTES // 2 else lines:
             with suppress(ValueError):  # the reader reports it
                 yield objects.finite(line.split()[1:])

@@ -63,7 +63,7 @@ def candidates(tree: Tree) -> list[list[Path]]:
 def _may_describe(file: Path) -> bool:
     head = text_files.head_of(str(file), _MAX_BYTES)
     mentions = _MENTIONS_NAMES.search(head) or _MENTIONS_SPLIT.search(head)
-    return bool(head and (mentions or _USUAL_NAME.fullmatch(file.name)))
+    return bool(mentions or (_USUAL_NAME.fullmatch(file.name) and file.is_file()))
 
 
 def is_complete(file: Path) -> bool:
@@ -117,6 +117,7 @@ class _Part(NamedTuple):
     images: list[str]
     list_file: str = ""
     fault: str = ""
+    is_missing: bool = False  # it names a path that does not exist
     notes: Sequence[str] = ()
 
 
@@ -129,8 +130,7 @@ def _parts(settings: dict[str, Any], file: Path) -> list[_Part]:
         for part in _parts_of(key, _entries(value), settings, file)
     ]
     known = {image for part in parts if part.split for image in part.images}
-    # A key of another name is a split if it leads to images of its own.
-    parts = [p for p in parts if split_named(p.key) or _has_own_images(p, known)]
+    parts = [p for p in parts if split_named(p.key) or _is_split(p, known)]
     if not parts:
         raise InputError(f"{file}: not a YOLO dataset. It needs `train` and `names`.")
     notes = splits.unnamed_parts({f"`{part.key}`": part.split for part in parts}, file)
@@ -140,9 +140,11 @@ def _parts(settings: dict[str, Any], file: Path) -> list[_Part]:
     return sorted(parts, key=lambda part: SPLITS.index(part.split))
 
 
-def _has_own_images(part: _Part, known: set[str]) -> bool:
-    is_new = bool(part.split) or known.isdisjoint(part.images)
-    return is_new and any(map(is_image_file, part.images[:1]))
+def _is_split(part: _Part, known: set[str]) -> bool:
+    """A key such as `night` or `val_2` is a split if it leads to images of its own, or once did."""
+    if not part.images:
+        return part.is_missing and part.split in ("val", "test")
+    return is_image_file(part.images[0]) and (bool(part.split) or known.isdisjoint(part.images))
 
 
 def _parts_of(key: str, entries: list[str], settings: dict[str, Any], file: Path) -> list[_Part]:
@@ -153,7 +155,7 @@ def _parts_of(key: str, entries: list[str], settings: dict[str, Any], file: Path
         place = resolve(entry, root, file.resolve())
         if place is None:
             fault = f"{file}: found no {entry} under its `path`, or beside it, for `{key}`."
-            part = _Part(key, split, [], fault=fault)
+            part = _Part(key, split, [], fault=fault, is_missing="/" in entry)
         elif place.is_file():
             is_list = split_named(key) or place.suffix.lower() == ".txt"
             images = listed_images(place, file.parent / root, file.parent) if is_list else []

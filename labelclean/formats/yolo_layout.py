@@ -29,12 +29,12 @@ def label_files(images: Iterable[str], spare: Iterable[str], root: str) -> dict[
     """
     usual = {image: usual_label_file(image) for image in images}
     found = {image: file for image, file in usual.items() if os.path.exists(file)}
+    # Folders that follow the convention have no other label files, and no other images.
+    folders = {os.path.dirname(path) for pair in found.items() for path in pair}
     waiting = defaultdict(list)
-    for image in sorted(usual.keys() - found.keys()):
-        waiting[_stem(image)].append(image)
-    taken = set(found.values())
-    # The files of a folder that follows the convention belong to its images, and to no others.
-    folders = {os.path.dirname(file) for file in taken}
+    for image in usual:
+        if os.path.dirname(image) not in folders:
+            waiting[_stem(image)].append(image)
     for file in spare:
         named = next(filter(None, map(waiting.get, image_stems_for(_stem(file)))), None)
         if named and os.path.dirname(file) not in folders:
@@ -74,9 +74,11 @@ def darknet_files(tree: Tree) -> list[RelPath]:
 def from_folder(tree: Tree, labels: list[str], declared: ClassList, data_file: str) -> Config:
     """Describe a dataset by its folders, its lists of images and any obj.data."""
     settings = _darknet_settings(data_file) if data_file else {}
+    notes = []
     if names := settings.pop("names", None):
         found = yolo_config.resolve(names, "", Path(data_file), tree.root)
         declared = yolo_names.read_list(str(found)) if found else declared
+        notes += [f"{data_file}: found no class names in {names}."] * (not declared.names)
     lists, unchecked = _lists_named_in(settings, data_file, tree)
     known = {*labels, *(each.file for each in lists)}
     lists += [] if settings.keys() >= {"train", "valid"} else _lists_by_name(tree, known)
@@ -94,7 +96,7 @@ def from_folder(tree: Tree, labels: list[str], declared: ClassList, data_file: s
     by_folder = {folder: collecting.split_in(folder) for folder in dict.fromkeys(images.values())}
     split_of = {image: listed.get(image) or by_folder[folder] for image, folder in images.items()}
     parts = {"/".join(images[i]): split_of[i] for i in label_of if i not in listed}
-    notes = [] if lists else splits.unnamed_parts(parts, tree.source)
+    notes += [] if lists else splits.unnamed_parts(parts, tree.source)
     if "train" in split_of.values() and (rest := [i for i in images if not split_of[i]]):
         unchecked.append(
             f"{counted(len(rest), 'image')} in no split: "
@@ -117,7 +119,7 @@ def from_folder(tree: Tree, labels: list[str], declared: ClassList, data_file: s
 
 
 def _darknet_settings(file: str) -> dict[str, str]:
-    text = text_files.text_of(text_files.read_annotation_file(file), file)
+    text = "\n".join(text_files.listed_in(file))
     return {key: value.strip() for key, value in _DARKNET_SETTING.findall(text)}
 
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from labelclean.dataset.table import Dataset
@@ -70,7 +71,10 @@ def read_list(file: str) -> ClassList:
         names = {int(category["id"]): str(category["name"]) for category in categories}
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return ClassList(file)
-    return ClassList(file, by_number(names) if max(names, default=0) <= _HIGHEST_ID else ())
+    has_gaps = names.keys() != set(range(len(names)))
+    is_needed = has_gaps or not Path(file).with_name("classes.txt").exists()
+    is_sane = max(names, default=0) <= _HIGHEST_ID
+    return ClassList(file, by_number(names) if is_needed and is_sane else ())
 
 
 class ClassLists:

@@ -104,7 +104,7 @@ RULES = (
     Rule(
         name="invalid-box",
         severity="error",
-        description="A box has no area, crosses itself, or is outside its image.",
+        description="A box is under a pixel across, crosses itself, or does not fit its image.",
         advice="Draw these boxes again, or drop them in the report or with --fix invalid-box.",
         find=invalid_boxes,
         skip=_without_boxes,
