@@ -27,6 +27,11 @@ def may_be_classes(names: list[str]) -> bool:
     return len(names) > 1 and not any(are_batches)
 
 
+def may_only_divide(name: str) -> bool:
+    """Say whether a folder is named like a batch or a split."""
+    return bool(_BATCH.fullmatch(name) or split_named(name))
+
+
 def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:
     """Return the images under a folder, sorted by path, and notes on any that were left out."""
     relpaths = tree.images

@@ -8,10 +8,11 @@ import pandas as pd
 
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
-from labelclean.formats import coco, dota, folders, hrsc, manifest, unread, voc, yolo
+from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
 from labelclean.formats.collecting import split_in
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tables import reading as tables
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
@@ -24,7 +25,7 @@ READERS = (
     voc.READER,
     coco.READER,
     yolo.READER,
-    manifest.READER,
+    tables.READER,
     yolo.YAML_READER,
 )
 
@@ -65,9 +66,9 @@ def _read_file(tree: Tree, claims: Claims, readers: list[Reader], options: ReadO
         raise InputError(f"{tree.source} is an archive. Unpack it, and name the folder.")
     by_suffix = [reader for reader in readers if name.endswith(reader.suffixes)]
     # Whatever else it is, the reader of tables can say which kinds of file are read.
-    tables = [reader for reader in readers if reader is manifest.READER]
+    fallback = [reader for reader in readers if reader is tables.READER]
     named = [reader for reader in readers if reader.suffixes and options.input_format != "auto"]
-    if reader := next(iter([*claims, *by_suffix, *tables, *named]), None):
+    if reader := next(iter([*claims, *by_suffix, *fallback, *named]), None):
         return reader.read(tree, tree.relpaths, options)
     raise InputError(
         f"{tree.source} is a file. --input-format {options.input_format} needs a folder."
@@ -141,20 +142,27 @@ def _table_over_folders(
     tree: Tree, claims: Claims, by_folder: Dataset, options: ReadOptions
 ) -> tuple[Reader, Reading] | None:
     """Return the table's reading, unless the folders are classes."""
-    if not folders.may_be_classes(by_folder.classes):
+    if options.images or not folders.may_be_classes(by_folder.classes):
         return _best_reading(tree, claims, options)
     try:
         reader, (table, notes) = _best_reading(tree, claims, options)
     except InputError:
+        if 2 * sum(map(folders.may_only_divide, by_folder.classes)) > len(by_folder.classes):
+            raise
         return None
     folder_of = dict(zip(by_folder.files, by_folder.annotations["label"], strict=True))
     pairs = pd.DataFrame(
         {"folder": map(folder_of.get, table.files), "label": table.annotations["label"]}
     ).dropna()
-    if 2 * len(pairs) < len(by_folder):
+    # A competition's table says nothing of the folder of test images.
+    reached = by_folder.annotations["label"].isin(pairs["folder"]).sum()
+    if pairs.empty or 2 * len(pairs) < reached:
         return None
     predicted = pairs.value_counts().groupby("folder").max().sum()
-    agree = predicted >= _AGREEMENT * len(pairs) or pairs["label"].isin(by_folder.classes).any()
+    agree = predicted >= _AGREEMENT * len(pairs) and (
+        pairs["folder"].nunique() > 1 or pairs["label"].nunique() == 1
+    )
+    agree = agree or bool(pairs["label"].isin(by_folder.classes).any())
     return None if agree and not table.has_objects else (reader, (table, notes))
 
 
