@@ -19,7 +19,11 @@ SEEDS = (0, 1, 2)
 
 
 def arguments(
-    description: str | None, sets: Sequence[str], peer: bool, parts: Sequence[str] = ()
+    description: str | None,
+    sets: Sequence[str],
+    peer: bool,
+    parts: Sequence[str] = (),
+    avx2: bool = False,
 ) -> argparse.Namespace:
     """Parse the command line of a benchmark."""
     parser = argparse.ArgumentParser(description=description)
@@ -36,9 +40,27 @@ def arguments(
             help="a command that takes MANIFEST --backbone quick|accurate [--cache FILE.npy], "
             "and prints its figures as one line of JSON",
         )
+    if avx2:
+        parser.add_argument(
+            "--avx2",
+            action="store_true",
+            help="hold every library, and the peer, to AVX2: no bf16, VNNI or AVX-512",
+        )
     parsed = parser.parse_args()
     parsed.work.mkdir(parents=True, exist_ok=True)
+    if avx2 and parsed.avx2:
+        restart_under_avx2(parsed.work)
     return parsed
+
+
+def restart_under_avx2(work: Path) -> None:
+    """Run this script again with `avx2.c` preloaded, which its child processes inherit."""
+    library = str(work.resolve() / "avx2.so")
+    if os.environ.get("LD_PRELOAD") != library:
+        source = Path(__file__).with_name("avx2.c")
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+        held = {"LD_PRELOAD": library, "ONEDNN_MAX_CPU_ISA": "AVX2"}
+        os.execve(sys.executable, sys.orig_argv, os.environ | held)
 
 
 def timed(*command: object) -> tuple[float, float]:

@@ -16,19 +16,21 @@ RATE_SETS = ("eurosat", "nwpu", "cifar10n/aggregate.csv")
 
 
 def compare(args: argparse.Namespace, name: str) -> tuple[str, ...]:
-    """Time a cold run, and a rerun on edited labels, three times each; the peer once."""
+    """Time cold runs at two efforts, and a rerun on edited labels, three times; the peer once."""
     out = args.work / "scratch"
-    cold, warm = [], []
+    cold, low, warm = [], [], []
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as cache:
             detect = (sys.executable, "-m", "labelclean", "detect", out, "--out", out, "--quiet")
+            labelclean.inject(args.data / name, out=out, rate=0.1, seed=seed)
+            low.append(timed(*detect, "--effort", "low", "--cache-dir", Path(cache, "low")))
             for runs, rate in ((cold, 0.1), (warm, 0.2)):
                 labelclean.inject(args.data / name, out=out, rate=rate, seed=seed)
                 runs.append(timed(*detect, "--cache-dir", cache))
     samples = labelclean.inject(args.data / name, out=out, rate=0.1).summary["samples"]
     peer, peer_memory = timed(*args.peer, out / "manifest.csv", "--backbone", "quick")
     cells = []
-    for runs in (cold, warm):
+    for runs in (cold, low, warm):
         seconds, memory = (statistics.median(figures) for figures in zip(*runs, strict=True))
         cells.append(f"{seconds:.1f} s ({peer / seconds:.1f}x), {memory:,.0f} MiB")
     return name, f"{samples:,}", f"{peer:.1f} s, {peer_memory:,.0f} MiB", *cells
@@ -61,8 +63,15 @@ def cold_rate(args: argparse.Namespace, name: str) -> tuple[str, ...]:
 
 
 def main() -> None:
-    args = arguments(__doc__, ("eurosat", "ucmerced"), peer=True)
-    header = ("Set", "Images", "Peer", "Cold cache", "Rerun after editing labels")
+    args = arguments(__doc__, ("eurosat", "ucmerced"), peer=True, avx2=True)
+    header = (
+        "Set",
+        "Images",
+        "Peer",
+        "Cold cache",
+        "Cold, `--effort low`",
+        "Rerun after editing labels",
+    )
     print_table(header, (compare(args, name) for name in args.sets))
     print_table(("Cached", *METHODS), (by_method(args, name) for name in args.sets))
     present = (name for name in RATE_SETS if (args.data / name).exists())

@@ -28,8 +28,8 @@ jobs:
           python-version: "3.12"
           cache: pip
       - run: |
-          pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
-          pip install ./tools/labelclean
+          pip install --no-compile -r tools/labelclean/requirements-cpu.txt
+          pip install --no-deps ./tools/labelclean
       # A cache is never updated, so each run saves its own and restores the latest.
       - uses: actions/cache/restore@v4
         with:

@@ -14,8 +14,8 @@ labels:
     paths: [.cache]
     when: always # a failed gate keeps its embeddings too
   script:
-    - pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
-    - pip install ./tools/labelclean
+    - pip install --no-compile -r tools/labelclean/requirements-cpu.txt
+    - pip install --no-deps ./tools/labelclean
     - labelclean check data/ --baseline labelclean-baseline.txt
   artifacts:
     when: always

@@ -5,10 +5,12 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from typing import get_args
 
 import pytest
+from packaging.requirements import Requirement
 from samples import blobs, write_supplied
 from typer.testing import CliRunner
 
@@ -59,6 +61,25 @@ def test_a_built_wheel_runs_outside_the_checkout(tmp_path):
     assert Path(where.strip()).parent == tmp_path / "site/labelclean"
     assert Path("site/labelclean/py.typed").exists()
     assert "Problems to decide on" in Path("labelclean-out/detect/report.html").read_text()
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin", "win32"])
+def test_the_cpu_requirements_meet_the_projects_without_cuda(platform):
+    def applying(lines):
+        machine = {"sys_platform": platform, "platform_machine": "x86_64"}
+        parsed = (Requirement(line) for line in lines if not line.startswith(("#", "-")))
+        return {r.name: r.specifier for r in parsed if not r.marker or r.marker.evaluate(machine)}
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = applying(project["dependencies"])
+    listed = applying(filter(None, (ROOT / "requirements-cpu.txt").read_text().splitlines()))
+    for name in ("torch", "torchvision"):
+        (pin,) = listed.pop(name)
+        assert pin.version in wanted.pop(name)
+        assert pin.version.endswith("+cpu") == ((name, platform) == ("torch", "linux"))
+    if wanted.pop("faiss-gpu", None):
+        del listed["faiss-cpu"]
+    assert listed == wanted
 
 
 def test_the_examples_run(photos, capsys):
