@@ -380,3 +380,36 @@ def test_images_is_a_setting_and_serves_a_dataframe(embedding):
     put("labelclean.toml", 'images = "far"')
     assert CliRunner().invoke(app, ["export", "d", "--format", "folders"]).exit_code == 0
     assert len(read("labelclean-out/export")) == 60
+
+
+def test_a_table_that_says_more_than_its_class_folders_is_read():
+    put_images("d/cat/0.jpg", "d/cat/1.jpg", "d/dog/2.jpg")
+    rows = "cat/0.jpg,cat\ncat/1.jpg,cat\ndog/2.jpg,dog\n"
+    put("d/index.csv", f"path,label\n{rows}")
+    assert read().format == "class folders"
+    Path("d/index.csv").unlink()
+    put("d/metadata.csv", f"file_name,label\n{rows}")
+    assert read().format == "table"
+    Path("d/metadata.csv").unlink()
+    put("d/train.txt", "cat/0.jpg 0\ndog/2.jpg 1\n")
+    put("d/val.txt", "cat/1.jpg 0\n")
+    assert [split for _, _, split in samples()] == ["train", "train", "val"]
+
+
+@pytest.mark.parametrize("data", ["d", "d/train.csv"])
+def test_ids_of_images_that_lie_elsewhere(data):
+    put_images("far/a.jpg", "far/b.jpg")
+    put("d/train.csv", "id,label\nA.JPG,x\nb,y\n")
+    with pytest.raises(InputError, match=r"the column id\. Pass --images DIR"):
+        read(data)
+    assert [file for file, _, _ in samples(data, images="far")] == ["far/a.jpg", "far/b.jpg"]
+
+
+def test_faults_of_other_layouts_are_named():
+    pd.DataFrame({"image": [b"x" * 9999], "label": [1]}).to_parquet("raw.parquet")
+    with pytest.raises(InputError, match="the column image are not image files"):
+        read("raw.parquet")
+    put("d/train/a.jpg")
+    put("d/train/_annotations.txt", "a.jpg 1,1,5,5,0 2,2,6,6,1\n")
+    with pytest.raises(InputError, match="For boxes, write a table"):
+        read()

@@ -39,7 +39,13 @@ def read_parquet(path: Path, rows: int | None) -> Sheet:
             if any(names):  # Hugging Face allows a path in the place of the bytes
                 paths = pd.Series(names, pd.RangeIndex(1, len(names) + 1), dtype=str)
                 table = table.assign(**{field.name: paths})
-        return Sheet(table, embedded=tuple(embedded), class_names=_class_names(schema.metadata))
+        left_out = tuple(field.name for field in binary if field.name not in table)
+        return Sheet(
+            table,
+            embedded=tuple(embedded),
+            left_out=left_out,
+            class_names=_class_names(schema.metadata),
+        )
 
 
 def _columns(parquet: Any, names: list[str], rows: int | None) -> Any:

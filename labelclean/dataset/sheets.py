@@ -20,6 +20,7 @@ class Sheet:
     delimiter: str = ""
     is_spaced: bool = False  # a space after a delimiter is not part of the value
     embedded: tuple[str, ...] = ()  # the columns that hold images, which `cells` has paths to
+    left_out: tuple[str, ...] = ()  # the columns of other bytes
     class_names: Mapping[str, list[str]] = field(default_factory=dict)  # for columns of numbers
 
 

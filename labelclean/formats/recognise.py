@@ -163,7 +163,20 @@ def _table_over_folders(
         pairs["folder"].nunique() > 1 or pairs["label"].nunique() == 1
     )
     agree = agree or bool(pairs["label"].isin(by_folder.classes).any())
-    return None if agree and not table.has_objects else (reader, (table, notes))
+    return None if agree and not _says_more(table, by_folder) else (reader, (table, notes))
+
+
+def _says_more(table: Dataset, by_folder: Dataset) -> bool:
+    """Say whether a table has what its class folders lack, or is what their loader reads."""
+    rows = pd.Index(by_folder.files).get_indexer(pd.Index(table.files))
+    adds_labels = (table.labels >= 0) & (by_folder.labels[rows] < 0)
+    adds_splits = ~table.training & by_folder.training[rows]
+    is_metadata = any(Path(file).stem == "metadata" for file in table.annotation_files())
+    return (
+        table.has_objects
+        or (is_metadata and "file_name" in table.role_columns)
+        or bool(((adds_labels | adds_splits) & (rows >= 0)).any())
+    )
 
 
 def _require_images(tree: Tree, reading: Reading, unknown: list[RelPath]) -> Reading:

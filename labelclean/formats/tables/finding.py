@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -148,22 +148,21 @@ class _Index:
 
     def candidates(self, name: Name) -> list[Name]:
         """Return the images whose paths end most like this one."""
-        for spelling, has_suffix in _spellings(name[-1]):
+        for spelling, form in _spellings(name[-1]):
             best: list[Name] = []
             for depth in range(1, len(name) + 1):
                 ending = (*name[len(name) - depth : -1], spelling)
-                best = (found := self._by_ending(depth, has_suffix).get(ending)) or best
+                best = (found := self._by_ending(depth, form).get(ending)) or best
                 if not found or len(found) == 1:
                     break
             if best:
                 return best
         return []
 
-    def _index_endings(self, depth: int, has_suffix: bool) -> dict[Name, list[Name]]:
+    def _index_endings(self, depth: int, form: Callable[[str], str]) -> dict[Name, list[Name]]:
         index = defaultdict(list)
         for name in self.names:
-            last = name[-1] if has_suffix else os.path.splitext(name[-1])[0]
-            index[tuple(map(_composed, (*name[-depth:-1], last)))].append(name)
+            index[tuple(map(_composed, (*name[-depth:-1], form(name[-1]))))].append(name)
         return index
 
 
@@ -180,15 +179,19 @@ def _name_in(path: str) -> Name:
     return tuple(name for name in names if name not in ("", ".", "..")) or ("",)
 
 
-def _spellings(name: str) -> Iterator[tuple[str, bool]]:
-    """Yield what the file may be called, and whether that includes its suffix."""
-    yield name, True
-    yield name, False
-    stem, suffix = os.path.splitext(name)
-    if suffix.lower() in IMAGE_SUFFIXES:  # the images may have been converted
-        yield stem, False
+def _spellings(name: str) -> Iterator[tuple[str, Callable[[str], str]]]:
+    """Yield what the file may be called, with what to make of files' names before comparing."""
+    yield name, str
+    yield name, _stem
+    if os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES:  # the images may have been converted
+        yield _stem(name), _stem
     if prefix := _UPLOAD_PREFIX.match(name):
-        yield name[prefix.end() :], True
+        yield name[prefix.end() :], str
+    yield name.lower(), str.lower  # the table may come from a system that ignores case
+
+
+def _stem(name: str) -> str:
+    return os.path.splitext(name)[0]
 
 
 def _mostly_exist(files: list[str]) -> bool:

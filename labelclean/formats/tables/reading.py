@@ -31,7 +31,7 @@ def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
         return []
     kinds = selection.survey(tree, options, ImageFinder(tree, options.images))
     chosen = selection.choose(kinds)
-    explained = [r for r, kind in kinds.items() if kind not in ("labels", "broken")]
+    explained = [r for r, kind in kinds.items() if kind not in ("labels", "ids", "broken")]
     return list(dict.fromkeys([*chosen, *explained])) if chosen else []
 
 

@@ -15,15 +15,23 @@ from labelclean.errors import InputError
 from labelclean.formats import unread
 from labelclean.formats.collecting import split_in
 from labelclean.formats.manifest import as_text
-from labelclean.formats.tables import columns
+from labelclean.formats.tables import columns, lists
 from labelclean.formats.tables.finding import ImageFinder
-from labelclean.formats.tables.table import ROWS_TRIED, Table, has_labels, path_column, sheets_in
+from labelclean.formats.tables.table import (
+    ROWS_TRIED,
+    Table,
+    has_labels,
+    path_column,
+    sheets_in,
+    unfound_ids,
+)
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
 
 # labels: it has a label column. facts: only other columns. names: no other column at all.
-Kind = Literal["labels", "facts", "names", "submission", "broken"]
+# ids: it seems to name images, which are not here.
+Kind = Literal["labels", "facts", "names", "ids", "submission", "broken"]
 
 _MOST_TABLES_IN_A_FOLDER = 50  # more are one for each image, or Parquet shards
 _SUBMISSION = re.compile(r"submission|sample_?sub", re.IGNORECASE)
@@ -58,6 +66,10 @@ def _kind_of(
     ):
         return None
     try:
+        lists.read_headerless(file, ROWS_TRIED)
+    except InputError:
+        return "broken"
+    try:
         sheets, has_header = sheets_in(file, options, ROWS_TRIED)
     except InputError:
         is_known = (
@@ -86,7 +98,8 @@ def _kind_of(
                 [*sheet.cells], columns.LABEL_NAMES, options.label_column
             )
             return "labels" if is_usual or is_labelled or sheet.class_names else "facts"
-    return None
+    is_main = len(relpath) == 1 and (split_of(relpath) == "train" or "label" in file.stem.lower())
+    return "ids" if is_main and unfound_ids(sheets[0]) else None
 
 
 def _lists_classes(cells: pd.DataFrame, path: str) -> bool:
@@ -105,9 +118,9 @@ def choose(kinds: dict[RelPath, Kind]) -> list[RelPath]:
     if not labelled and len(facts) > 1 and any(split_of(r) == "train" for r in facts):
         # Kaggle's test.csv has the columns of train.csv, except for the label.
         facts = [r for r in facts if len(r) > 1 or split_of(r) != "test"]
-    found = labelled + broken if labelled else facts + broken
-    depth = min(map(len, labelled or facts or broken), default=0)
-    return sorted(relpath for relpath in found if len(relpath) == depth)
+    found = labelled or facts or broken or [r for r, kind in kinds.items() if kind == "ids"]
+    depth = min(map(len, found), default=0)
+    return sorted(relpath for relpath in {*found, *broken} if len(relpath) == depth)
 
 
 def split_of(relpath: RelPath) -> str:

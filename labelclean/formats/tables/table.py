@@ -24,6 +24,8 @@ from labelclean.settings import ReadOptions
 ROWS_TRIED = 50
 
 _ROBOFLOW_CLASSES = "_classes.csv"
+_LABEL_STUDIO_COLUMNS = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time")
+_ID_NAMES = (("id", "idcode", "imgid", "imgname", "name"),)
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,26 @@ def path_column(sheet: Sheet, file: Path, options: ReadOptions, finder: ImageFin
     return best[0] if len(best) == 1 else None
 
 
+def unfound_ids(sheet: Sheet) -> str | None:
+    """Return the column that would name the images, had they been found."""
+    names = list(sheet.cells.columns)
+    is_table_of_ids = len(names) > 1 and not columns.find_columns(names, columns.PATH_NAMES)
+    return next(iter(columns.find_columns(names, _ID_NAMES)), None) if is_table_of_ids else None
+
+
+def _explain_no_paths(sheet: Sheet, file: Path) -> None:
+    if sheet.left_out:
+        raise InputError(
+            f"{file}: the bytes in the column {sheet.left_out[0]} are not image files. Store each "
+            "image encoded, as JPEG or PNG, or give its path."
+        )
+    if name := unfound_ids(sheet):
+        raise InputError(
+            f"{file}: found no path column, and few or no images nearby are named as in the column "
+            f"{name}. Pass --images DIR with their folder, or choose a --path-column."
+        )
+
+
 def _is_row_number(name: str) -> bool:
     return bool(re.fullmatch(r"unnamed:?\d+|index", column_key(name)))
 
@@ -114,7 +136,10 @@ def has_labels(sheet: Sheet, path: str, file: Path, options: ReadOptions) -> boo
 
 
 def _other_columns(sheet: Sheet, path: str) -> list[str]:
-    taken = {column_key(name) for name in (path, *columns.OPTIONAL_COLUMNS, *sheet.embedded)}
+    taken = {
+        column_key(name)
+        for name in (path, *columns.OPTIONAL_COLUMNS, *sheet.embedded, *_LABEL_STUDIO_COLUMNS)
+    }
     return [n for n in sheet.cells.columns if column_key(n) not in taken and not _is_row_number(n)]
 
 
@@ -145,6 +170,8 @@ class TableReader:
             else replace(self.options, path_column=None, label_column=None)
         )
         path = path_column(sheet, file, options, self.finder)
+        if path is None and not options.path_column:
+            _explain_no_paths(sheet, file)
         cells, names = sheet.cells, list(sheet.cells.columns)
         is_stored = "source_ref" in names or manifest.has_corners(cells)
         boxes = None if is_stored or options.box_format == "none" else box_columns(names)
