@@ -315,3 +315,11 @@ def test_which_folder_names_may_be_classes():
     )
     assert all(map(may_be_classes, classes))
     assert not any(map(may_be_classes, batches))
+
+
+@pytest.mark.parametrize("tops", [("train", "gallery", "query"), ("batch1", "batch2")])
+def test_folders_above_the_classes_are_not_the_classes(tops):
+    dataset_with_parts("folders", *tops)
+    with pytest.raises(InputError, match="Each holds cat, dog"):
+        read()
+    assert read(input_format="folders").classes == sorted(tops)

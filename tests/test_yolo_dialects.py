@@ -121,6 +121,11 @@ DIALECTS = {
         split_folders("x")
         | {"set.yaml": "train: images/train\nval: images/x\nnc: 2", "classes.txt": NAMES},
     ),
+    "yaml with `classes`": (
+        "val",
+        split_folders("x")
+        | {"set.yaml": "train: images/train\nval: images/x\nclasses: [bus, car]"},
+    ),
     "yaml further down": (
         "test",
         {f"v1/{name}": content for name, content in split_folders("x").items()}
@@ -166,6 +171,7 @@ def test_obj_data_may_be_named():
         ),
         ({"x.yaml": "train: images/train\n" + YAML_NAMES}, "any split: labels/val/b.txt"),
         ({"obj.data": "valid = gone.txt\nnames = n.names", "n.names": NAMES}, "gone.txt"),
+        ({"data.yaml.txt": YAML_NAMES}, "data.yaml.txt"),
         (BESIDE | {"train.txt": "obj/a.png"}, "1 image in no split: obj/b.png"),
     ],
 )

@@ -58,6 +58,20 @@ def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:
     return dataset, []
 
 
+def repeated_subfolders(tree: Tree) -> list[str]:
+    """Return the names that every top folder has a subfolder of."""
+    children = _children(tree.images).values()
+    return sorted(set.intersection(*children)) if children else []
+
+
+def _children(relpaths: list[RelPath]) -> dict[str, set[str]]:
+    children = defaultdict[str, set[str]](set)
+    for relpath in relpaths:
+        if len(relpath) > 1:
+            children[relpath[0]].update(relpath[1:-1][:1])
+    return children
+
+
 def require_known_splits(tree: Tree, dataset: Dataset) -> list[str]:
     """Refuse a folder that lies where the splits do, and has no split's name. Return notes."""
     relpaths = [relpath for relpath in _unwrapped(tree.images) if len(relpath) > 2]
@@ -103,10 +117,8 @@ def _split_ending(name: str) -> str | None:
 
 def _split_folders(relpaths: list[RelPath]) -> dict[str, str]:
     """Return the top folders that are splits: none, if the top folders are classes."""
-    tops = {relpath[0] for relpath in relpaths if len(relpath) > 1}
-    children: dict[str, set[str]] = defaultdict(set)
-    for relpath in relpaths:
-        children[relpath[0]].update(relpath[1:-1][:1])
+    children = _children(relpaths)
+    tops = set(children)
     exact = {top: split for top in tops if (split := split_named(top))}
     if exact.keys() == tops:
         return exact

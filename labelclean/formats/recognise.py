@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.table import Dataset, split_named
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
 from labelclean.formats.collecting import split_in
@@ -191,10 +191,18 @@ def _require_classes(tree: Tree, by_folder: Dataset, unknown: list[RelPath]) -> 
     if 2 * len(sidecars) > len(by_folder):
         values = (f"{mark}{name}" for name in names for mark in '">')
         are_classes &= any(value in tree.head(sidecars[0]) for value in values)
-    if are_classes:
-        return []
     doubt = f"The folders ({listing(names)}) do not look like classes."
     advice = "If they are, pass --input-format folders."
+    may_divide = not are_classes or any(map(split_named, names))
+    if may_divide and len(names) > 1 and "split" not in by_folder.columns:
+        inner = folders.repeated_subfolders(tree)
+        if len(inner) > 1:
+            raise InputError(
+                f"{tree.source}: {doubt} {advice} Each holds {listing(inner)}. If those are the "
+                "classes, add _train, _val or _test to each folder's name, or name one folder."
+            )
+    if are_classes:
+        return []
     if unknown:
         raise InputError(
             f"{tree.source}: {_not_understood(unknown)}" + f" {doubt} {advice}" * (len(names) > 1)
@@ -205,5 +213,6 @@ def _require_classes(tree: Tree, by_folder: Dataset, unknown: list[RelPath]) -> 
 def _not_understood(unknown: list[RelPath]) -> str:
     return (
         f"the labels seem to be in {unread.named(unknown)}, in no format that labelclean "
-        "recognises. Name the file to learn why; for a table, add --path-column and --label-column."
+        "recognises. To learn why, name the file or pass --input-format. For a table, add "
+        "--path-column and --label-column."
     )

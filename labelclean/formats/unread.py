@@ -52,7 +52,8 @@ def annotation_like(tree: Tree, explained: Set[str]) -> list[RelPath]:
 def _looks_like_labels(tree: Tree, relpath: RelPath, image_names: Set[str]) -> bool:
     head, stem = tree.head(relpath), os.path.splitext(relpath[-1])[0]
     is_structured = not relpath[-1].lower().endswith((".txt", ".csv", ".tsv"))
-    if is_structured and _SHAPE_KEY.search(head):
+    # Notepad saves data.yaml as data.yaml.txt.
+    if (is_structured and _SHAPE_KEY.search(head)) or stem.lower().endswith((".yaml", ".yml")):
         return True
     if stem in tree.image_stems or relpath[-1] in image_names or stem in image_names:
         return not is_structured and bool(_ROW_OF_NUMBERS.search(head))

@@ -27,7 +27,7 @@ PLACEHOLDERS = "placeholder_splits"
 _NAME_KEYS = ("names", "class_names", "classes", "categories", "labels")
 _USUAL_NAME = re.compile(r"data(set)?\.ya?ml", re.IGNORECASE)
 _MENTIONS_NAMES = re.compile(r"""(?:^|[\s{,])["']?(?:class_)?names["']?\s*:""", re.I)
-_MENTIONS_SPLIT = re.compile(r"^train\s*:.*^nc\s*:|^nc\s*:.*^train\s*:", re.MULTILINE | re.DOTALL)
+_MENTIONS_SPLIT = re.compile(r"(?ims)\A(?=.*^train\s*:)(?=.*^(?:nc|classes|categories)\s*:)")
 _NO_SPLIT_KEYS = ("path", "download", PLACEHOLDERS, *_NAME_KEYS)
 _DEEPEST_FILE = 3
 
