@@ -2,18 +2,17 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from PIL import Image
+from table_layouts import TABLE_LAYOUTS, Files
 
 BOXES_PER_IMAGE, IMAGES_PER_BATCH, SIDE = 10, 20, 400
 NAMES = [f"c{number}" for number in range(BOXES_PER_IMAGE)]
 LEFTS = range(10, 10 + 38 * BOXES_PER_IMAGE, 38)
 YOLO = "".join(f"{n} {(left + 15) / SIDE} 0.5 0.075 0.1\n" for n, left in enumerate(LEFTS))
-
-Files = Iterator[tuple[str, str | None]]  # a name, and its text or None for an image
 
 
 def yolo(count: int, lists_images: bool = False) -> Files:
@@ -94,6 +93,7 @@ LAYOUTS: dict[str, Callable[[int], Files]] = {
     "yolo, Darknet": darknet,
     "yolo, a list in each folder": labelimg,
     "yolo, make-sense": make_sense,
+    **TABLE_LAYOUTS,
 }
 
 
@@ -106,4 +106,4 @@ def write_layout(name: str, folder: Path, annotations: int) -> None:
         if text is None:
             os.symlink(blank, file)
         else:
-            file.write_text(text)
+            file.write_bytes(text if isinstance(text, bytes) else text.encode())
