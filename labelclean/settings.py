@@ -20,7 +20,9 @@ ObjectFormat = Literal[
     "dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc", "box-table"
 ]
 InputFormat = Literal["auto", "folders", "manifest", ObjectFormat]
-ExportFormat = Literal["source", "folders", "csv", "parquet", ObjectFormat, "patch", "moves"]
+ExportFormat = Literal[
+    "source", "folders", "csv", "parquet", ObjectFormat, "yolo-seg", "yolo-pose", "patch", "moves"
+]
 LossName = Literal["plain", "smoothing", "dld", "cleaned"]
 MethodName = Literal["posterior", "topofilter", "aum", "cl"]
 ModelName = Literal["oriented-rcnn", "roi-transformer", "redet"]

@@ -157,9 +157,7 @@ def test_a_patch_corrects_the_master_copy(scenes, format):
 
 
 def test_a_source_that_has_changed_is_never_patched(scenes):
-    manifest = edited(scenes, lambda rows: rows.assign(x1=rows["x1"].mask(rows.index == 0, "1")))
-    with pytest.raises(InputError, match=r"(?s)s0\.txt:3 is new, repeated or moved.*--rebuild"):
-        labelclean.export(manifest)
+    manifest = edited(scenes)
     with (scenes / "labelTxt/s1.txt").open("a") as file:
         file.write(f"{BOX} red 0\n")
     with pytest.raises(InputError, match=r"s1\.txt changed"):

@@ -139,13 +139,18 @@ def test_the_terminal_says_when_the_noise_that_is_left_will_fail():
         assert ("which `check` fails" in text) == says
 
 
-def test_a_wrong_label_that_an_export_cannot_ignore_is_still_noise(detect, monkeypatch):
+def test_a_wrong_label_that_an_export_cannot_ignore_gets_its_likely_class(detect, monkeypatch):
     monkeypatch.setattr(checks.labels, "_NEARLY_SURE_OF_OBJECTS", 2)
     dota = write_dota(Path("d"))
-    for format, is_lost in (("coco", False), ("yolo", True)):
-        summary = detect(labelclean.export(dota, format=format, out=format).out).summary
+    for format, is_lost in (("coco", False), ("yolo", True), ("dota", True)):
+        result = detect(labelclean.export(dota, format=format, out=format).out)
+        summary = result.summary
         assert (summary["ignored"], summary["export_loses_ignore"]) == (1, is_lost)
-        assert (summary["noise_in_cleaned"] > 0.015) == is_lost
+        assert summary["noise_in_cleaned"] < 0.015
+        assert result.changes[["label", "likely_label"]].to_numpy().tolist() == [["red", "blue"]]
+        copy = labelclean.export(result.out / "cleaned.csv")
+        assert len(copy.summary["relabelled"]) == is_lost
+        assert read(copy.out).annotations["label"][0] == ("blue" if is_lost else "red")
 
 
 def test_fix_adds_rules_or_leaves_only_decisions(delivery, detect):

@@ -12,8 +12,12 @@ from labelclean.dataset.tabular import write_exact
 from labelclean.dataset.tiles import Tiling
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS, read_dataset
-from labelclean.formats.export import class_folders, corrections, source
+from labelclean.formats.collecting import keeping_shapes
+from labelclean.formats.export import class_folders, corrections, provenance, source
+from labelclean.formats.export.boxes import shapes_of
 from labelclean.formats.export.files import ExportFolder, added_by_hand
+from labelclean.formats.export.likely_labels import with_likely_labels
+from labelclean.formats.export.rebuild import WRITERS
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.tables import copying
@@ -54,8 +58,8 @@ def export(
     Args:
         data: Usually the `cleaned.csv` of `detect`.
         out: The folder to write into; by default `labelclean-out/export`.
-        format: `source` is the format that the objects were read from, and class folders for
-            images. `patch` and `moves` write only the changes to the original.
+        format: `source` is a corrected copy of what the samples were read from, or else class
+            folders. `patch` and `moves` write only the changes to the original.
         classes: The order of the classes, in formats that number them.
         tile: Cut scenes into squares of this many pixels.
         overlap: The pixels that neighbouring tiles share.
@@ -68,23 +72,26 @@ def export(
     require_choice("--format", format, ExportFormat)
     tiling = None if tile is None else Tiling(tile, overlap)
     recorder = Recorder(observer)
-    dataset = read_dataset(data, reading or ReadOptions(), recorder)
-    origin = corrections.source_format(dataset)
+    with keeping_shapes(format in WRITERS or bool(rebuild or tiling or classes)):
+        dataset = read_dataset(data, reading or ReadOptions(), recorder)
+    origin = provenance.source_format(dataset)
     chosen = _resolve_format(format, origin, dataset)
-    if chosen not in OBJECT_FORMATS and (tiling or classes):
-        raise InputError(
-            f"--tile and --classes are for the object formats: {', '.join(OBJECT_FORMATS)}."
-        )
+    if chosen not in WRITERS and (tiling or classes):
+        raise InputError(f"--tile and --classes are for the object formats: {', '.join(WRITERS)}.")
     folder = OutputFolder(out, "export")
     _require_new(folder, dataset, recorder)
 
+    decided = provenance.decided_for(dataset)
     content: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "source": str(dataset.source),
         "format": chosen,
+        "decision_files": decided.decision_files,
     }
     with folder.publishing() as scratch:
-        target = ExportFolder(scratch, link, recorder)
+        target = ExportFolder(scratch, folder.path.resolve(), link, recorder)
+        if writer := WRITERS.get(origin or "" if chosen == "patch" else chosen):
+            dataset, content["relabelled"] = with_likely_labels(dataset, writer.keeps, target)
         if chosen in ("csv", "parquet"):
             _write_table(dataset, chosen, folder.path, target)
         elif chosen == "moves":
@@ -92,23 +99,17 @@ def export(
         elif chosen == IMAGE_TABLE:
             content["changes"] = copying.write_copy(dataset, target)
         elif chosen == "folders":
-            contents = identify(dataset.image_files, recorder) if dataset.has_objects else []
-            rendering = choose_rendering(
-                contents,
-                dataset.image_splits[: len(contents)] == 0,
-                EmbedOptions(bands=bands),
-                recorder,
-            )
-            class_folders.write_folders(dataset, target, rendering)
+            content |= _write_folders(dataset, format == "source" and not rebuild, bands, target)
         elif chosen == "patch" or (chosen == origin and not (rebuild or tiling or classes)):
             assert origin is not None
             found = corrections.compare(dataset, origin, target)
-            content |= {"changes": found.count, "root": found.root}
-            (source.write_patch if chosen == "patch" else source.write_copy)(found, target)
+            content |= {"changes": found.count, "root": source.folders_of(found.original)[0]}
+            if chosen == "patch":
+                source.write_patch(found, target, decided.dropped_files)
+            else:
+                source.write_copy(found, target, decided.dropped_files)
         else:
-            order = _class_order(dataset, classes, recorder)
-            write_rebuilt(dataset, chosen, order, tiling, target)
-            content["classes"] = order
+            content["classes"] = _convert(dataset, chosen, classes, tiling, target)
         target.report()
     files = sum(owner == "export" for owner in owners_in(folder.path).values())
     content |= {
@@ -122,7 +123,7 @@ def export(
 def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
     """Resolve `source`, `patch` and `moves` to the format that suits the dataset."""
     if not dataset.has_objects:
-        if format in OBJECT_FORMATS:
+        if format in WRITERS:
             raise InputError(
                 f"{dataset.source} labels whole images, and {format} needs boxes. "
                 "Use --format folders, csv or parquet."
@@ -152,14 +153,48 @@ def _require_new(folder: OutputFolder, dataset: Dataset, observer: Observer) -> 
         observer.info(f"Replacing the earlier export in {folder.path}")
 
 
-def _class_order(dataset: Dataset, given: Sequence[str] | None, observer: Observer) -> list[str]:
+def _write_folders(
+    dataset: Dataset, keeps_layout: bool, bands: tuple[int, ...] | None, target: ExportFolder
+) -> dict[str, Any]:
+    original = class_folders.original_of(dataset) if keeps_layout else None
+    if original is not None and class_folders.can_mirror(dataset, original):
+        changes = class_folders.write_copy(dataset, original, target)
+        return {"changes": changes, "root": str(original.source.resolve())}
+    contents = identify(dataset.image_files, target.observer) if dataset.has_objects else []
+    training = dataset.image_splits[: len(contents)] == 0
+    rendering = choose_rendering(contents, training, EmbedOptions(bands=bands), target.observer)
+    class_folders.write_folders(dataset, target, rendering)
+    return {}
+
+
+def _convert(
+    dataset: Dataset,
+    format: str,
+    classes: Sequence[str] | None,
+    tiling: Tiling | None,
+    target: ExportFolder,
+) -> list[str]:
+    """Write the dataset anew, and return its classes in the order written."""
+    original = provenance.source_if_useful(dataset, target.observer)
+    order = _class_order(dataset, classes, original.class_order if original is not None else ())
+    is_current = original is not None and not provenance.changed_files(dataset, original)
+    shapes = shapes_of(dataset, original if is_current else None)
+    if format == "yolo" == provenance.source_format(dataset):  # a rebuilt one keeps its task
+        kinds = {kind for shape in shapes.values() for kind in shape.kinds}
+        format = "yolo-pose" if "keypoints" in kinds else "yolo-seg" if kinds else format
+    write_rebuilt(dataset, shapes, format, order, tiling, target)
+    return order
+
+
+def _class_order(
+    dataset: Dataset, given: Sequence[str] | None, declared: Sequence[str]
+) -> list[str]:
     """Keep the source's own order where there is one, so that class numbers keep their meaning."""
     if given is None:
-        declared = corrections.declared_classes(dataset, observer)
         numbered = all(
             name.isascii() and name.isdigit() and len(name) < 5 for name in dataset.classes
         )
-        if not declared and numbered and corrections.source_format(dataset) in ("yolo", "yolo-obb"):
+        if not declared and numbered and provenance.source_format(dataset) in ("yolo", "yolo-obb"):
             declared = [str(n) for n in range(max(map(int, dataset.classes), default=-1) + 1)]
         return list(dict.fromkeys([*declared, *dataset.classes]))
     if len(set(given)) < len(given):

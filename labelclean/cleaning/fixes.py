@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Mask, Names
-from labelclean.dataset.table import CORNER_COLUMNS, Dataset
+from labelclean.dataset.paths import paths_from
+from labelclean.dataset.table import CORNER_COLUMNS, DOUBTED_LABEL, LIKELY_LABEL, Dataset
 from labelclean.rules.problem import Outcome, Problem, Relabel
 from labelclean.rules.rule import Context
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED
@@ -64,11 +65,23 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
         for problem, obstacle in zip(problems, obstacles, strict=True)
     ]
     edited = _edited(original, actions, changes["new_label"])
+    if (ignored := actions == "ignore").any():
+        likely = context.assessment.table["suggested_label"].where(ignored, "")
+        changes[LIKELY_LABEL] = likely
+        doubts = {DOUBTED_LABEL: edited.column("label"), LIKELY_LABEL: likely}
+        edited = edited.annotated(
+            **{name: edited.column(name).mask(ignored, own) for name, own in doubts.items()}
+        )
+    described = _described(original, changes[changes["action"] != ""], dropped_images)
+    if files := list(map(paths_from(out), review.dropped_files)):
+        strays = pd.DataFrame({"path": files, "action": "drop", "reason": "decided: drop"})
+        strays = strays.reindex(columns=described.columns, fill_value="").assign(score=np.nan)
+        described = pd.concat([described, strays.set_axis([-1] * len(files))])
     return Cleaning(
         original,
         actions,
         edited.select(~dropped, kept_images).rows_by_position(),
-        _described(original, changes[changes["action"] != ""], dropped_images),
+        described,
         # A rule that was not selected may have run, for the sake of its fixes alone.
         [
             each
@@ -98,7 +111,9 @@ def _described(
     images = dataset.images.reindex(index=list(empty), columns=names, fill_value="")
     return dataset.in_order(
         dataset.annotation_rows()[names].join(changes, how="inner"),
-        images.assign(action="drop", new_label="", score=np.nan, reason=list(empty.values())),
+        images.assign(
+            action="drop", new_label="", score=np.nan, reason=list(empty.values())
+        ).reindex(columns=[*names, *changes.columns], fill_value=""),
     )
 
 

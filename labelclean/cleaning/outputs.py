@@ -1,5 +1,6 @@
 """What `detect` and `check` both write: the tables, the summary and the report."""
 
+import os
 from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from labelclean.dataset.table import CORNER_COLUMNS
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
 from labelclean.formats.tables.columns import spare_name
 from labelclean.report.review_page import write_report
+from labelclean.rules.decisions import is_keyed, write_decisions
 from labelclean.rules.problem import Problem
 from labelclean.runtime.output import write_json
 
@@ -26,6 +28,7 @@ OUTPUT_FILES = (
     "report.html",
 )
 
+_KEYED_DECISIONS = "keyed-decisions.csv"
 _DECIMALS = {"score": 6}
 
 
@@ -59,6 +62,8 @@ def write_outputs(
     write_for_spreadsheet(problems, scratch / "problems.csv")
     write_exact(cleaned, scratch / "cleaned.csv")
     write_for_spreadsheet(changes, scratch / "changes.csv")
+    if audit.request.decisions:
+        summary |= _for_export(audit, out, scratch)
     write_json(scratch / "summary.json", summary)
     outcomes = [outcome for outcome in audit.cleaning.outcomes if outcome.problem not in known]
     limit = audit.request.report_limit
@@ -72,6 +77,16 @@ def write_outputs(
         findings, cleaned, changes = map(terms.samples, (findings, cleaned, changes))
         problems = terms.problems(problems)
     return Detection(out, findings, cleaned, changes, summary, problems)
+
+
+def _for_export(audit: Audit, out: Path, scratch: Path) -> dict[str, list[str]]:
+    """Say what `export` needs to know of the decisions, having only this folder to go by."""
+    review, from_out = audit.context.review, paths_from(out)
+    files = [from_out(os.path.realpath(file)) for file in audit.request.decisions]
+    if not all(map(is_keyed, audit.request.decisions)):  # paths and lines differ in the copy
+        write_decisions(review.decisions, scratch / _KEYED_DECISIONS)
+        files = [_KEYED_DECISIONS]
+    return {"decision_files": files, "dropped_files": list(map(from_out, review.dropped_files))}
 
 
 def _findings(audit: Audit, annotations: pd.DataFrame) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from labelclean.arrays import Ints, Mask, rows_by, sum_by
 from labelclean.cleaning.steps import Audit
 from labelclean.dataset.table import SPLITS
-from labelclean.formats.export.corrections import loses_ignore
+from labelclean.formats.export.provenance import loses_ignore
 from labelclean.methods.subgroups import errors_within
 from labelclean.metrics import evaluate, share
 from labelclean.rules.problem import Outcome
@@ -136,12 +136,13 @@ def _problems(outcomes: list[Outcome], context: Context) -> dict[str, dict[str, 
 
 
 def _noise_in_cleaned(audit: Audit) -> float | None:
-    """An ignored label still counts if an export to the source's format would lose the mark."""
+    """Where the source's format cannot ignore a box, an export gives it its likely class."""
     context, actions = audit.context, audit.cleaning.actions
-    as_before = (actions == "") | ((actions == "ignore") & loses_ignore(context.dataset))
-    errors = np.where(as_before, context.assessment.errors, 0)
+    guessed = (actions == "ignore") & loses_ignore(context.dataset)
+    errors = np.where(actions == "", context.assessment.errors, 0)
+    errors[guessed] = 1 - context.assessment.table["suggestion_score"][guessed]
     kept = context.judged | (context.review.decided & (context.assessment.method is not None))
-    kept &= as_before | (actions == "relabel")
+    kept &= guessed | (actions == "") | (actions == "relabel")
     return share(errors[kept].sum(), kept.sum())
 
 

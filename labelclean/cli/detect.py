@@ -125,8 +125,8 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
         terminal.say(f"It keeps {left:,} of the {counted(summary['flagged'], 'wrong label')}.")
     if summary["ignored"] and summary["export_loses_ignore"]:
         terminal.say(
-            "The source's format cannot ignore a box, so an export also keeps those "
-            f"{summary['ignored']:,}. Relabel them in the report."
+            "The source's format cannot ignore a box, so an export gives those "
+            f"{summary['ignored']:,} their most likely class. You can review them in the report."
         )
     if HELD_OUT in reasons:
         terminal.say("Only your decisions change val and test, since models are measured on them.")

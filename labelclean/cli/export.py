@@ -74,6 +74,13 @@ def run(
     changes = f", with {counted(summary['changes'], 'change')}" if "changes" in summary else ""
     files = counted(summary["files"], "file")
     terminal.say(f"Wrote {summary['format']}{changes}: {files} in {result.out}", "bold")
+    if relabelled := summary.get("relabelled"):
+        from labelclean.formats.tree import RELABELLED_NAME
+
+        terminal.say(
+            f"This format cannot ignore a box, so {counted(len(relabelled), 'label')} that detect "
+            f"found wrong got the most likely class. They are in {result.out / RELABELLED_NAME}"
+        )
     if summary["format"] in ("patch", "moves") and not summary["changes"]:
         terminal.finish(summary)
     elif summary["format"] == "patch":
@@ -82,7 +89,10 @@ def run(
     elif summary["format"] == "moves":
         terminal.finish(summary, *opener(result.out / "moves.csv"))
     else:
-        terminal.finish(summary, "labelclean", "check", result.out)
+        here = os.path.join(Path.cwd().resolve(), "")
+        paths = [file.removeprefix(here) for file in summary["decision_files"]]
+        decisions = [word for file in paths for word in ("--decisions", file)]
+        terminal.finish(summary, "labelclean", "check", result.out, *decisions)
 
 
 def _class_names(text: str) -> list[str]:

@@ -16,6 +16,12 @@ def bounds_of(points: Sequence[float]) -> Bounds:
     return min(xs), min(ys), max(xs), max(ys)
 
 
+def area_of(points: Sequence[float]) -> float:
+    """Return the area inside a flat list of x and y."""
+    xs, ys = points[::2], points[1::2]
+    return abs(sum(xs[at - 1] * ys[at] - xs[at] * ys[at - 1] for at in range(len(xs)))) / 2
+
+
 class ObjectShape(NamedTuple):
     """An object's shape as it was read, in the same pixels as its corners."""
 
@@ -24,6 +30,7 @@ class ObjectShape(NamedTuple):
     mask: Mapping[str, object] | None = None  # run lengths as COCO has them; {} for any other kind
     keypoints: Sequence[float] = ()  # x, y and COCO's visibility: 0 absent, 1 hidden, 2 visible
     keypoint_names: Sequence[str] = ()
+    area: float | None = None  # of the mask
 
     @classmethod
     def of_polygons(cls, polygons: Sequence[Sequence[float]]) -> "ObjectShape":

@@ -31,6 +31,8 @@ IMAGE_COLUMNS = (
     "source_dataset",
     "source_format",
 )
+# On a box that `detect` has marked as ignored: the label that it found wrong, and its best guess.
+DOUBTED_LABEL, LIKELY_LABEL = "doubted_label", "likely_label"
 SPLITS = ("train", "val", "test")
 UNSET = ("", "0", "0.0", "false", "no")  # the ways to write a flag that is not set
 

@@ -7,16 +7,19 @@ import re
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, count, pairwise
 from pathlib import Path
 from typing import Any
 
 from labelclean.dataset import geometry
 from labelclean.dataset.paths import locate
+from labelclean.dataset.shapes import ObjectShape, area_of, bounds_of
 from labelclean.dataset.table import UNSET, Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import coco_files, collecting, objects, text_files
 from labelclean.formats.json_spans import edit_array, with_value
-from labelclean.formats.objects import Annotation, Box, ExportedImage, Parsed, Patch, Writer
+from labelclean.formats.objects import Annotation, Box, ExportedImage, NewBox, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
@@ -117,6 +120,7 @@ def refs_of(annotations: list[Any]) -> list[str]:
 def _annotations(document: Any, file: str) -> dict[str, list[Annotation]]:
     names = {str(category["id"]): category["name"] for category in document["categories"]}
     images = {str(image["id"]) for image in document["images"]}
+    joints = {str(each["id"]): each.get("keypoints") or () for each in document["categories"]}
     entries, faults, polygons = [], [], []
     annotations = document.get("annotations", [])
     used = {str(entry.get("category_id")) for entry in annotations}
@@ -141,8 +145,9 @@ def _annotations(document: Any, file: str) -> dict[str, list[Annotation]]:
             polygons.append(corners)
         ignore = "1" if _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore")) else ""
         label = str(names[str(entry["category_id"])])
+        shape = _shape(entry, corners, joints.get(str(entry["category_id"]), ()))
         entries.append(
-            (str(entry["image_id"]), Annotation(ref, label, corners, "", ignore, invalid))
+            (str(entry["image_id"]), Annotation(ref, label, corners, "", ignore, invalid, shape))
         )
     refuse_faults(faults, _ADVICE)
     enclosing = iter(geometry.enclosing_corners(polygons).tolist())
@@ -171,13 +176,45 @@ def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
     box = objects.finite(entry.get("bbox") or ())
     if len(box) != 4:
         raise ValueError(f"it has no polygon, and its bbox has {len(box)} numbers, not 4")
-    attributes = entry.get("attributes")
-    if isinstance(attributes, dict) and attributes.get("rotation"):  # CVAT's, in degrees
-        angle = math.radians(*objects.finite([attributes["rotation"]]))
+    if _turns(entry):  # CVAT's, in degrees
+        angle = math.radians(*objects.finite([entry["attributes"]["rotation"]]))
         return geometry.corners_of(
             box[0] + box[2] / 2, box[1] + box[3] / 2, box[2], box[3], angle
         ), ""
     return objects.upright_box(box[0], box[1], box[0] + box[2], box[1] + box[3])
+
+
+def _shape(
+    entry: dict[str, Any], outline: list[float], keypoint_names: Sequence[str]
+) -> ObjectShape | None:
+    """Return what the entry has beyond four corners. A faulty extra is no reason to stop."""
+    shape, parts = ObjectShape(), entry.get("segmentation")
+    if isinstance(parts, dict) and parts:
+        area = entry.get("area")
+        shape = ObjectShape(mask=parts, area=area if isinstance(area, int | float) else None)
+    elif isinstance(parts, list) and parts:
+        own = bounds = bounds_of(outline)
+        with suppress(ValueError, TypeError):
+            x, y, width, height = objects.finite(entry.get("bbox") or ())
+            bounds = (x, y, x + width, y + height) if min(width, height) > 0 else own
+        if len(outline) != 8:
+            parts = parts if isinstance(parts[0], list) else [parts]
+            sizes = [len(part) for part in parts if len(part) >= 6 and len(part) % 2 == 0]
+            spans = pairwise(accumulate(sizes, initial=0))
+            shape = ObjectShape(bounds, [outline[start:end] for start, end in spans])
+        elif math.dist(own, bounds) > 0.01 and not _turns(entry):
+            shape = ObjectShape(bounds)
+    if entry.get("keypoints"):
+        with suppress(ValueError, TypeError):
+            points = objects.finite(entry["keypoints"])
+            if len(points) % 3 == 0 and any(points[2::3]):
+                shape = shape._replace(keypoints=points, keypoint_names=keypoint_names)
+    return shape if shape.bounds or shape.mask or shape.keypoints else None
+
+
+def _turns(entry: dict[str, Any]) -> bool:
+    attributes = entry.get("attributes")
+    return isinstance(attributes, dict) and bool(attributes.get("rotation"))
 
 
 def _is_rectangle(points: list[float]) -> bool:
@@ -219,30 +256,77 @@ def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     ids = {str(category["name"]): category["id"] for category in by_use}
     refs = refs_of(document.get("annotations", []))
 
+    entries, images = document.get("annotations", []), {str(i["id"]): i for i in document["images"]}
+
+    def id_of(label: str) -> object:
+        if label not in ids:
+            raise InputError(f"{changes.file} has no category {label}. Pass --rebuild to add it.")
+        return ids[label]
+
+    def declared(new: NewBox) -> Box:
+        image = images[new.image_ref]
+        return new.as_declared((image.get("width"), image.get("height")))
+
     def annotation(position: int, text: str) -> str | None:
         edit = changes.edits.get(refs[position])
         if edit is None or edit.remove:
             return None if edit else text
         if edit.label is not None:
-            if edit.label not in ids:
-                raise InputError(
-                    f"A COCO file has no category {edit.label}. Pass --rebuild to add it."
-                )
-            text = with_value(text, "category_id", ids[edit.label])
+            text = with_value(text, "category_id", id_of(edit.label))
+        if edit.moved:
+            for key, value in _moved(entries[position], declared(edit.moved)).items():
+                text = with_value(text, key, value)
         if edit.ignore is not None:
             text = with_value(text, "iscrowd", int(edit.ignore))
             text = with_value(text, "ignore", 0) if not edit.ignore and '"ignore"' in text else text
         return text
 
-    text = edit_array(content.decode(), "annotations", annotation)
+    has_polygons = bool(changes.added) and any(entry.get("segmentation") for entry in entries)
+    added = []
+    for fresh_id, new in zip(_fresh_ids(entries), changes.added, strict=False):
+        box = declared(new)
+        keys = {
+            "id": fresh_id,
+            "image_id": images[new.image_ref]["id"],
+            "category_id": id_of(box.label),
+        }
+        bare: dict[str, Any] = {"segmentation": []} if box.is_upright and not has_polygons else {}
+        added.append(json.dumps(keys | _geometry(box) | bare))
+    text = edit_array(content.decode(), "annotations", annotation, added)
     if changes.dropped_images:
         dropped = [str(image["id"]) in changes.dropped_images for image in document["images"]]
         text = edit_array(text, "images", lambda at, image: None if dropped[at] else image)
     return text.encode()
 
 
+def _fresh_ids(entries: list[dict[str, Any]]) -> Iterator[object]:
+    """Count on from the highest id, in text if the others are."""
+    ids = [entry.get("id") for entry in entries]
+    numbers = count(1 + max((int(i) for i in map(str, ids) if i.isdecimal()), default=0))
+    yield from map(str, numbers) if ids and isinstance(ids[0], str) else numbers
+
+
+def _moved(entry: dict[str, Any], box: Box) -> dict[str, Any]:
+    """Return the keys to set, so that nothing in the entry still describes the old box."""
+    values, attributes = _geometry(box), entry.get("attributes")
+    del values["iscrowd"]
+    can_turn = isinstance(attributes, dict) and "rotation" in attributes
+    if isinstance(attributes, dict) and can_turn:
+        x, y, width, height, angle = (0.0,) * 5 if entry.get("segmentation") else box.rectangle
+        values["attributes"] = attributes | {"rotation": round(math.degrees(angle) % 360, 4)}
+        if not entry.get("segmentation"):
+            values["bbox"] = [round(v, 4) for v in (x - width / 2, y - height / 2, width, height)]
+    if not entry.get("segmentation") and (box.is_upright or can_turn):
+        del values["segmentation"]
+        values.pop(_IS_QUADRILATERAL, None)
+    if "area" not in entry:
+        del values["area"]
+    return {key: value for key, value in values.items() if entry.get(key) != value}
+
+
 def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
     ids = {name: number for number, name in enumerate(classes, 1)}
+    extras: dict[str, dict[str, Any]] = {}
     splits: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for scene in scenes:
         images, annotations = splits[scene.split]
@@ -255,8 +339,13 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
                 "image_id": len(images),
                 "category_id": ids[box.label],
             }
-            annotations.append(json.dumps(keys | _shape(box)))
-    categories = json.dumps([{"id": number, "name": name} for name, number in ids.items()])
+            annotations.append(json.dumps(keys | _geometry(box)))
+            if points := len(box.shape.keypoints) // 3:
+                names = list(box.shape.keypoint_names) or [str(n + 1) for n in range(points)]
+                extras[box.label] = {"keypoints": names, "skeleton": []}
+    categories = json.dumps(
+        [{"id": number, "name": name, **extras.get(name, {})} for name, number in ids.items()]
+    )
     for split, (images, annotations) in splits.items():
         listed_images, listed_annotations = ",\n".join(images), ",\n".join(annotations)
         text = (
@@ -266,17 +355,28 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
         yield f"{split or 'annotations'}.json", text
 
 
-def _shape(box: Box) -> dict[str, Any]:
-    left, top, right, bottom = box.bounds
-    x1, y1, x2, y2, x3, y3, x4, y4 = box.corners
-    return {
-        "segmentation": [box.corners],
-        "bbox": [left, top, round(right - left, 4), round(bottom - top, 4)],
-        "area": round(abs((x3 - x1) * (y4 - y2) - (y3 - y1) * (x4 - x2)) / 2, 4),
+def _geometry(box: Box) -> dict[str, Any]:
+    shape, (left, top, right, bottom) = box.shape, box.bounds
+    polygons = [[round(value, 4) for value in part] for part in shape.polygons] or [box.corners]
+    area = shape.area if shape.mask and shape.area else sum(map(area_of, polygons))
+    values = {
+        "segmentation": shape.mask or polygons,
+        "bbox": [round(value, 4) for value in (left, top, right - left, bottom - top)],
+        "area": round(area, 4),
         "iscrowd": int(box.ignore),
-        **({} if _is_rectangle(box.corners) else {_IS_QUADRILATERAL: True}),
     }
+    if not (shape.polygons or shape.mask or _is_rectangle(box.corners)):
+        values[_IS_QUADRILATERAL] = True
+    if shape.keypoints:
+        points = [int(v) if at % 3 == 2 else round(v, 4) for at, v in enumerate(shape.keypoints)]
+        values |= {"keypoints": points, "num_keypoints": sum(seen > 0 for seen in points[2::3])}
+    return values
 
 
 READER = Reader(("coco",), coco_files.claim, read, suffixes=(".json",))
-FORMAT = Writer(lambda split: "images", write, patch, frozenset({"oriented", "ignore"}))
+FORMAT = Writer(
+    lambda split: "images",
+    write,
+    patch,
+    frozenset({"oriented", "ignore", "polygon", "mask", "keypoints"}),
+)

@@ -35,9 +35,9 @@ _KEEPS_SHAPES = ContextVar("keeps_shapes", default=False)
 
 
 @contextmanager
-def keeping_shapes() -> Iterator[None]:
+def keeping_shapes(wanted: bool = True) -> Iterator[None]:
     """Fill `Dataset.shapes` of whatever is read meanwhile. They outweigh all the rest."""
-    token = _KEEPS_SHAPES.set(True)
+    token = _KEEPS_SHAPES.set(wanted)
     try:
         yield
     finally:

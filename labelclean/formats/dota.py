@@ -7,7 +7,7 @@ from functools import partial
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, splits, text_files
-from labelclean.formats.objects import Annotation, Edit, ExportedImage, Parsed, Patch, Writer
+from labelclean.formats.objects import Annotation, Box, Edit, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.unread import is_prose
@@ -91,12 +91,17 @@ def as_word(label: str) -> str:
 
 def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     def rewrite(parts: list[str], edit: Edit) -> None:
+        if edit.moved:
+            parts[:16:2] = map(objects.number, edit.moved.box.corners)
         if edit.label is not None:
             parts[16] = as_word(edit.label)
         if edit.ignore and parts[18:] in ([], ["0"]):
             parts[17:] = [parts[15], "1"]
 
-    return text_files.patch_lines(content, changes.edits, rewrite)
+    is_short = len(text_files.last_fields(content, changes.example, at_least=9)) == 9
+    lines = [_line(new.box) for new in changes.added]
+    lines = [line.removesuffix(" 0") if is_short else line for line in lines]
+    return text_files.patch_lines(content, changes.edits, rewrite, lines)
 
 
 def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -104,12 +109,13 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
         raise InputError("Two classes differ only by spaces, which DOTA cannot hold. Rename one.")
     for scene in scenes:
         lines = [f"imagesource:unknown\ngsd:{scene.gsd}\n"] if scene.gsd else []
-        lines += [
-            f"{' '.join(map(objects.number, box.corners))} {as_word(box.label)} "
-            f"{int(box.difficult or box.ignore)}\n"
-            for box in scene.boxes
-        ]
+        lines += [f"{_line(box)}\n" for box in scene.boxes]
         yield f"{scene.split or '.'}/labelTxt/{scene.stem}.txt", "".join(lines)
+
+
+def _line(box: Box) -> str:
+    corners = " ".join(map(objects.number, box.corners))
+    return f"{corners} {as_word(box.label)} {int(box.difficult or box.ignore)}"
 
 
 READER = Reader(("dota",), claim, read)
@@ -119,4 +125,5 @@ FORMAT = Writer(
     patch,
     keeps=frozenset({"oriented", "difficult", "gsd"}),
     needs_size=False,
+    spelling=as_word,
 )

@@ -1,5 +1,7 @@
 """HRSC2016: ships, in XML, with a three-level tree of classes in `sysdata.xml`."""
 
+import cmath
+import math
 import os
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -20,6 +22,7 @@ ROOT_TAG = "HRSC_Image"
 
 _CLASS_FILE = "sysdata.xml"
 _ROTATED = ("mbox_cx", "mbox_cy", "mbox_w", "mbox_h", "mbox_ang")
+_BOW = ("header_x", "header_y")
 _FIRST_ID = 100_000_001
 _FINEST = 3
 
@@ -96,7 +99,25 @@ def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
                 return next(class_id for class_id, name in names.items() if name == label)
         return label
 
-    return xml_tree.patch(content, changes.edits, "HRSC_Object", "Class_ID", id_of)
+    schema = xml_tree.ObjectSchema(
+        "HRSC_Object",
+        "Class_ID",
+        id_of,
+        lambda root: xml_tree.declared_size(root, "Img_SizeWidth", "Img_SizeHeight"),
+        lambda box: _object(box, id_of(box.label)),
+        _moved,
+        parent_tag="HRSC_Objects",
+    )
+    return xml_tree.patch(content, changes, schema)
+
+
+def _moved(box: Box, element: xml_tree.Element) -> dict[str, Any]:
+    """The bow stays at the end where it was, and no tag is added."""
+    try:
+        bow = complex(*element.numbers(*_BOW))
+    except ValueError:
+        bow = 0j
+    return {tag: value for tag, value in _place(box, bow).items() if element.child(tag)}
 
 
 def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -125,16 +146,29 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
     yield _CLASS_FILE, xml_tree.write("sysdata", {"HRSC_Classes": {"HRSC_Class": entries}})
 
 
-def _object(box: Box, class_id: int) -> dict[str, Any]:
-    bounds = zip(
-        ("box_xmin", "box_ymin", "box_xmax", "box_ymax"), map(round, box.bounds), strict=True
-    )
-    texts = [*map(number, box.rectangle[:4]), f"{box.rectangle[4]:.7f}"]
+def _object(box: Box, class_id: object) -> dict[str, Any]:
     flags = {"Class_ID": class_id, "truncated": 0, "difficult": int(box.difficult or box.ignore)}
-    return flags | dict(bounds) | dict(zip(_ROTATED, texts, strict=True))
+    return flags | _place(box)
+
+
+def _place(box: Box, near_bow: complex = 0j) -> dict[str, Any]:
+    """The width is the long side. MMRotate's loader insists on a bow, so one end is named."""
+    x, y, width, height, angle = box.rectangle
+    if width < height:
+        width, height, angle = height, width, angle - math.copysign(math.pi / 2, angle)
+    ends = (complex(x, y) + cmath.rect(side * width / 2, angle) for side in (-1, 1))
+    bow = min(ends, key=lambda end: abs(end - near_bow))
+    tags = ("box_xmin", "box_ymin", "box_xmax", "box_ymax", *_ROTATED, *_BOW)
+    rotated = (*map(number, (x, y, width, height)), f"{angle:.7f}")
+    values = (*map(round, box.bounds), *rotated, round(bow.real), round(bow.imag))
+    return dict(zip(tags, values, strict=True))
 
 
 READER = Reader(("hrsc",), claim, read)
 FORMAT = Writer(
-    lambda split: "AllImages", write, patch, frozenset({"oriented", "difficult", "gsd"})
+    lambda split: "AllImages",
+    write,
+    patch,
+    frozenset({"oriented", "difficult", "gsd"}),
+    spelling=xml_tree.legal,
 )

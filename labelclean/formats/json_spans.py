@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 _DECODER = json.JSONDecoder()
 _BETWEEN = re.compile(r"[\s,:]*")
@@ -40,16 +40,21 @@ def with_value(text: str, key: str, value: object) -> str:
     return text[:start] + json.dumps(value) + text[_DECODER.raw_decode(text, start)[1] :]
 
 
-def edit_array(text: str, key: str, edit: Callable[[int, str], str | None]) -> str:
+def edit_array(
+    text: str, key: str, edit: Callable[[int, str], str | None], added: Sequence[str] = ()
+) -> str:
     """Pass each item of a top-level array through `edit`. None removes the item."""
     opening = _value_start(text, key)
     if opening is None:
-        return text
+        return edit_array(with_value(text, key, []), key, edit, added) if added else text
     pieces: list[str] = []
-    previous_end, first_gap = opening + 1, None
+    previous_end, first_gap, gap = opening + 1, None, ""
     for position, (start, end) in enumerate(_values(text, opening)):
         gap, previous_end = text[previous_end:start], end
         first_gap = gap if first_gap is None else first_gap
         if (item := edit(position, text[start:end])) is not None:
             pieces += [gap if pieces else first_gap, item]
+    for item in added:
+        gap = gap if "," in gap else f",{gap or ' '}"
+        pieces += [gap if pieces else first_gap or "", item]
     return text[: opening + 1] + "".join(pieces) + text[previous_end:]

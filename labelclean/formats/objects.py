@@ -107,6 +107,9 @@ class Patch:
     edits: dict[str, Edit] = field(default_factory=dict)  # by `source_ref`
     added: list[NewBox] = field(default_factory=list)
     dropped_images: set[str] = field(default_factory=set)  # by `image_ref`; their objects are edits
+    # New boxes are written as the dataset's others are, also into a file that has none.
+    kinds: frozenset[str] = frozenset()  # of shape, in the whole dataset
+    example: bytes = b""  # an annotation file with objects, where each image has its own
 
 
 class ExportedImage(NamedTuple):
@@ -135,6 +138,7 @@ class Writer:
     # What it can express, of: oriented, difficult, ignore, gsd, polygon, mask, keypoints.
     keeps: frozenset[str]
     needs_size: bool = True
+    spelling: Callable[[str], str] = str  # of a class's name, in the format
 
 
 def number(value: float) -> str:

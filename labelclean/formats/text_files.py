@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from labelclean.errors import InputError
@@ -36,7 +36,10 @@ def lines_of(text: str) -> list[str]:
 
 
 def patch_lines(
-    content: bytes, edits: Mapping[str, Edit], rewrite: Callable[[list[str], Edit], None]
+    content: bytes,
+    edits: Mapping[str, Edit],
+    rewrite: Callable[[list[str], Edit], None],
+    added: Sequence[str] = (),
 ) -> bytes:
     """Apply edits to a file with an object on each line, keeping every other byte.
 
@@ -49,7 +52,24 @@ def patch_lines(
         parts = re.split(r"(\s+)", line.strip())
         rewrite(parts, edit)
         lines[int(ref) - 1] = "" if edit.remove else line.replace(line.strip(), "".join(parts))
-    return mark + "".join(lines).encode()
+    text, ending = "".join(lines), line_ending(content)
+    is_open = text[-1:] not in ("", "\r", "\n")
+    text += "".join(ending + line if is_open else line + ending for line in added)
+    return mark + text.encode()
+
+
+def line_ending(content: bytes) -> str:
+    found = re.search(rb"\r\n?|\n", content)
+    return found[0].decode() if found else "\n"
+
+
+def last_fields(*contents: bytes, at_least: int) -> list[str]:
+    """Return the last line that has so many fields, from the first content that has one."""
+    for content in contents:
+        for line in reversed(content.decode("utf-8-sig").splitlines()):
+            if len(fields := line.split()) >= at_least:
+                return fields
+    return []
 
 
 def head_of(file: str, size: int = 4096) -> str:

@@ -17,7 +17,16 @@ RelPath = tuple[str, ...]  # the names from the folder down to a file
 
 _LABEL_FOLDER = re.compile(r"^(labeltxt|labels?$|ann|xmls?$)|bounding boxes", re.IGNORECASE)
 _ROOT_TAG = re.compile(r"<(?![?!])(\w+)")
-_CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found", OUTPUT_ROOT}
+RELABELLED_NAME = "labelclean-relabelled.csv"  # an export's list of changes, which is no manifest
+_CLUTTER = {
+    RELABELLED_NAME,
+    "__MACOSX",
+    "__pycache__",
+    "@eaDir",
+    "$RECYCLE.BIN",
+    "lost+found",
+    OUTPUT_ROOT,
+}
 
 
 class Tree:

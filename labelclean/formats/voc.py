@@ -2,11 +2,14 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from labelclean.dataset import geometry
+from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import Dataset
 from labelclean.formats import collecting, objects, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
@@ -20,6 +23,7 @@ ROOT_TAG = "annotation"
 
 _BOUNDS = ("xmin", "ymin", "xmax", "ymax")
 _ROTATED = ("cx", "cy", "w", "h", "angle")
+_OUTLINES = ("polygon", "segm")  # as Roboflow and LabelMe add them
 _DIOR_CORNERS = tuple(
     f"{axis}_{corner}"
     for corner in ("left_top", "right_top", "right_bottom", "left_bottom")
@@ -54,14 +58,24 @@ def parse(content: bytes, file: str, dialects: set[str]) -> Parsed:
             faults.append((element.line, str(error)))
             continue
         dialects.add(dialect)
-        annotations.append(
-            Annotation(
-                ref, element.value("name"), corners, element.value("difficult"), invalid=invalid
-            )
-        )
+        label, difficult = element.value("name"), element.value("difficult")
+        annotations.append(Annotation(ref, label, corners, difficult, "", invalid, _shape(element)))
     return Parsed(
         annotations, faults, size=xml_tree.declared_size(root.child("size"), "width", "height")
     )
+
+
+def _shape(element: Element) -> ObjectShape | None:
+    """The polygon is `<x1><y1>...`, or `<pt>`s. One that cannot be read counts as a mask."""
+    polygon = element.child("polygon")
+    if polygon is None:
+        return ObjectShape(mask={}) if element.child("segm") else None
+    leaves = (leaf for child in polygon.children for leaf in child.children or [child])
+    with suppress(ValueError):
+        points = objects.finite(leaf.text for leaf in leaves if re.fullmatch(r"[xy]\d*", leaf.tag))
+        if len(points) >= 6 and len(points) % 2 == 0:
+            return ObjectShape(polygons=[points])
+    return ObjectShape(mask={})
 
 
 def _box(element: Element) -> tuple[str, list[float], str]:
@@ -74,8 +88,30 @@ def _box(element: Element) -> tuple[str, list[float], str]:
     raise ValueError("the object has no box")
 
 
-def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
-    return xml_tree.patch(content, changes.edits, "object", "name", str)
+def _patch(dialect: str, content: bytes, changes: Patch, original: Dataset) -> bytes:
+    schema = xml_tree.ObjectSchema(
+        "object",
+        "name",
+        str,
+        lambda root: xml_tree.declared_size(root.child("size"), "width", "height"),
+        partial(_object, dialect),
+        partial(_moved, dialect),
+    )
+    return xml_tree.patch(content, changes, schema)
+
+
+def _moved(dialect: str, box: Box, element: Element) -> dict[str, Any]:
+    values: dict[str, Any] = dict.fromkeys(_OUTLINES)
+    upright, rotated = element.child("bndbox"), element.child("robndbox")
+    if rotated or (dialect != "voc" and not box.is_upright):
+        values["robndbox"] = _rotated(_box(element)[0] if rotated else dialect, box)
+    if "robndbox" in values and not rotated:
+        values |= {"type": "robndbox", "bndbox": None}
+    elif upright:
+        is_whole = all(value.is_integer() for value in upright.numbers(*_BOUNDS))
+        bounds = _whole(box) if is_whole else map(number, box.bounds)
+        values["bndbox"] = dict(zip(_BOUNDS, bounds, strict=True))
+    return values
 
 
 def _write(
@@ -103,24 +139,32 @@ def _object(dialect: str, box: Box) -> dict[str, Any]:
         "truncated": 0,
         "difficult": int(box.difficult or box.ignore),
     }
-    if dialect == "voc":  # many loaders insist on whole numbers, none negative
-        left, top, right, bottom = (max(0, value) for value in box.bounds)
-        bounds = (math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom))
-        return common | {"bndbox": dict(zip(_BOUNDS, bounds, strict=True))}
+    if dialect == "voc":
+        return common | {"bndbox": dict(zip(_BOUNDS, _whole(box), strict=True))}
+    return {"type": "robndbox", **common, "robndbox": _rotated(dialect, box)}
+
+
+def _whole(box: Box) -> tuple[int, int, int, int]:
+    """Many loaders insist on whole numbers, none negative. Rounding outwards would grow the box."""
+    left, top, right, bottom = (max(0, math.floor(value + 0.5)) for value in box.bounds)
+    return left, top, max(right, left + 1), max(bottom, top + 1)
+
+
+def _rotated(dialect: str, box: Box) -> dict[str, str]:
     if dialect == "dior":
-        values = dict(zip(_DIOR_CORNERS, map(number, box.corners), strict=True))
-    else:  # roLabelImg's angles run from 0 to π
-        texts = [*map(number, box.rectangle[:4]), f"{box.rectangle[4] % math.pi:.7f}"]
-        values = dict(zip(_ROTATED, texts, strict=True))
-    return {"type": "robndbox", **common, "robndbox": values}
+        return dict(zip(_DIOR_CORNERS, map(number, box.corners), strict=True))
+    # roLabelImg's angles run from 0 to π.
+    texts = [*map(number, box.rectangle[:4]), f"{box.rectangle[4] % math.pi:.7f}"]
+    return dict(zip(_ROTATED, texts, strict=True))
 
 
 def _format(dialect: str, *keeps: str) -> Writer:
     return Writer(
         lambda split: "JPEGImages",
         partial(_write, dialect),
-        patch,
+        partial(_patch, dialect),
         frozenset({"difficult", *keeps}),
+        spelling=xml_tree.legal,
     )
 
 

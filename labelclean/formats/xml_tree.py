@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from xml.parsers import expat
 from xml.sax.saxutils import escape
 
 from labelclean.errors import InputError
-from labelclean.formats.objects import Edit, finite
+from labelclean.formats.objects import Box, Patch, finite
 
 _DEEPEST = 32
+_ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(slots=True)
@@ -93,53 +94,122 @@ def by_ref(root: Element, tag: str) -> dict[str, Element]:
     return found
 
 
-def patch(
-    content: bytes,
-    edits: Mapping[str, Edit],
-    tag: str,
-    label_tag: str,
-    text_for: Callable[[str], str],
-) -> bytes:
-    """Apply edits to the objects with this tag, keeping every other byte."""
-    elements = by_ref(parse(content, "the annotations"), tag)
-    changes = [
-        c
-        for ref, edit in edits.items()
-        for c in _changes(content, elements[ref], edit, label_tag, text_for)
-    ]
+class ObjectSchema(NamedTuple):
+    """How a format with one file for each image writes its objects."""
+
+    tag: str
+    label_tag: str
+    label_text: Callable[[str], str]
+    size_in: Callable[[Element], tuple[float, float] | None]  # given the root
+    new: Callable[[Box], Mapping[str, Any]]
+    moved: Callable[[Box, Element], Mapping[str, Any]]  # the children to set; None removes one
+    parent_tag: str = ""  # if the objects are not the root's own children
+
+
+_Splice = tuple[int, int, bytes]  # a span, and what replaces it
+
+
+def patch(content: bytes, changes: Patch, schema: ObjectSchema) -> bytes:
+    """Apply the changes to a file's objects, keeping every other byte."""
+    root = parse(content, changes.file)
+    elements, size, editor = by_ref(root, schema.tag), schema.size_in(root), _Editor(content, root)
+    splices: list[_Splice] = []
+    for ref, edit in changes.edits.items():
+        element, values = elements[ref], {}
+        if edit.remove:
+            splices.append(editor.removal(element))
+            continue
+        if edit.label is not None:
+            values[schema.label_tag] = schema.label_text(edit.label)
+        if edit.ignore and element.value("difficult") in ("", "0"):
+            values["difficult"] = "1"
+        if edit.moved:
+            values |= schema.moved(edit.moved.as_declared(size), element)
+        splices += editor.settings(element, values)
+    if changes.added:
+        added: dict[str, Any] = {
+            schema.tag: [schema.new(new.as_declared(size)) for new in changes.added]
+        }
+        parent = root.child(schema.parent_tag) if schema.parent_tag else root
+        splices.append(
+            editor.insertion(parent or root, added if parent else {schema.parent_tag: added})
+        )
     pieces, at = [], 0
-    for start, end, replacement in sorted(changes):
+    for start, end, replacement in sorted(splices):
         pieces += [content[at:start], replacement]
         at = end
     return b"".join([*pieces, content[at:]])
 
 
-def _changes(
-    content: bytes, element: Element, edit: Edit, label_tag: str, text_for: Callable[[str], str]
-) -> Iterator[tuple[int, int, bytes]]:
-    if edit.remove:
+class _Editor:
+    """Works out splices that follow the document's own encoding and indentation."""
+
+    def __init__(self, content: bytes, root: Element) -> None:
+        self._content = content
+        # Character references are right in whatever encoding the file declares.
+        declared = re.match(rb"[^>]*encoding=.(?!utf-?8)", content, re.IGNORECASE)
+        self._encoding = "ascii" if declared else "utf-8"
+        first = self._space_before(root.children[0]) if root.children else b""
+        self._indent = first.lstrip(b"\r\n")
+
+    def removal(self, element: Element) -> _Splice:
+        return element.start - len(self._space_before(element)), self._end(element), b""
+
+    def settings(self, parent: Element, values: Mapping[str, Any]) -> Iterator[_Splice]:
+        absent: dict[str, Any] = {}
+        for tag, value in values.items():
+            if (child := parent.child(tag)) is None:
+                absent |= {} if value is None else {tag: value}
+            elif value is None:
+                yield self.removal(child)
+            elif isinstance(value, Mapping):
+                yield from self.settings(child, value)
+            else:
+                yield self._filling(child, self._encoded(_escaped(value)))
+        if absent:
+            yield self.insertion(parent, absent)
+
+    def insertion(self, parent: Element, children: Mapping[str, Any]) -> _Splice:
+        """Put new children after the last one."""
+        outer, last = self._space_before(parent), parent.children[-1] if parent.children else None
+        space = self._space_before(last) if last else outer and outer + self._indent
+        written = "".join(write(tag, value) for tag, value in children.items())
+        text = b"".join(
+            space + self._indent * (len(spaces) // 2) * bool(space) + self._encoded(line)
+            for spaces, line in re.findall(r"( *)(<.*)\n", written)
+        )
+        if last is None:
+            return self._filling(parent, text + outer)
+        return self._end(last), self._end(last), text
+
+    def _filling(self, element: Element, text: bytes) -> _Splice:
+        inside = self._content.index(b">", element.start) + 1
+        if self._content[inside - 2 : inside] == b"/>":
+            return inside - 2, inside, b">%b</%b>" % (text, element.tag.encode())
+        return inside, element.close, text
+
+    def _end(self, element: Element) -> int:
+        inside = self._content.index(b">", element.start) + 1
+        is_empty = self._content[inside - 2 : inside] == b"/>"
+        return inside if is_empty else self._content.index(b">", element.close) + 1
+
+    def _space_before(self, element: Element) -> bytes:
         start = element.start
-        while content[start - 1 : start].isspace():
+        while self._content[start - 1 : start].isspace():
             start -= 1
-        yield start, content.index(b">", element.close) + 1, b""
-        return
-    if edit.label is not None:
-        yield _setting(content, element, label_tag, text_for(edit.label))
-    if edit.ignore and element.value("difficult") in ("", "0"):
-        yield _setting(content, element, "difficult", "1")
+        return self._content[start : element.start]
+
+    def _encoded(self, text: str) -> bytes:
+        return text.encode(self._encoding, "xmlcharrefreplace")
 
 
-def _setting(content: bytes, parent: Element, tag: str, text: str) -> tuple[int, int, bytes]:
-    # Character references are right in whatever encoding the file declares.
-    declared = re.match(rb"[^>]*encoding=.(?!utf-?8)", content, re.IGNORECASE)
-    encoded = escape(text).encode("ascii" if declared else "utf-8", "xmlcharrefreplace")
-    whole = b"<%b>%b</%b>" % (tag.encode(), encoded, tag.encode())
-    child = parent.child(tag)
-    if child is None:
-        return parent.close, parent.close, whole
-    inside = content.index(b">", child.start) + 1
-    is_empty_tag = content[inside - 2 : inside] == b"/>"
-    return (child.start, inside, whole) if is_empty_tag else (inside, child.close, encoded)
+def legal(text: str) -> str:
+    """XML cannot hold most control characters, not even as references. Spell them as in a URL."""
+    return _ILLEGAL.sub(lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def _escaped(value: object) -> str:
+    return escape(legal(str(value)), {"\r": "&#13;", "\n": "&#10;"})
 
 
 def write(tag: str, content: Any, depth: int = 0) -> str:
@@ -150,7 +220,7 @@ def write(tag: str, content: Any, depth: int = 0) -> str:
     if isinstance(content, Mapping):
         inner = "".join(write(name, value, depth + 1) for name, value in content.items())
         return f"{indent}<{tag}>\n{inner}{indent}</{tag}>\n"
-    return f"{indent}<{tag}>{escape(str(content))}</{tag}>\n"
+    return f"{indent}<{tag}>{_escaped(content)}</{tag}>\n"
 
 
 def declared_size(

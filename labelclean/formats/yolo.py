@@ -6,7 +6,7 @@ Four coordinates are an upright box, eight an oriented one, and more a polygon.
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -19,7 +19,16 @@ from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, text_files, yolo_config, yolo_layout, yolo_names
-from labelclean.formats.objects import Annotation, Box, Edit, ExportedImage, Parsed, Patch, Writer
+from labelclean.formats.objects import (
+    Annotation,
+    Box,
+    Edit,
+    ExportedImage,
+    NewBox,
+    Parsed,
+    Patch,
+    Writer,
+)
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.yolo_columns import keypoint_columns
@@ -267,44 +276,102 @@ def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
     if is_list_name(os.path.basename(changes.file)) and changes.file in original.companions:
         return yolo_names.completed(content, changes.file, original)
 
-    def rewrite(parts: list[str], edit: Edit) -> None:
-        if edit.label is not None:
-            order = yolo_names.numbering(original, changes.file)
-            parts[0] = str(order.index(edit.label)) if order else edit.label
-            if not parts[0].isdigit():
-                raise InputError(
-                    f"{original.source} numbers its classes, and {edit.label} is no number."
-                )
+    def number_of(label: str) -> str:
+        if order := yolo_names.numbering(original, changes.file):
+            return str(order.index(label))
+        if not label.isdigit():
+            raise InputError(f"{original.source} numbers its classes, and {label} is no number.")
+        return label
 
-    return text_files.patch_lines(content, changes.edits, rewrite)
+    def coordinates(new: NewBox, numbers: int) -> tuple[list[str], int]:
+        """Return the box as a line of so many numbers has it, and how many of them it replaces."""
+        if (shape := shape_of(new.image)) is None:
+            raise InputError(f"{new.image} cannot be read, and a new box needs its size. Mend it.")
+        if numbers <= 5 or "keypoints" in changes.kinds:
+            return _upright(new.box, shape.upright), 4
+        return _normalised(new.box.corners, shape.upright), numbers - numbers % 2
+
+    def rewrite(parts: list[str], edit: Edit) -> None:
+        if edit.moved:
+            values, replaced = coordinates(edit.moved, len(parts) // 2)
+            parts[2 : 2 * replaced + 1] = [parts[1].join(values)]
+        if edit.label is not None:
+            parts[0] = number_of(edit.label)
+
+    numbers = len(text_files.last_fields(content, changes.example, at_least=5)) - 1
+    lines = []
+    for new in changes.added:
+        values, replaced = coordinates(new, numbers)
+        # Its key points are absent, and any confidence is full.
+        rest = ["0" if "keypoints" in changes.kinds else "1"] * (numbers - replaced)
+        lines.append(" ".join([number_of(new.box.label), *values, *rest]))
+    return text_files.patch_lines(content, changes.edits, rewrite, lines)
 
 
 def _write(
-    oriented: bool, scenes: Iterator[ExportedImage], classes: Sequence[str]
+    numbers: Callable[[Box, tuple[int, int]], list[str]],
+    scenes: Iterator[ExportedImage],
+    classes: Sequence[str],
+    **settings: object,
 ) -> Iterator[tuple[str, str]]:
     ids, splits = {name: number for number, name in enumerate(classes)}, set()
     for scene in scenes:
         splits.add(split := scene.split or "train")
-        lines = [
-            f"{ids[box.label]} {_coordinates(box, scene.size, oriented)}\n" for box in scene.boxes
-        ]
+        lines = [f"{ids[box.label]} {' '.join(numbers(box, scene.size))}\n" for box in scene.boxes]
         yield f"labels/{split}/{scene.stem}.txt", "".join(lines)
-    yield (
-        "data.yaml",
-        yolo_config.dump({split: f"images/{split}" for split in sorted(splits)}, classes),
-    )
+    places = {split: f"images/{split}" for split in sorted(splits)}
+    yield "data.yaml", yolo_config.dump(places, classes, **settings)
 
 
-def _coordinates(box: Box, size: tuple[int, int], oriented: bool) -> str:
+def _write_poses(
+    scenes: Iterator[ExportedImage], classes: Sequence[str]
+) -> Iterator[tuple[str, str]]:
+    """Every line needs as many key points as the object that has the most."""
+    listed = list(scenes)
+    shapes = {box.label: box.shape for s in listed for box in s.boxes if box.shape.keypoints}
+    count = max((len(box.shape.keypoints) for s in listed for box in s.boxes), default=0) // 3
+    names = {
+        classes.index(label): [*shape.keypoint_names]
+        for label, shape in shapes.items()
+        if shape.keypoint_names
+    }
+
+    def numbers(box: Box, size: tuple[int, int]) -> list[str]:
+        values, points = _upright(box, size), box.shape.keypoints
+        for x, y, seen in zip(points[::3], points[1::3], points[2::3], strict=True):
+            is_inside = seen > 0 and 0 <= x <= size[0] and 0 <= y <= size[1]
+            values += [*_normalised((x, y), size), f"{seen:g}"] if is_inside else ["0"] * 3
+        return values + ["0"] * (4 + 3 * count - len(values))
+
+    settings = {"kpt_shape": [count, 3], **({"kpt_names": names} if names else {})}
+    return _write(numbers, iter(listed), classes, **settings)
+
+
+def _inside(pixels: Sequence[float], size: tuple[int, int]) -> list[float]:
     """Loaders reject a whole image for one coordinate outside it, so all are brought inside."""
-    pixels = box.corners if oriented else box.bounds
-    values = [
-        min(max(value / size[position % 2], 0.0), 1.0) for position, value in enumerate(pixels)
-    ]
-    if not oriented:
-        left, top, right, bottom = values
-        values = [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top]
-    return " ".join(f"{value:.7f}" for value in values)
+    return [min(max(value / size[at % 2], 0.0), 1.0) for at, value in enumerate(pixels)]
+
+
+def _normalised(pixels: Sequence[float], size: tuple[int, int]) -> list[str]:
+    return [f"{value:.7f}" for value in _inside(pixels, size)]
+
+
+def _upright(box: Box, size: tuple[int, int]) -> list[str]:
+    left, top, right, bottom = _inside(box.bounds, size)
+    return _normalised(((left + right) / 2, (top + bottom) / 2, right - left, bottom - top), (1, 1))
+
+
+def _oriented(box: Box, size: tuple[int, int]) -> list[str]:
+    return _normalised(box.corners, size)
+
+
+def _polygon(box: Box, size: tuple[int, int]) -> list[str]:
+    """A line holds one polygon, so any other part is reached by a bridge of no width."""
+    first, *others = box.shape.polygons or [box.corners]
+    points = [*first, *first[:2]] if others else [*first]
+    for part in others:
+        points += [*part, *part[:2], *first[:2]]
+    return _normalised(points, size)
 
 
 def _image_folder(split: str) -> str:
@@ -314,5 +381,10 @@ def _image_folder(split: str) -> str:
 DESCRIBED_READER = Reader(_NAMES, claim_described, read, suffixes=yolo_config.SUFFIXES)
 READER = Reader(_NAMES, claim, read)
 YAML_READER = Reader(_NAMES, claim_yaml, read, yields_to_folders=True)
-FORMAT = Writer(_image_folder, partial(_write, False), patch, frozenset())
-ORIENTED_FORMAT = Writer(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))
+FORMAT = Writer(_image_folder, partial(_write, _upright), patch, frozenset())
+ORIENTED_FORMAT = Writer(_image_folder, partial(_write, _oriented), patch, frozenset({"oriented"}))
+# These two are read back as `yolo`.
+SEGMENT_FORMAT = Writer(
+    _image_folder, partial(_write, _polygon), patch, frozenset({"oriented", "polygon"})
+)
+POSE_FORMAT = Writer(_image_folder, _write_poses, patch, frozenset({"keypoints"}))

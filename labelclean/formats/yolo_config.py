@@ -259,4 +259,9 @@ def dump(places: Mapping[str, object], classes: Sequence[str], **more: object) -
         def ignore_aliases(self, data: object) -> bool:
             return True
 
-    return yaml.dump(settings, Dumper=Dumper, allow_unicode=True, sort_keys=False)
+    comments = [
+        f"# There is no {split} split. Loaders insist on one, so `{split}` repeats another split.\n"
+        for split in placeholders
+    ]
+    text = yaml.dump(settings, Dumper=Dumper, allow_unicode=True, sort_keys=False)
+    return "".join(comments) + text

@@ -128,7 +128,7 @@ def _of_dataset(context: Context, problem: Problem) -> Card:
     """Return the card of some classes, or of a file that is no sample."""
     dataset, key = context.dataset, problem_key(problem.key)
     path = problem.file and paths_from(dataset.root)(problem.file)
-    card = Decision(path, "", "", "", "", key, 1, 1)._asdict() | {
+    card: Card = Decision(path, "", "", "", "", key, 1, 1)._asdict() | {
         "row": None,
         "file": problem.file,
         "picture": key,
@@ -138,6 +138,8 @@ def _of_dataset(context: Context, problem: Problem) -> Card:
         "partner": None,
         "actions": [Action("keep", "k", "Accept as it is", "Accepted", {"decision": "keep"})],
     }
+    if problem.file in dataset.unannotated or problem.file in dataset.imageless:
+        card["actions"].append(Action("drop", "d", "Drop file", "Dropped", {"decision": "drop"}))
     if not problem.classes:
         return card
     rare, common = problem.classes[0], problem.classes[-1]
@@ -188,7 +190,7 @@ def _if_undecided(context: Context, outcome: Outcome) -> str:
         case Relabel(label):
             return f"cleaned.csv relabels it as {label}."
         case Ignore():
-            return "cleaned.csv marks it to be ignored, and its label stays."
+            return "cleaned.csv marks it to be ignored. A format that cannot gets its likely class."
         case Remove():
             return "cleaned.csv drops it."
     if outcome.left:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, Item, numbers_in
-from labelclean.dataset.tabular import column_key, read_table, unescaped
+from labelclean.dataset.tabular import column_key, read_table, unescaped, write_for_spreadsheet
 from labelclean.errors import InputError, refuse_faults
 from labelclean.rules.identity import KEY, PROBLEM_KEY, Keys, items_by_key
 from labelclean.rules.typed_rows import Address, Gone, TypedRows
@@ -37,7 +38,7 @@ class Decision(NamedTuple):
 
     @property
     def is_on_sample(self) -> bool:
-        """Otherwise `keep` lets a problem stand, and `relabel` renames the whole class `label`."""
+        """Otherwise it lets a problem stand, drops its file, or renames the whole class `label`."""
         return not PROBLEM_KEY.fullmatch(self.sample)
 
     @property
@@ -70,6 +71,21 @@ def read_decisions(files: Sequence[AnyPath], dataset: Dataset, keys: Keys) -> li
         if not any(_replaces(each, decision) for each in later):
             later.append(decision)
     return [decision for later in standing.values() for decision in later][::-1]
+
+
+def is_keyed(file: AnyPath) -> bool:
+    """Say whether a file knows every sample by its key, and so fits any copy of the dataset."""
+    with suppress(InputError):
+        table = _table_in(Path(file))
+        made = table[table["decision"].str.strip() != ""]
+        return "sample" in made and bool((made["sample"].str.strip() != "").all())
+    return False
+
+
+def write_decisions(decisions: Sequence[Decision], file: Path) -> None:
+    """Write decisions as the review page saves them."""
+    table = pd.DataFrame(decisions, columns=Decision._fields)
+    write_for_spreadsheet(table.assign(format_version=FORMAT_VERSION), file)
 
 
 def on_same_copy(first: Decision, second: Decision) -> bool:
@@ -139,6 +155,8 @@ def _addresses(table: pd.DataFrame) -> list[Address]:
 def _bind(decision: Decision, address: Address, typed: TypedRows) -> tuple[Decision, Item | None]:
     if decision.new_label:
         decision = decision._replace(new_label=typed.class_named(decision.new_label))
+    if not decision.new_label and (stray := typed.stray_at(address.path)):
+        return decision._replace(sample=stray), None
     found = typed.item_at(address, decision.decision, (decision.label, decision.new_label))
     if isinstance(found, Gone):
         return decision._replace(sample=found.key), None
@@ -157,7 +175,7 @@ def _parse(cells: list[str]) -> Decision | None:
             f"{action} has the new_label {new_label!r}; only relabel takes one, and must"
         )
     if PROBLEM_KEY.fullmatch(sample):
-        if action == "drop" or (action == "relabel" and not label.strip()):
+        if (action == "drop" and not path) or (action == "relabel" and not label.strip()):
             raise ValueError(f"this row names no sample to {action}")
     elif sample and not KEY.fullmatch(sample):
         raise ValueError(f"the sample {sample!r} is not one that report.html wrote")

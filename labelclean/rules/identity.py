@@ -1,14 +1,16 @@
 """How baselines and decisions know a sample: by its content, wherever it has moved."""
 
 import hashlib
+import os
 import re
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from labelclean.arrays import Floats
-from labelclean.dataset.contents import Content
+from labelclean.dataset.contents import Content, identify
 from labelclean.dataset.geometry import canonical
 from labelclean.dataset.table import Dataset, Item
+from labelclean.runtime.observer import Observer
 
 # The letter keeps a spreadsheet from reading a key as a number.
 KEY = re.compile(r"h[0-9a-f]{16}(-[0-9a-f]{8})?")
@@ -53,6 +55,13 @@ def box_keys(image_keys: Sequence[str], corners: Floats) -> list[str]:
 def problem_key(text: str) -> str:
     """Name a problem that is not a sample's, in the place of a sample's key."""
     return "p" + _digest(text.encode())[:8].hex()
+
+
+def stray_keys(dataset: Dataset) -> dict[str, str]:
+    """Give the `Problem.key` of each image without a label file, and label file without one."""
+    images = identify(list(dataset.unannotated), Observer()) if dataset.unannotated else []
+    keys = {image.file: image.digest.hex() or os.path.basename(image.file) for image in images}
+    return keys | {file: os.path.basename(file) for file in dataset.imageless}
 
 
 def image_key(key: str) -> str:

@@ -13,7 +13,7 @@ from labelclean.arrays import Mask, Names
 from labelclean.dataset.paths import tail
 from labelclean.dataset.table import Dataset, Item
 from labelclean.rules.decisions import Decision, on_same_copy
-from labelclean.rules.identity import Keys, image_key, items_by_key, problem_key
+from labelclean.rules.identity import Keys, image_key, items_by_key, problem_key, stray_keys
 from labelclean.rules.problem import Problem
 from labelclean.wording import counted, listing
 
@@ -51,6 +51,16 @@ class Review:
         return np.asarray(self.actions != "")
 
     @cached_property
+    def dropped_files(self) -> list[str]:
+        """The dropped files that are no samples: images without labels, and the reverse."""
+        drops = [d for d in self.decisions if not d.is_on_sample and d.decision == "drop"]
+        files: dict[str, list[str]] = {}
+        for file, key in stray_keys(self.dataset).items() if drops else ():
+            files.setdefault(problem_key(key), []).append(file)
+        # The files of one key are one problem, which a decision settles as a whole.
+        return sorted({file for decision in drops for file in files.get(decision.sample, ())})
+
+    @cached_property
     def dropped(self) -> Mask:
         return np.asarray(self.actions == "drop")
 
@@ -60,7 +70,10 @@ class Review:
         if not self.decisions:
             return False
         if not items:
-            return problem.acceptable and (problem.rule, problem_key(problem.key)) in self.accepted
+            key = problem_key(problem.key)
+            return problem.acceptable and not self.accepted.isdisjoint(
+                [(problem.rule, key), ("", key)]
+            )
         if any(map(self._drops, items)):
             return True
         if len(items) == 2 and not self.as_seen.issuperset(set(items) & set(self.by_item)):
@@ -96,6 +109,7 @@ class Review:
         return int(
             (changed & ~self.dropped_images[self.dataset.image_of]).sum()
             + self.dropped_images.sum()
+            + len(self.dropped_files)
         )
 
     def warnings(self) -> list[str]:

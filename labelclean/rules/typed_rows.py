@@ -9,7 +9,7 @@ import numpy as np
 
 from labelclean.dataset.paths import locate
 from labelclean.dataset.table import Dataset, Item
-from labelclean.rules.identity import Keys, box_keys
+from labelclean.rules.identity import Keys, box_keys, problem_key, stray_keys
 from labelclean.wording import counted, listing
 
 
@@ -49,6 +49,18 @@ class TypedRows:
         if action == "relabel" and len(own) != 1:
             raise ValueError(f"{address.path} has not just one object; give the box's source_ref")
         return own[0] if len(own) == 1 and action != "drop" else image
+
+    def stray_at(self, path: str) -> str | None:
+        """Return the key of a file that lacks its partner, and so is no sample."""
+        dataset = self._dataset
+        for file in self._files_at(path) if dataset.unannotated or dataset.imageless else ():
+            if file in self._strays and file not in self._by_file:
+                return problem_key(self._strays[file])
+        return None
+
+    @cached_property
+    def _strays(self) -> dict[str, str]:
+        return stray_keys(self._dataset)
 
     def class_named(self, name: str) -> str:
         for spelling in (name, name.strip()):

@@ -2,187 +2,260 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Ints
-from labelclean.dataset.paths import common_folder
-from labelclean.dataset.table import Dataset, is_set
+from labelclean.arrays import Ints, Mask
+from labelclean.dataset import geometry
+from labelclean.dataset.images import shape_of
+from labelclean.dataset.table import Dataset, Item, is_set
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats import OBJECT_FORMATS, coco, read_dataset, yolo_config, yolo_names
+from labelclean.formats import OBJECT_FORMATS, coco, yolo_layout, yolo_names
+from labelclean.formats.export.boxes import boxes_of, differ, places_in
 from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder
-from labelclean.formats.objects import Edit, Patch
-from labelclean.formats.tables.joining import BOX_TABLE
-from labelclean.formats.tables.reading import recorded_options
+from labelclean.formats.export.provenance import OR_REBUILD, changed_files, read_source
+from labelclean.formats.objects import Edit, ExportedImage, NewBox, Patch
 from labelclean.formats.text_files import read_annotation_file
-from labelclean.runtime.observer import Observer
-from labelclean.settings import ReadOptions
 from labelclean.wording import listing
-
-_PROVENANCE = ("source", "source_ref", "source_hash", "source_dataset", "source_format")
-_OR_REBUILD = "or pass --rebuild to write the dataset from the manifest alone."
-
-
-def source_format(dataset: Dataset) -> str | None:
-    """Return the one format that all of a manifest's objects were read from, if there is one."""
-    if not dataset.has_objects or any(name not in dataset.columns for name in _PROVENANCE):
-        return None
-    is_one = all(
-        column not in dataset.annotations and dataset.images[column].nunique() == 1
-        for column in ("source_dataset", "source_format")
-    )
-    name = dataset.images["source_format"].iloc[0].partition(":")[0]
-    return name if is_one and name in OBJECT_FORMATS else None
-
-
-def loses_ignore(dataset: Dataset) -> bool:
-    """Say whether an ignored box has its label like any other, once back in the source's format."""
-    origin = source_format(dataset)
-    return origin is not None and "ignore" not in OBJECT_FORMATS[origin].keeps
 
 
 @dataclass(frozen=True)
 class Corrections:
-    """The original dataset, and the edits to each of its files."""
+    """The original dataset, and the patch to each of its files."""
 
     original: Dataset
     format: str
-    patches: dict[str, Patch]
     images: set[str]  # those that the manifest still lists
     listings: set[tuple[str, str]]  # the same, each with an annotation file that names it
+    patches: dict[str, Patch] = field(default_factory=dict)
+    new_files: dict[str, bytes] = field(default_factory=dict)  # as they are before their patches
 
     @property
     def count(self) -> int:
         return sum(len(patch.edits) + len(patch.added) for patch in self.patches.values())
 
-    @cached_property
-    def root(self) -> str:
-        """The folder whose layout a copy keeps. A YOLO yaml is rewritten, and need not be in it."""
-        original = self.original
-        files = {*original.image_files, *original.annotation_files()}
-        folders = {os.path.dirname(file) for file in files}
-        if not any(file.endswith(yolo_config.SUFFIXES) for file in original.companions):
-            folders |= {os.path.dirname(file) for file in original.companions}
-            folders |= {str(original.source.resolve())} if original.source.is_dir() else set()
-        return common_folder(folders)
+    def patch_of(self, file: str) -> Patch:
+        if file not in self.patches:
+            self.patches[file] = Patch(file, kinds=self._kinds, example=self._example)
+        return self.patches[file]
 
-    def patched(self, files: list[str]) -> Iterator[tuple[str, bytes, bytes]]:
-        """Yield each file's name, content and corrected content."""
+    @cached_property
+    def _kinds(self) -> frozenset[str]:
+        return frozenset(" ".join(self.original.column("source_shape").unique()).split())
+
+    @cached_property
+    def _example(self) -> bytes:
+        original = self.original
+        has_one = len(original) > 0 and not original.image_refs
+        return read_annotation_file(original.column("source").iloc[0]) if has_one else b""
+
+    def drop_unlisted_images(self) -> None:
+        """Where a file lists many images, a lost one has to be edited out of it."""
+        original = self.original
+        refs = original.column("source_ref").tolist()
+        for number, (image, file) in enumerate(_listings(original)):
+            # Another split may still list it.
+            if (file, image) in original.image_refs and (image, file) not in self.listings:
+                own = (refs[row] for row in original.annotations_of(Item(number)))
+                self.patch_of(file).edits.update(dict.fromkeys(own, Edit(remove=True)))
+                self.patch_of(file).dropped_images.update(original.image_refs[file, image])
+
+    def patched(self, files: Iterable[str]) -> Iterator[tuple[str, bytes | None, bytes]]:
+        """Yield each file's name, its content or None if it is new, and its corrected content."""
+        patch = OBJECT_FORMATS[self.format].patch
         for file in files:
-            content, changes = read_annotation_file(file, coco.MAX_BYTES), self.patches.get(file)
-            patch = OBJECT_FORMATS[self.format].patch
-            yield file, content, patch(content, changes, self.original) if changes else content
+            old = None if file in self.new_files else read_annotation_file(file, coco.MAX_BYTES)
+            content, changes = self.new_files[file] if old is None else old, self.patches.get(file)
+            yield file, old, patch(content, changes, self.original) if changes else content
 
 
 def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
-    """Read the source again, and find where the manifest differs from it."""
-    original = dataset if dataset.format != "manifest" else _read_source(dataset)
-    hashes = dict(
-        original.to_rows()[["source", "source_hash"]].drop_duplicates().to_numpy().tolist()
-    )
-    known = dataset.to_rows()[["source", "source_hash"]].drop_duplicates().to_numpy().tolist()
-    if stale := [file for file, digest in known if file and hashes.get(file) != digest]:
+    """Read the source again, and find where the manifest differs from it.
+
+    A row whose corners are not the source's is moved. A row without a `source_ref` is added.
+    """
+    original = read_source(dataset)
+    if stale := changed_files(dataset, original):
         raise InputError(
             f"{listing(stale, 3)} changed after {dataset.source} was made. "
-            f"Run detect again, {_OR_REBUILD}"
+            f"Run detect again, {OR_REBUILD}"
         )
-    keys = [
-        pd.Index(table.column("source") + "\n" + table.column("source_ref"))
-        for table in (original, dataset)
-    ]
-    places = keys[0].get_indexer(keys[1])
-    moved = (places < 0) | keys[1].duplicated()
-    if len(original):
-        moved |= np.abs(original.corners[places] - dataset.corners).max(axis=(1, 2)) > 0.01
+    if original.class_order and (new := set(dataset.classes) - {*original.class_order}):
+        raise InputError(
+            f"The source has no class {listing(sorted(new))}. Mend the label, {OR_REBUILD}"
+        )
+    added = (dataset.column("source_ref").str.strip() == "").to_numpy()
+    places = np.where(added, -1, places_in(original, dataset))
+    odd = ~added & ((places < 0) | pd.Index(places).duplicated())
+    refs = dataset.column("source")[odd] + ":" + dataset.column("source_ref")[odd]
     refuse_faults(
-        [
-            f"{dataset.source}: the box {key.replace(chr(10), ':')} is new, repeated or moved."
-            for key in keys[1][moved]
-        ],
-        f"Only labels can be patched into the source. Undo that, {_OR_REBUILD}",
+        [f"{dataset.source}: the box {ref} is repeated, or is not in the source." for ref in refs],
+        f"Leave source_ref empty in the row of a new box, {OR_REBUILD}",
     )
+
     images = set(dataset.image_files)
+    listings = {*_listings(dataset), *zip(dataset.files, dataset.column("source"), strict=True)}
+    unsourced = images - {image for image, file in listings if file}
+    listings |= {(image, file) for image, file in _listings(original) if image in unsourced}
+    corrections = Corrections(original, format, images, listings)
     lost = sorted(set(original.image_files) - images)
     target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
-    edits = _edits(original, dataset, places, images, format, target)
-    listings = set(zip(dataset.image_files, dataset.images["source"], strict=True))
-    patches = {file: Patch(file, own) for file, own in edits.items()}
-    lists = yolo_names.lists_to_complete(original, patches.values())
-    patches |= {file: Patch(file) for file in lists}
-    return Corrections(original, format, patches, images, listings)
+
+    moved = _moved(original, dataset, places, target)
+    new_boxes = _new_boxes(corrections, dataset, np.flatnonzero(moved | added), places, target)
+    _edit(corrections, dataset, places, {row: new for row, (_, new) in new_boxes.items()}, target)
+    for row in np.flatnonzero(added).tolist():
+        corrections.patch_of(new_boxes[row][0]).added.append(new_boxes[row][1])
+    for file in yolo_names.lists_to_complete(original, corrections.patches.values()):
+        corrections.patch_of(file)
+    return corrections
 
 
-def declared_classes(dataset: Dataset, observer: Observer) -> list[str]:
-    """Return the class order of the dataset that the objects were read from, if it has one."""
-    if dataset.format == "manifest" and source_format(dataset) in ("coco", "yolo", "yolo-obb"):
-        try:
-            dataset = _read_source(dataset)
-        except InputError:
-            observer.warn(
-                "The source cannot be read, so classes are numbered in sorted order. "
-                "To keep its numbers, pass --classes."
+def _listings(dataset: Dataset) -> Iterator[tuple[str, str]]:
+    return zip(dataset.image_files, dataset.images["source"].tolist(), strict=True)
+
+
+def _moved(before: Dataset, after: Dataset, places: Ints, target: ExportFolder) -> Mask:
+    """Where all of an image's boxes differ by one scale, it is the image that has changed."""
+    rows, moved = np.flatnonzero(places >= 0), np.zeros(len(after), dtype=bool)
+    old, new, owners = before.corners[places[rows]], after.corners[rows], after.image_of[rows]
+    moved[rows] = differ(old, new)
+    if not moved.any():
+        return moved
+    sums = np.zeros((2, len(after.images), 2))
+    np.add.at(sums[0], owners, (old * new).sum(axis=1))
+    np.add.at(sums[1], owners, (old * old).sum(axis=1))
+    scales = (sums[0] / sums[1].clip(min=1e-12))[owners]
+    misfit = np.abs(old * scales[:, None] - new).max(axis=(1, 2)) > 0.01 + 1e-4 * scales.max(axis=1)
+    unlike = np.zeros(len(after), dtype=bool)
+    unlike[rows] = misfit | (np.abs(scales - 1).min(axis=1) < 1e-3)
+    # A lone box in the image's corner is scaled by any change of its size.
+    telling = np.zeros(len(after), dtype=bool)
+    telling[rows] = old.min(axis=1).max(axis=1) > 0
+    resized = moved & (~after.images_with(unlike) & after.images_with(telling))[after.image_of]
+    target.lose(
+        "boxes stay as they are in the source, as they differ only by the scale of their image",
+        after.paths[resized],
+    )
+    return np.asarray(moved & ~resized)
+
+
+def _new_boxes(
+    corrections: Corrections, dataset: Dataset, rows: Ints, places: Ints, target: ExportFolder
+) -> dict[int, tuple[str, NewBox]]:
+    """Return the moved and the added boxes by row, each with the file that it goes into."""
+    if not len(rows):
+        return {}
+    original, format = corrections.original, corrections.format
+    reasons = geometry.faults(dataset.corners[rows], np.full((len(rows), 2), np.nan))
+    refuse_faults(
+        [
+            f"{dataset.source}:{dataset.place_of(dataset.annotation_item(row)).line}: "
+            f"{reason or 'the box has no label'}."
+            for row, reason in zip(rows, reasons, strict=True)
+            if reason or dataset.labels[row] < 0
+        ],
+        "Mend these new or moved boxes, or remove their rows.",
+    )
+    homes = _Homes(corrections)
+    files, found = dataset.column("source").tolist(), {}
+    boxes = boxes_of(dataset, rows, is_set(dataset.column("difficult")))
+    for row, box in zip(rows.tolist(), boxes, strict=True):
+        image = dataset.files[row]
+        file = files[row] if places[row] >= 0 else homes.of(image, files[row], dataset.splits[row])
+        found[row] = file, NewBox(box, image, original.image_refs.get((file, image), [""])[0])
+        if not (box.is_upright or "oriented" in OBJECT_FORMATS[format].keeps):
+            target.lose(f"new boxes are made upright, as {format} has no others", [image])
+    outlined = original.column("source_shape").str.contains("polygon|mask").to_numpy()
+    moved = rows[places[rows] >= 0]
+    target.lose(
+        "moved objects have their polygon or mask replaced by the new box",
+        dataset.paths.iloc[moved[outlined[places[moved]]]],
+    )
+    return found
+
+
+class _Homes:
+    """Finds the annotation file for a box that is added to an image, and makes one if need be."""
+
+    def __init__(self, corrections: Corrections) -> None:
+        self._corrections, original = corrections, corrections.original
+        self._files: dict[str, list[tuple[str, int]]] = defaultdict(list)
+        self._neighbours: dict[str, str] = {}  # an annotation file, for each folder of images
+        self._unannotated = set(original.unannotated)
+        for (image, file), split in zip(_listings(original), original.image_splits, strict=True):
+            if file:
+                self._files[image].append((file, split))
+                self._neighbours[os.path.dirname(image)] = file
+
+    def of(self, image: str, named: str, split: int) -> str:
+        if not self._files[image]:
+            self._files[image] = [(self._create(image), split)]
+        file = max(self._files[image], key=lambda own: (own[0] == named, own[1] == split))[0]
+        self._corrections.listings.add((image, file))
+        return file
+
+    def _create(self, image: str) -> str:
+        corrections = self._corrections
+        neighbour = self._neighbours.get(os.path.dirname(image), "")
+        stem, file = os.path.splitext(os.path.basename(image))[0], ""
+        if neighbour and not corrections.original.image_refs:
+            file = os.path.join(os.path.dirname(neighbour), stem + os.path.splitext(neighbour)[1])
+        elif corrections.format.startswith("yolo"):
+            file = yolo_layout.usual_label_file(image)
+        if image not in self._unannotated or not file or os.path.lexists(file):
+            raise InputError(
+                f"{corrections.original.source} has no place for a box in {image}. "
+                f"Remove that row, {OR_REBUILD}"
             )
-    return list(dataset.class_order)
+        size = shape.upright if (shape := shape_of(image)) else (0, 0)
+        blank = ExportedImage(os.path.basename(image), "", size, "", [])
+        written = OBJECT_FORMATS[corrections.format].write(iter([blank]), [])
+        corrections.new_files[file] = next(written)[1].encode()
+        return file
 
 
-def _read_source(dataset: Dataset) -> Dataset:
-    first = dataset.images.iloc[0]
-    name, _, level = first["source_format"].partition(":")
-    if not os.path.exists(first["source_dataset"]):
-        raise InputError(f"{first['source_dataset']} is gone. Put it back, {_OR_REBUILD}")
-    options = ReadOptions(input_format=name, class_level=int(level) if level.isdigit() else 3)
-    if name == BOX_TABLE:
-        options = recorded_options(first["source_format"], Path(first["source_dataset"]))
-    return read_dataset(first["source_dataset"], options, Observer())
-
-
-def _edits(
-    before: Dataset,
+def _edit(
+    corrections: Corrections,
     after: Dataset,
     places: Ints,
-    images: set[str],
-    format: str,
+    moves: dict[int, NewBox],
     target: ExportFolder,
-) -> dict[str, dict[str, Edit]]:
-    edits: dict[str, dict[str, Edit]] = defaultdict(dict)
-    files, refs = before.column("source").tolist(), before.column("source_ref").tolist()
-    labels = after.annotations["label"].tolist()
-    relabelled = (
-        before.annotations["label"].to_numpy()[places] != after.annotations["label"].to_numpy()
-    ) & (after.labels >= 0)
-    others = ((before.splits[places] != after.splits) & ("split" in after.columns)) | (
-        after.labels < 0
-    ) & (before.labels[places] >= 0)
-    others |= (is_set(before.column("difficult"))[places] != is_set(after.column("difficult"))) & (
-        "difficult" in after.columns
-    )
-    target.lose(
-        "changes of split or difficulty, or blanked labels, need --rebuild",
-        after.paths[others],
-    )
-    reflagged = before.ignored[places] != after.ignored
-    if not OBJECT_FORMATS[format].keeps & {"ignore", "difficult"}:
-        what = f"ignored objects keep their doubted label, as {format} cannot ignore"
-        target.lose(what, after.paths[reflagged])
+) -> None:
+    """Note what has become of each of the source's annotations."""
+    before, keeps = corrections.original, OBJECT_FORMATS[corrections.format].keeps
+    rows = np.flatnonzero(places >= 0)
+    places, paths = places[rows], after.paths.iloc[rows]
+    labels, is_labelled = after.annotations["label"].to_numpy()[rows], after.labels[rows] >= 0
+    relabelled = (before.annotations["label"].to_numpy()[places] != labels) & is_labelled
+    others = ~is_labelled & (before.labels[places] >= 0)
+    if "split" in after.columns:
+        others |= before.splits[places] != after.splits[rows]
+    if "difficult" in after.columns:
+        others |= (
+            is_set(before.column("difficult"))[places] != is_set(after.column("difficult"))[rows]
+        )
+    target.lose("changes of split or difficulty, or blanked labels, need --rebuild", paths[others])
+    ignored = after.ignored[rows]
+    reflagged = before.ignored[places] != ignored
+    if not keeps & {"ignore", "difficult"}:
+        what = f"ignored objects keep their label, as {corrections.format} cannot ignore"
+        target.lose(what, paths[reflagged])
         reflagged[:] = False
-    elif "ignore" not in OBJECT_FORMATS[format].keeps:
-        target.lose(MARKED_DIFFICULT, after.paths[reflagged & after.ignored])
-    if before.class_order and (new := set(after.classes) - {*before.class_order}):
-        raise InputError(
-            f"The source has no class {listing(sorted(new))}. Mend the label, {_OR_REBUILD}"
+    elif "ignore" not in keeps:
+        target.lose(MARKED_DIFFICULT, paths[reflagged & ignored])
+
+    files, refs = before.column("source").tolist(), before.column("source_ref").tolist()
+    for at in np.flatnonzero(relabelled | reflagged | np.isin(rows, list(moves))).tolist():
+        corrections.patch_of(files[places[at]]).edits[refs[places[at]]] = Edit(
+            labels[at] if relabelled[at] else None,
+            bool(ignored[at]) if reflagged[at] else None,
+            moved=moves.get(rows[at]),
         )
-    for row in np.flatnonzero(relabelled | reflagged):
-        edit = Edit(
-            labels[row] if relabelled[row] else None,
-            bool(after.ignored[row]) if reflagged[row] else None,
-        )
-        edits[files[places[row]]][refs[places[row]]] = edit
     for row in np.setdiff1d(np.arange(len(before)), places):
-        if before.files[row] in images:
-            edits[files[row]][refs[row]] = Edit(remove=True)
-    return dict(edits)
+        if before.files[row] in corrections.images:
+            corrections.patch_of(files[row]).edits[refs[row]] = Edit(remove=True)

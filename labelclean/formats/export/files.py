@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from labelclean.dataset.contents import read_bytes
-from labelclean.dataset.images import UnreadableImageError
+from labelclean.dataset.images import UnreadableImageError, is_image_file
 from labelclean.formats.tree import Tree
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import owners_in
@@ -21,6 +21,7 @@ MARKED_DIFFICULT = (
 
 _UNSAFE = re.compile(r'[<>:"/\\|?*%\x00-\x1f]|^\.|[. ]$')
 _LONGEST_NAME_BYTES = 200
+_LARGEST_UNLINKED_BYTES = 64 << 20
 # What loaders and file managers leave behind, and what the review page saves.
 _NO_PART_OF_THE_DATA = re.compile(r"(?i).*\.(cache3?|npy)|thumbs\.db|desktop\.ini|decisions.*\.csv")
 
@@ -74,6 +75,7 @@ class ExportFolder:
     """The folder being filled. Losses are counted, and reported once for each kind."""
 
     folder: Path
+    destination: Path  # where its files will be in the end, as an absolute path
     link: bool
     observer: Observer
     _losses: dict[str, list[str]] = field(default_factory=dict)
@@ -97,6 +99,15 @@ class ExportFolder:
             os.symlink(os.path.realpath(image), self.path(name))  # no link depends on another
         else:
             shutil.copyfile(image, self.path(name))
+
+    def carry(self, file: str, name: str) -> None:
+        """Bring along a file that was not read. Editing it must not change the original."""
+        if is_image_file(file) or os.path.getsize(file) > _LARGEST_UNLINKED_BYTES:
+            self.place(file, name)
+            return
+        shutil.copyfile(file, copy := self.path(name))
+        if executable := os.stat(file).st_mode & 0o111:
+            copy.chmod(copy.stat().st_mode | executable)
 
     def lose(self, what: str, where: Iterable[str]) -> None:
         """Note something that the export cannot carry over as it was."""

@@ -1,42 +1,81 @@
 """Writing objects in any format, from the table alone."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
-from labelclean.arrays import Floats, Ints, Mask, rows_by
+from labelclean.arrays import Ints, Mask, rows_by
 from labelclean.dataset import geometry, tiles
 from labelclean.dataset.contents import box_faults, image_sizes, read_bytes
 from labelclean.dataset.images import UnreadableImageError
+from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import SPLITS, Dataset, is_set
 from labelclean.errors import InputError
-from labelclean.formats import OBJECT_FORMATS
+from labelclean.formats import OBJECT_FORMATS, yolo
+from labelclean.formats.export.boxes import boxes_of
 from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder, UniqueNames, safe_name
 from labelclean.formats.objects import Box, ExportedImage
+
+WRITERS = OBJECT_FORMATS | {"yolo-seg": yolo.SEGMENT_FORMAT, "yolo-pose": yolo.POSE_FORMAT}
+
+_OVERHANG_PX = 0.01
+# Each kind of shape in words, and the formats that hold it.
+_SHAPES = {
+    "polygon": ("polygon", "coco and yolo-seg"),
+    "mask": ("mask", "coco, without --tile,"),
+    "keypoints": ("key points", "coco and yolo-pose"),
+}
 
 
 def rebuild(
     dataset: Dataset,
+    shapes: Mapping[int, ObjectShape],
     format: str,
     classes: Sequence[str],
     tiling: tiles.Tiling | None,
     target: ExportFolder,
 ) -> None:
     """Write a new dataset, and note what it loses."""
-    scenes = _Scenes(dataset, format, tiling, target)
-    for name, text in OBJECT_FORMATS[format].write(iter(scenes), classes):
+    if format == "yolo-pose" and not any(shape.keypoints for shape in shapes.values()):
+        raise InputError(f"{dataset.source} has no key points. Use --format yolo.")
+    scenes = _Scenes(dataset, shapes, format, tiling, target)
+    for name, text in WRITERS[format].write(iter(scenes), classes):
         target.write(name, text.encode())
+    if format.startswith("yolo") and (note := _placeholder_note(scenes.splits)):
+        target.observer.warn(note)
+
+
+def _placeholder_note(splits: set[str]) -> str:
+    if "val" not in splits:
+        return (
+            "There is no validation split, and YOLO's loaders insist on one, so `val` in data.yaml "
+            f"names the {'training' if 'train' in splits else 'test'} images. Scores on it will "
+            "mislead. To hold images out, fill the manifest's `split` column."
+        )
+    if "train" not in splits:
+        return (
+            "There is no training split, and YOLO's loaders insist on one, so `train` in data.yaml "
+            "names held-out images. Do not train on it."
+        )
+    return ""
 
 
 class _Scenes:
     """Puts each image in its place as the format's writer asks for it."""
 
     def __init__(
-        self, dataset: Dataset, format: str, tiling: tiles.Tiling | None, target: ExportFolder
+        self,
+        dataset: Dataset,
+        shapes: Mapping[int, ObjectShape],
+        format: str,
+        tiling: tiles.Tiling | None,
+        target: ExportFolder,
     ) -> None:
         self._dataset, self._name, self._tiling, self._target = dataset, format, tiling, target
-        self._format = OBJECT_FORMATS[format]
+        self._format, self._shapes = WRITERS[format], shapes
+        self.splits: set[str] = set()  # that were written
         self._sizes = image_sizes(dataset.image_files, target.observer)
         absent = {
             file
@@ -62,36 +101,60 @@ class _Scenes:
 
     def _note_losses(self) -> None:
         dataset, keeps, name = self._dataset, self._format.keeps, self._name
-        corners = dataset.corners
+        corners, kinds = dataset.corners, dataset.column("source_shape")
         fits = geometry.rectangles(corners)
         enclosing = (
             fits.width * fits.height
             if "oriented" in keeps
             else np.ptp(corners, axis=1).prod(axis=1)
         )
-        reshaped = enclosing > 1.01 * geometry.areas(corners)
-        outside = ((corners < 0) | (corners > self._sizes[dataset.image_of, None])).any(axis=(1, 2))
-        as_difficult = "difficult" in keeps
+        reshaped = (enclosing > 1.01 * geometry.areas(corners)) & ~self._having("polygon", kinds)
+        extents = np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+        for row, shape in self._shapes.items():
+            if shape.bounds and ("oriented" not in keeps or "polygon" in keeps):
+                extents[row] = shape.bounds
+        negative = (extents < -_OVERHANG_PX).any(axis=1)
+        beyond = (extents[:, 2:] > self._sizes[dataset.image_of] + _OVERHANG_PX).any(axis=1)
+        as_difficult = "difficult" in keeps and "ignore" not in keeps
+        has_gsd = (dataset.column("gsd") != "").to_numpy()
         losses = {
             "oriented boxes become upright ones": reshaped & ("oriented" not in keeps),
             "quadrilaterals become rectangles": reshaped & (name in ("rolabelimg", "hrsc")),
-            "boxes are clipped to their image": (outside & name.startswith("yolo"))
-            | ((corners < 0).any(axis=(1, 2)) & (name == "voc")),
-            f"objects lose `difficult`, which {name} lacks": self._difficult & (not as_difficult),
+            "boxes are clipped to their image": ((negative | beyond) & name.startswith("yolo"))
+            | (negative & (name == "voc")),
+            f"objects lose `difficult`, which {name} lacks": self._difficult
+            & ("difficult" not in keeps),
             MARKED_DIFFICULT: dataset.ignored & as_difficult,
-            f"ignored objects keep their doubted label, as {name} cannot ignore": dataset.ignored
-            & (not as_difficult and "ignore" not in keeps),
-            f"objects lose `gsd`, which {name} lacks": (dataset.column("gsd") != "").to_numpy()
-            & ("gsd" not in keeps),
-            "objects lose their COCO ids, attributes and polygons": (
+            f"ignored objects keep their label, as {name} cannot ignore": dataset.ignored
+            & (not keeps & {"ignore", "difficult"}),
+            f"objects lose `gsd`, which {name} lacks": has_gsd & ("gsd" not in keeps),
+            "objects lose `gsd`, as loaders of tiles fail on header lines": has_gsd
+            & (name == "dota" and self._tiling is not None),
+            "objects lose their COCO ids and attributes": (
                 dataset.column("source_format") == "coco"
             ).to_numpy(),
         }
+        for kind, (words, holders) in _SHAPES.items():
+            had = self._having(kind, kinds)
+            if kind not in keeps or (kind == "mask" and self._tiling):
+                losses[f"objects lose their {words}, which {holders} would keep"] = had
+            else:
+                had[[row for row, shape in self._shapes.items() if _holds(shape, kind)]] = False
+                why = "the box was moved, or the source no longer gives it"
+                losses[f"objects lose their {words}, as {why}"] = had
         for what, rows in losses.items():
             self._lose(what, rows & self._usable)
-        if name == "dota":
-            spaced = [label for label in dataset.classes if len(label.split()) > 1]
-            self._target.lose("classes have their spaces made hyphens", spaced)
+        spelt = ((label, self._format.spelling(label)) for label in dataset.classes)
+        renamed = [f"{label!r} to {new}" for label, new in spelt if label != new]
+        self._target.lose(f"classes are renamed, as {name} cannot hold their names", renamed)
+        if name == "hrsc":
+            others = [f for f in dataset.image_files if self._tiling or not f.endswith(".bmp")]
+            self._target.lose("images are not the .bmp files that MMRotate looks for", others)
+
+    def _having(self, kind: str, recorded: "pd.Series[str]") -> Mask:
+        having = recorded.str.contains(kind).to_numpy(copy=True)
+        having[[row for row, shape in self._shapes.items() if kind in shape.kinds]] = True
+        return having
 
     def __iter__(self) -> Iterator[ExportedImage]:
         dataset, target = self._dataset, self._target
@@ -114,12 +177,13 @@ class _Scenes:
         split = SPLITS[dataset.image_splits[image]] if "split" in dataset.columns else ""
         stem, suffix = os.path.splitext(os.path.basename(file))
         place = f"{self._format.image_folder(split)}/{self._names.claim(safe_name(stem))}"
+        self.splits.add(split or "train")
         rows = rows[self._usable[rows]]
         corners = dataset.corners[rows]
         if self._tiling is None:
             self._target.place(file, place + suffix)
             yield ExportedImage(
-                place + suffix, split, (width, height), self._gsd[image], self._boxes(rows, corners)
+                place + suffix, split, (width, height), self._gsd[image], self._boxes(rows)
             )
             return
         windows, seen = self._tiling.windows(width, height), np.zeros(len(rows), dtype=bool)
@@ -133,19 +197,22 @@ class _Scenes:
             name = f"{place}__{self._tiling.size}__{left}___{top}{suffix}"
             self._target.write(name, content)
             seen[inside] = True
-            boxes = self._boxes(rows[inside], corners[inside] - (left, top))
-            yield ExportedImage(name, split, (right - left, bottom - top), self._gsd[image], boxes)
+            boxes = self._boxes(rows[inside], (left, top))
+            # MMRotate reads every line of a tile's DOTA file as an object.
+            gsd = "" if self._name == "dota" else self._gsd[image]
+            yield ExportedImage(name, split, (right - left, bottom - top), gsd, boxes)
         self._lose(
             "objects fit in no tile; a larger --overlap or --tile would keep them", rows[~seen]
         )
 
-    def _boxes(self, rows: Ints, corners: Floats) -> list[Box]:
-        dataset = self._dataset
-        columns = (
-            [dataset.classes[label] for label in dataset.labels[rows]],
-            corners.reshape(-1, 8).round(4).tolist(),
-            np.column_stack(geometry.rectangles(corners)).tolist(),
-            self._difficult[rows].tolist(),
-            dataset.ignored[rows].tolist(),
-        )
-        return list(map(Box, *columns))
+    def _boxes(self, rows: Ints, origin: tuple[int, int] | None = None) -> list[Box]:
+        boxes = boxes_of(self._dataset, rows, self._difficult, origin or (0, 0))
+        for at, row in enumerate(rows.tolist()):
+            if shape := self._shapes.get(row):
+                shape = shape.mapped(lambda points: points - origin) if origin else shape
+                boxes[at] = boxes[at]._replace(shape=shape)
+        return boxes
+
+
+def _holds(shape: ObjectShape, kind: str) -> bool:
+    return bool(shape.mask) if kind == "mask" else kind in shape.kinds

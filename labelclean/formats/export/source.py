@@ -3,54 +3,88 @@
 import difflib
 import os
 import re
-from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Set
 from pathlib import Path
 
 import numpy as np
 
 from labelclean.dataset.contents import image_sizes
-from labelclean.dataset.table import SPLITS, Item
+from labelclean.dataset.paths import common_folder
+from labelclean.dataset.table import Dataset, split_named
 from labelclean.formats import yolo_config
-from labelclean.formats.collecting import split_in
 from labelclean.formats.export.corrections import Corrections
 from labelclean.formats.export.files import ExportFolder
-from labelclean.formats.objects import Edit, Patch
-from labelclean.formats.text_files import listed_in
-from labelclean.formats.tree import Tree
+from labelclean.formats.export.mirror import Mirror
+from labelclean.formats.export.yaml_copy import yaml_for_copy
+
+_INNER_FOLDER = re.compile("(jpeg)?images|labels", re.IGNORECASE)
 
 
-def write_copy(corrections: Corrections, target: ExportFolder) -> None:
-    """Copy the source in its own layout. Images that the manifest has lost are left out."""
-    original, root = corrections.original, corrections.root
-    corrections = _without_lost_images(corrections)
+def folders_of(original: Dataset) -> tuple[str, str | None]:
+    """Return the folder whose layout a copy keeps, and the one of which it takes everything."""
+    source = original.source.resolve()
+    files = {*original.image_files, *original.annotation_files()}
+    yamls = [file for file in original.companions if file.endswith(yolo_config.SUFFIXES)]
+    if not yamls:  # a yaml can be pointed anywhere, so it need not lie with its data
+        files |= {*original.companions}
+    root = Path(common_folder({os.path.dirname(file) for file in files}))
+    if source.is_dir():
+        return common_folder([str(root), str(source)]), str(source)
+    if not yamls:
+        is_described = str(source) in original.companions and root == source.parent
+        return str(root), str(root) if is_described else None
+    declared = source.parent / yolo_config.settings_in(yamls[0]).get("path", "")
+    # Beside a yaml may lie a whole project, so the dataset ends where its usual folders do.
+    homes = {source.parent, Path(os.path.realpath(declared))}
+    while root not in homes and (_INNER_FOLDER.fullmatch(root.name) or split_named(root.name)):
+        root = root.parent
+    return str(root), str(root) if any(map(root.is_relative_to, homes)) else None
+
+
+def write_copy(corrections: Corrections, target: ExportFolder, dropped: Set[str]) -> None:
+    """Copy the source in its own layout, without lost images and the `dropped` stray files."""
+    original = corrections.original
+    corrections.drop_unlisted_images()
+    mirror = Mirror(*folders_of(original), target)
     kept = original.select(images=np.array([f in corrections.images for f in original.image_files]))
-    images, files = list(dict.fromkeys(kept.image_files)), kept.annotation_files()
+    shared = [file for file, _ in original.image_refs]
+    files = list(dict.fromkeys([*kept.annotation_files(), *shared, *corrections.new_files]))
+    images = list(dict.fromkeys(kept.image_files))
+    images += sorted(corrections.images & {*original.unannotated} - {*images})
+    is_yolo = corrections.format.startswith("yolo")
+    # A YOLO loader's .cache holds the old labels.
+    caches = [file for file in mirror.files if is_yolo and file.endswith((".cache", ".cache3"))]
+    strays = dropped & {*original.unannotated, *original.imageless} - corrections.images
+    done: dict[str, str | None] = dict.fromkeys(
+        [*original.image_files, *original.annotation_files(), *caches, *strays]
+    )
+    done |= {file: mirror.name_of(file) for file in (*files, *images)}
     with target.observer.progress("Writing files", len(images) + len(files)) as advance:
         for file, _, content in corrections.patched(files):
-            target.write(os.path.relpath(file, root), content)
+            target.write(mirror.name_of(file), content)
             advance(1)
         for image in images:
-            target.place(image, os.path.relpath(image, root))
+            target.place(image, mirror.name_of(image))
             advance(1)
-    lost = {Path(file).stem for file in original.image_files} - {
-        Path(image).stem for image in images
-    }
+
+    lost = {*original.image_files, *strays} - corrections.images
+    stems = {Path(file).stem for file in lost} - {Path(image).stem for image in images}
     for file in original.companions:
         if file.endswith(yolo_config.SUFFIXES):
-            _write_yaml(file, corrections, target)
+            content = yaml_for_copy(file, mirror, lost)
+        elif file in corrections.patches:
+            content = next(corrections.patched([file]))[2]
+        elif stems and "ImageSets" in Path(file).parts:
+            content = _without_entries(Path(file).read_bytes(), stems)
+        else:
             continue
-        _, _, content = next(corrections.patched([file]))
-        if lost and "ImageSets" in Path(file).parts:
-            content = _without_entries(content, lost)
-        target.write(
-            os.path.relpath(file, root) if Path(file).is_relative_to(root) else Path(file).name,
-            content,
-        )
-    _copy_the_rest(corrections, target)
-    if corrections.format.startswith("yolo"):
+        done[file] = mirror.name_of(file)
+        target.write(mirror.name_of(file), content)
+    mirror.copy_the_rest(done, {*original.companions, *original.image_lists})
+    if is_yolo:
         sizes = image_sizes(kept.files, target.observer)
         outside = ((kept.corners < -0.01) | (kept.corners > sizes[:, None] + 0.01)).any(axis=(1, 2))
+        outside &= ~kept.column("source_shape").str.contains("polygon").to_numpy()
         what = "boxes overhang their image as they did in the source; --rebuild would clip them"
         target.lose(what, kept.paths[np.asarray(outside)])
 
@@ -62,94 +96,16 @@ def _without_entries(content: bytes, entries: set[str]) -> bytes:
     return b"".join(line for line in lines if not {line.strip(), *line.split()[:1]} & names)
 
 
-def _entries_naming(images: set[str], file: Path) -> set[str]:
-    listed = zip(listed_in(str(file)), yolo_config.listed_images(file), strict=True)
-    return {entry for entry, image in listed if image in images}
-
-
-def _copy_the_rest(corrections: Corrections, target: ExportFolder) -> None:
-    """Where a whole folder was read, bring along the files that were not: masks, licences, more."""
-    original, root = corrections.original, corrections.root
-    folder = original.source.resolve()
-    folder = folder.parent if folder.suffix in yolo_config.SUFFIXES else folder
-    if not Path(root).is_relative_to(folder):
-        return
-    handled, tree = (
-        {*original.image_files, *original.annotation_files(), *original.companions},
-        Tree(Path(root)),
-    )
-    names = ["/".join(relpath) for relpath in tree.relpaths if tree.path(relpath) not in handled]
-    # A YOLO loader's .cache holds the old labels.
-    names = [n for n in names if not n.endswith(".cache") and not (target.folder / n).exists()]
-    lost, may_hold_labels = set(original.image_files) - corrections.images, []
-    for name in names:
-        file = Path(root, name)
-        is_list = corrections.format.startswith("yolo") and file.suffix == ".txt"
-        if lost and is_list and split_in([file.stem]) and (gone := _entries_naming(lost, file)):
-            target.write(name, _without_entries(file.read_bytes(), gone))
-            continue
-        target.place(str(file), name)
-        may_hold_labels += [name] * name.endswith((".txt", ".xml", ".json", ".csv"))
-    target.lose(
-        "other files are copied as they are, with any labels that they hold", may_hold_labels
-    )
-
-
-def _without_lost_images(corrections: Corrections) -> Corrections:
-    """Where a file lists many images, a lost one has to be edited out of it."""
-    original, patches = corrections.original, dict(corrections.patches)
-    refs = original.column("source_ref").tolist()
-    for number, (image, file) in enumerate(
-        zip(original.image_files, original.images["source"], strict=True)
-    ):
-        # Another split may still list it.
-        if (file, image) in original.image_refs and (image, file) not in corrections.listings:
-            patch = patches.setdefault(file, Patch(file))
-            own = (refs[row] for row in original.annotations_of(Item(number)))
-            patch.edits.update(dict.fromkeys(own, Edit(remove=True)))
-            patch.dropped_images.update(original.image_refs[file, image])
-    return replace(corrections, patches=patches)
-
-
-def _write_yaml(file: str, corrections: Corrections, target: ExportFolder) -> None:
-    """The original's paths may lead back to the old labels, so they are written anew."""
-    original, root = corrections.original, corrections.root
-    members: dict[str, list[str]] = defaultdict(list)
-    for image, split in dict(zip(original.image_files, original.image_splits, strict=True)).items():
-        if image in corrections.images:
-            members[SPLITS[split]].append(Path(image).relative_to(root).as_posix())
-    for (_, split), _, _, shared in original.overlaps:  # the copy must not hide a leak
-        kept = [Path(i).relative_to(root).as_posix() for i in shared if i in corrections.images]
-        if kept:
-            members[split] = list(dict.fromkeys([*members[split], *kept]))
-    everything = {image for images in members.values() for image in images}
-    places = {}
-    for split, images in members.items():
-        folder = os.path.commonpath([os.path.dirname(image) for image in images]).replace(
-            os.sep, "/"
-        )
-        places[split] = folder
-        if sum(image.startswith(f"{folder}/") for image in everything) != len(images):
-            places[split] = f"{split}.txt"
-            target.write(places[split], "".join(f"./{image}\n" for image in images).encode())
-    shapes = {
-        key: [int(item) for item in value if re.fullmatch("[0-9]{1,6}", item)]
-        for key, value in yolo_config.settings_in(file).items()
-        if key in ("kpt_shape", "flip_idx") and all(isinstance(item, str) for item in value)
-    }
-    target.write(Path(file).name, yolo_config.dump(places, original.class_order, **shapes).encode())
-
-
-def write_patch(corrections: Corrections, target: ExportFolder) -> None:
+def write_patch(corrections: Corrections, target: ExportFolder, dropped: Set[str]) -> None:
     """Write a unified diff, for `patch -p1 --binary` or `git apply` in the source's folder."""
-    root, pieces = corrections.root, []
-    for file, *versions in corrections.patched(sorted(corrections.patches)):
+    target.lose("stray files were dropped, which this patch does not delete", sorted(dropped))
+    root, pieces = folders_of(corrections.original)[0], []
+    for file, before, after in corrections.patched(sorted(corrections.patches)):
         name = os.fsencode(Path(file).relative_to(root).as_posix())
-        old, new = (re.findall(rb"[^\n]*\n|[^\n]+", content) for content in versions)
-        ending = b"\t" if b" " in name else b""
-        for line in difflib.diff_bytes(
-            difflib.unified_diff, old, new, b"a/" + name + ending, b"b/" + name + ending
-        ):
+        name += b"\t" if b" " in name else b""
+        old, new = (re.findall(rb"[^\n]*\n|[^\n]+", content) for content in (before or b"", after))
+        old_name = b"/dev/null" if before is None else b"a/" + name
+        for line in difflib.diff_bytes(difflib.unified_diff, old, new, old_name, b"b/" + name):
             pieces.append(
                 line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
             )

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from labelclean.dataset.codecs import lacks_codec
-from labelclean.dataset.contents import identify
 from labelclean.dataset.images import may_be_sound
+from labelclean.rules.identity import stray_keys
 from labelclean.rules.problem import Problem, Remove
 from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
-from labelclean.runtime.observer import Observer
 from labelclean.wording import sentence
 
 
@@ -31,10 +30,10 @@ def missing_label_files(context: Context) -> Iterator[Problem]:
     """YOLO reads such an image as a scene without objects. The other formats leave it out."""
     dataset, message = context.dataset, "The image has no label file."
     scenes = dataset.images_by_file() if dataset.unannotated else {}
-    for image in identify(list(dataset.unannotated), Observer()):
-        key = image.digest.hex() or os.path.basename(image.file)
-        scene = dataset.image_item(scenes[image.file]) if image.file in scenes else None
-        yield Problem("missing-label-file", message, scene, key=key, file=image.file)
+    keys = stray_keys(dataset)
+    for file in dataset.unannotated:
+        scene = dataset.image_item(scenes[file]) if file in scenes else None
+        yield Problem("missing-label-file", message, scene, key=keys[file], file=file)
 
 
 def _without_label_files(context: Context) -> str:
