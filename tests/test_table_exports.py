@@ -154,7 +154,9 @@ def test_a_workbook_keeps_its_other_sheets_and_text_stays_text():
 def test_the_options_of_reading_need_not_be_repeated():
     put_images("far/a.png", "far/b.png")
     put("d/t.csv", "pic,dx,sex\na,x,f\nb,y,m\n")
-    out = corrected("d/t.csv", relabel={0: "y"}, images="far", label_column="dx").out
+    result = corrected("d/t.csv", relabel={0: "y"}, images="far", label_column="dx")
+    out = result.out
+    assert result.summary["column_options"] == ["--label-column", "dx"]
     assert samples(out, label_column="dx") == [
         ("out/images/a.png", "y", "train"),
         ("out/images/b.png", "y", "train"),
@@ -194,3 +196,34 @@ def test_boxes_are_moved_and_added_in_the_tables_convention():
         "a.png,van,0.2,0.3,0.2,0.2",
         "a.png,bus,0.2,0.3,0.2,0.2",
     ]
+
+
+def test_a_patch_holds_the_changed_rows():
+    put_images("d/pics/a.png", "d/pics/b.png")
+    put("d/t.csv", "id,label\na,x\nb,y\n")
+    patch = corrected(relabel={1: "x"}, format="patch").out / "changes.patch"
+    assert (
+        patch.read_text()
+        == "--- a/t.csv\n+++ b/t.csv\n@@ -1,3 +1,3 @@\n id,label\n a,x\n-b,y\n+b,x\n"
+    )
+
+
+def test_a_box_that_was_moved_in_the_source_since_is_not_moved_back():
+    put_scene("d/a.png")
+    put("d/t.csv", "a.png,1,1,9,9,car\na.png,2,2,8,8,bus\n")
+    corrected()
+    put("d/t.csv", "a.png,1,1,19,19,car\na.png,2,2,8,8,bus\n")
+    with pytest.raises(InputError, match=r"t\.csv changed after"):
+        labelclean.export("run/edited.csv", out="again")
+
+
+def test_wrong_boxes_get_their_likely_class_in_a_table(embedding):
+    rows = []
+    for n, kind in enumerate(KINDS):
+        put(f"d/{n}.png", kind=kind)
+        rows.append(f"{n}.png,1,1,15,15,{NAMES[GIVEN[n]]}\n")
+    put("d/_annotations.csv", "".join(rows))
+    found = labelclean.detect("d", embedding=embedding)
+    copy = labelclean.export(found.out / "cleaned.csv").out
+    assert read(copy).labels.tolist() == KINDS
+    assert labelclean.check(copy, embedding=embedding).passed

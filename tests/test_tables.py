@@ -6,7 +6,7 @@ import openpyxl
 import pandas as pd
 import pytest
 from PIL import Image
-from samples import Listener, write_classes
+from samples import Listener, blobs, write_classes
 from tables import NAMES, png, put, put_images, put_shard, put_workbook, read, samples
 from typer.testing import CliRunner
 
@@ -413,3 +413,13 @@ def test_faults_of_other_layouts_are_named():
     put("d/train/_annotations.txt", "a.jpg 1,1,5,5,0 2,2,6,6,1\n")
     with pytest.raises(InputError, match="For boxes, write a table"):
         read()
+
+
+def test_features_are_keyed_by_the_names_in_the_table():
+    write_classes(Path("d/train_images"))
+    names = [f"{name}/{n:02}.png" for name in NAMES for n in range(20)]
+    features, labels = blobs([20] * 3, width=4)
+    pd.DataFrame({"image_id": names, "label": labels}).to_csv("d/train.csv", index=False)
+    pd.DataFrame(features).assign(image_id=names)[::-1].to_csv("f.csv", index=False)
+    found = labelclean.detect("d/train.csv", features="f.csv", select=["wrong-label"])
+    assert found.summary["held_out_accuracy"] == 1

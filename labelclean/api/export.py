@@ -21,7 +21,7 @@ from labelclean.formats.export.rebuild import WRITERS
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.tables import copying
-from labelclean.formats.tables.joining import IMAGE_TABLE
+from labelclean.formats.tables.joining import BOX_TABLE, IMAGE_TABLE
 from labelclean.runtime.ledger import Ledger
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder, owners_in
@@ -96,8 +96,10 @@ def export(
             _write_table(dataset, chosen, folder.path, target)
         elif chosen == "moves":
             content["changes"] = class_folders.write_moves(dataset, target)
-        elif chosen == IMAGE_TABLE:
-            content["changes"] = copying.write_copy(dataset, target)
+        elif chosen == IMAGE_TABLE or (chosen == "patch" and not dataset.has_objects):
+            tables = copying.TableCorrections(dataset, target)
+            content |= {"changes": tables.count, "root": tables.root}
+            (tables.write_patch if chosen == "patch" else tables.write_copy)()
         elif chosen == "folders":
             content |= _write_folders(dataset, format == "source" and not rebuild, bands, target)
         elif chosen == "patch" or (chosen == origin and not (rebuild or tiling or classes)):
@@ -111,6 +113,8 @@ def export(
         else:
             content["classes"] = _convert(dataset, chosen, classes, tiling, target)
         target.report()
+    if chosen in (IMAGE_TABLE, BOX_TABLE) and "changes" in content:
+        content["column_options"] = copying.column_options(dataset)
     files = sum(owner == "export" for owner in owners_in(folder.path).values())
     content |= {
         "samples": len(dataset),
@@ -128,8 +132,8 @@ def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
                 f"{dataset.source} labels whole images, and {format} needs boxes. "
                 "Use --format folders, csv or parquet."
             )
-        if format == "source" and copying.is_from_tables(dataset):
-            return IMAGE_TABLE
+        if format in ("source", "patch") and copying.is_from_tables(dataset):
+            return IMAGE_TABLE if format == "source" else format
         return {"source": "folders", "patch": "moves"}.get(format, format)
     if format not in ("source", "patch", "moves"):
         return format

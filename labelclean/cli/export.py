@@ -92,7 +92,8 @@ def run(
         here = os.path.join(Path.cwd().resolve(), "")
         paths = [file.removeprefix(here) for file in summary["decision_files"]]
         decisions = [word for file in paths for word in ("--decisions", file)]
-        terminal.finish(summary, "labelclean", "check", result.out, *decisions)
+        columns = summary.get("column_options", ())
+        terminal.finish(summary, "labelclean", "check", result.out, *columns, *decisions)
 
 
 def _class_names(text: str) -> list[str]:

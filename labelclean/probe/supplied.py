@@ -16,6 +16,7 @@ from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError
 from labelclean.formats.memory import InMemory, as_array, is_path, named, text_of
 from labelclean.formats.tables.columns import LABEL_NAMES, PATH_NAMES, find_columns
+from labelclean.formats.tables.joining import IMAGE_TABLE
 from labelclean.probe.column_order import require_order
 from labelclean.runtime.observer import Observer
 from labelclean.settings import Numbers, ReadOptions
@@ -220,6 +221,8 @@ def _keyed(table: pd.DataFrame, file: str, folder: Path, dataset: Dataset) -> pd
         root = dataset.source if dataset.source.is_dir() else dataset.source.parent
         if not dataset.has_objects:  # a path names a whole scene
             attempts += [_match(locate(keys, base), dataset.files) for base in (root, folder)]
+            if dataset.format == IMAGE_TABLE:  # its names need not lead to the images
+                attempts.append(_match(keys, dataset.paths.tolist()))
     if not attempts:
         raise InputError(
             f"{file}: objects are matched by an `id` column in both tables. Add one, or save a "

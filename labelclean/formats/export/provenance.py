@@ -22,15 +22,15 @@ from labelclean.settings import InputFormat, ReadOptions
 
 OR_REBUILD = "or pass --rebuild to write the dataset from the manifest alone."
 
-_COLUMNS = ("source", "source_ref", "source_hash", "source_dataset", "source_format")
+PROVENANCE_COLUMNS = ("source", "source_ref", "source_hash", "source_dataset", "source_format")
 
 
 def source_format(dataset: Dataset) -> str | None:
     """Return the one format that all of a manifest's objects were read from, if there is one."""
-    if not dataset.has_objects or any(name not in dataset.columns for name in _COLUMNS):
+    if not dataset.has_objects or any(name not in dataset.columns for name in PROVENANCE_COLUMNS):
         return None
-    name = _only(dataset, "source_format").partition(":")[0]
-    return name if _only(dataset, "source_dataset") and name in OBJECT_FORMATS else None
+    name = only_value(dataset, "source_format").partition(":")[0]
+    return name if only_value(dataset, "source_dataset") and name in OBJECT_FORMATS else None
 
 
 def loses_ignore(dataset: Dataset) -> bool:
@@ -43,7 +43,7 @@ def read_source(dataset: Dataset) -> Dataset:
     """Read again what a manifest was made from. Any other dataset is its own source."""
     if dataset.format != "manifest":
         return dataset
-    path, recorded = _only(dataset, "source_dataset"), _only(dataset, "source_format")
+    path, recorded = only_value(dataset, "source_dataset"), only_value(dataset, "source_format")
     name, _, level = recorded.partition(":")
     if not os.path.exists(path):
         raise InputError(f"{path} is gone. Put it back, {OR_REBUILD}")
@@ -112,7 +112,7 @@ def pairs_in(dataset: Dataset, first: str, second: str) -> Iterator[tuple[str, s
         yield from table.drop_duplicates().itertuples(index=False, name=None)
 
 
-def _only(dataset: Dataset, column: str) -> str:
+def only_value(dataset: Dataset, column: str) -> str:
     """Return a column's one value, or "". A row that was added by hand may leave it blank."""
     tables = (table for table in (dataset.images, dataset.annotations) if column in table)
     values = {value for table in tables for value in table[column].unique()} - {""}

@@ -3,7 +3,7 @@
 import difflib
 import os
 import re
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from pathlib import Path
 
 import numpy as np
@@ -99,8 +99,16 @@ def _without_entries(content: bytes, entries: set[str]) -> bytes:
 def write_patch(corrections: Corrections, target: ExportFolder, dropped: Set[str]) -> None:
     """Write a unified diff, for `patch -p1 --binary` or `git apply` in the source's folder."""
     target.lose("stray files were dropped, which this patch does not delete", sorted(dropped))
-    root, pieces = folders_of(corrections.original)[0], []
-    for file, before, after in corrections.patched(sorted(corrections.patches)):
+    root = folders_of(corrections.original)[0]
+    write_diffs(corrections.patched(sorted(corrections.patches)), root, target)
+
+
+def write_diffs(
+    versions: Iterable[tuple[str, bytes | None, bytes]], root: str, target: ExportFolder
+) -> None:
+    """Write `changes.patch` from each file's name, its content if it exists, and its new one."""
+    pieces = []
+    for file, before, after in versions:
         name = os.fsencode(Path(file).relative_to(root).as_posix())
         name += b"\t" if b" " in name else b""
         old, new = (re.findall(rb"[^\n]*\n|[^\n]+", content) for content in (before or b"", after))

@@ -1,5 +1,6 @@
 """A corrected copy of a dataset whose tables label whole images, in its own layout."""
 
+import io
 import os
 import re
 from collections import Counter, defaultdict
@@ -8,9 +9,12 @@ from pathlib import Path
 import pandas as pd
 
 from labelclean.dataset.table import Dataset
-from labelclean.dataset.tabular import TABLE_SUFFIXES
+from labelclean.dataset.tabular import JSON_LINES_SUFFIXES, TEXT_SUFFIXES
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.export.files import ExportFolder
+from labelclean.formats.export.mirror import Mirror
+from labelclean.formats.export.provenance import PROVENANCE_COLUMNS, only_value
+from labelclean.formats.export.source import write_diffs
 from labelclean.formats.tables import dataset_cards
 from labelclean.formats.tables.editing import Cells, RowChanges, write_edited
 from labelclean.formats.tables.finding import ImageFinder
@@ -20,53 +24,79 @@ from labelclean.formats.tables.table import Table
 from labelclean.formats.tree import Tree
 from labelclean.wording import listing
 
-_PROVENANCE = ("source", "source_ref", "source_hash", "source_dataset", "source_format")
 _OR_FOLDERS = "or pass --format folders to write class folders from the manifest alone."
 _LEVELS_ABOVE = 2  # how far above its tables a dataset may start
 
 
+class TableCorrections:
+    """The source's tables, read again, and what a manifest changes in each."""
+
+    def __init__(self, dataset: Dataset, target: ExportFolder) -> None:
+        source = Path(only_value(dataset, "source_dataset"))
+        if not source.exists():
+            raise InputError(f"{source} is gone. Put it back, {_OR_FOLDERS}")
+        self._tree, self._target = Tree(source), target
+        self._options = recorded_options(only_value(dataset, "source_format"), source)
+        finder = ImageFinder(self._tree, self._options.images)
+        self._tables = read_tables(self._tree, self._options, finder)[0]
+        self._changes = _compare(dataset, self._tables, target)
+        self._by_file: dict[str, list[RowChanges]] = defaultdict(list)
+        for table, own in zip(self._tables, self._changes, strict=True):
+            self._by_file[table.location].append(own)
+        self.root, self.count = self._tree.root, sum(len(own.lines) for own in self._changes)
+
+    def write_copy(self) -> None:
+        """Copy the source with the manifest's labels, and without the samples that it has lost."""
+        target, is_kept = self._target, defaultdict[str, bool](bool)
+        for table, own in zip(self._tables, self._changes, strict=True):
+            rows = zip(table.rows.index.tolist(), table.files, strict=True)
+            for line, image in () if table.sheet.embedded else rows:
+                is_kept[image] |= line not in own.removed
+        root, places = _places(self.root, set(is_kept), self._options.images is not None)
+        mirror = Mirror(root, None if self._tree.is_file else self.root, target)
+        done = {image: places[image] if kept else None for image, kept in is_kept.items()}
+        with target.observer.progress("Writing files", len(self._by_file) + len(done)) as advance:
+            for image, name in done.items():
+                if name is not None:
+                    target.place(image, name)
+                advance(1)
+            for file, sheets in self._by_file.items():
+                _write_table(file, sheets, mirror.name_of(file), target)
+                done[file] = mirror.name_of(file)
+                advance(1)
+        counts = _row_counts(self._tables, self._changes)
+        for card in (f for f in mirror.files if os.path.basename(f) in dataset_cards.CARDS):
+            content = dataset_cards.with_counts(Path(card).read_bytes(), counts)
+            target.write(mirror.name_of(card), content)
+            done[card] = mirror.name_of(card)
+        mirror.copy_the_rest(done, {file for table in self._tables for file in table.companions})
+
+    def write_patch(self) -> None:
+        """Write the changes to tables of text as a unified diff."""
+        versions = []
+        for file, sheets in self._by_file.items():
+            if not file.lower().endswith((*TEXT_SUFFIXES, *JSON_LINES_SUFFIXES)):
+                raise InputError(
+                    f"{file} is not text, so no patch can change it. Leave out --format."
+                )
+            write_edited(Path(file), sheets, out := io.BytesIO())
+            versions.append((file, Path(file).read_bytes(), out.getvalue()))
+        write_diffs(versions, self.root, self._target)
+
+
 def is_from_tables(dataset: Dataset) -> bool:
     """Say whether all of a manifest's images were read from one dataset of tables."""
-    if dataset.has_objects or any(name not in dataset.columns for name in _PROVENANCE):
+    if dataset.has_objects or any(name not in dataset.columns for name in PROVENANCE_COLUMNS):
         return False
-    origins = dataset.images[["source_dataset", "source_format"]].drop_duplicates()
-    return len(origins) == 1 and origins["source_format"].iloc[0].partition(":")[0] == IMAGE_TABLE
+    name = only_value(dataset, "source_format").partition(":")[0]
+    return name == IMAGE_TABLE and bool(only_value(dataset, "source_dataset"))
 
 
-def write_copy(dataset: Dataset, target: ExportFolder) -> int:
-    """Copy the source with the manifest's labels and rows. Returns how many rows changed."""
-    first = dataset.images.iloc[0]
-    source = Path(first["source_dataset"])
-    if not source.exists():
-        raise InputError(f"{source} is gone. Put it back, {_OR_FOLDERS}")
-    tree, options = Tree(source), recorded_options(first["source_format"], source)
-    tables = read_tables(tree, options, ImageFinder(tree, options.images))[0]
-    changes = _compare(dataset, tables, target)
-    listed = {file for table in tables if not table.sheet.embedded for file in table.files}
-    kept = {
-        file
-        for table, own in zip(tables, changes, strict=True)
-        for line, file in zip(table.rows.index.tolist(), table.files, strict=True)
-        if file in listed and line not in own.removed
-    }
-    companions = {file for table in tables for file in table.companions}
-    root, places = _places(tree.root, listed | companions, options.images is not None)
-    by_file: dict[str, list[RowChanges]] = defaultdict(list)
-    for table, own in zip(tables, changes, strict=True):
-        by_file[table.location].append(own)
-    others = [] if tree.is_file else list(map(tree.path, tree.relpaths))
-    others = [f for f in others if f not in listed and f not in by_file and f not in companions]
-    with target.observer.progress(
-        "Writing files", len(by_file) + len(kept | companions)
-    ) as advance:
-        for file, sheets in by_file.items():
-            _write_table(file, sheets, os.path.relpath(file, root), target)
-            advance(1)
-        for file in sorted(kept | companions):
-            target.place(file, places[file])
-            advance(1)
-    _copy_others(others, root, _row_counts(tables, changes), target)
-    return sum(len(own.lines) for own in changes)
+def column_options(dataset: Dataset) -> list[str]:
+    """Return the options that a copy of the source needs, as the source did, to be read."""
+    options = recorded_options(only_value(dataset, "source_format"), dataset.source)
+    given = {"--path-column": options.path_column, "--label-column": options.label_column}
+    return [word for option, name in given.items() if name for word in (option, name)]
 
 
 def _compare(dataset: Dataset, tables: list[Table], target: ExportFolder) -> list[RowChanges]:
@@ -144,16 +174,3 @@ def _row_counts(tables: list[Table], changes: list[RowChanges]) -> dict[str, tup
             before[name] += len(table.rows)
             removed[name] += len(own.removed)
     return {name: (count, count - removed[name]) for name, count in before.items()}
-
-
-def _copy_others(
-    files: list[str], root: str, counts: dict[str, tuple[int, int]], target: ExportFolder
-) -> None:
-    for file in files:
-        name = os.path.relpath(file, root)
-        if os.path.basename(file) in dataset_cards.CARDS:
-            target.write(name, dataset_cards.with_counts(Path(file).read_bytes(), counts))
-        elif not os.path.lexists(target.folder / name):
-            target.place(file, name)
-    may_hold_labels = [os.path.relpath(f, root) for f in files if f.endswith(TABLE_SUFFIXES)]
-    target.lose("other files are copied as they are, with any labels in them", may_hold_labels)

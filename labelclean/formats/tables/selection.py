@@ -16,15 +16,9 @@ from labelclean.formats import unread
 from labelclean.formats.collecting import split_in
 from labelclean.formats.manifest import as_text
 from labelclean.formats.tables import columns, lists
+from labelclean.formats.tables.choosing import ROWS_TRIED, has_labels, path_column, unfound_ids
 from labelclean.formats.tables.finding import ImageFinder
-from labelclean.formats.tables.table import (
-    ROWS_TRIED,
-    Table,
-    has_labels,
-    path_column,
-    sheets_in,
-    unfound_ids,
-)
+from labelclean.formats.tables.table import Table, sheets_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
@@ -58,13 +52,10 @@ def survey(tree: Tree, options: ReadOptions, finder: ImageFinder) -> dict[RelPat
 def _kind_of(
     tree: Tree, relpath: RelPath, options: ReadOptions, finder: ImageFinder
 ) -> Kind | None:
-    file = tree.source.joinpath(*relpath)
-    if (
-        file.suffix.lower() == ".txt"
-        and file.stem in tree.image_stems
-        and not split_named(file.stem)
-    ):
-        return None
+    file, is_top = tree.source.joinpath(*relpath), len(relpath) == 1
+    is_text = file.suffix.lower() == ".txt"
+    if is_text and file.stem in tree.image_stems and not split_named(file.stem):
+        return None  # one image's labels or caption
     try:
         lists.read_headerless(file, ROWS_TRIED)
     except InputError:
@@ -72,33 +63,30 @@ def _kind_of(
     try:
         sheets, has_header = sheets_in(file, options, ROWS_TRIED)
     except InputError:
-        is_known = (
-            len(relpath) == 1
-            or file.suffix == ".parquet"
-            or file.stem.startswith(("metadata", "_"))
-        )
-        return "broken" if is_known and (file.suffix != ".txt" or split_in([file.stem])) else None
+        is_expected = is_top or file.suffix == ".parquet" or file.stem.startswith(("metadata", "_"))
+        return "broken" if is_expected and (not is_text or split_in([file.stem])) else None
     for sheet in sheets:
         path = path_column(sheet, file, options, finder) if has_header else "path"
         if path is None:
             continue
-        is_usual = not has_header or columns.is_header(list(sheet.cells.columns), options)
         if _SUBMISSION.search(file.stem):
             return "submission"
-        if is_usual and len(relpath) == 1:
+        names, cells = list(sheet.cells.columns), as_text(sheet.cells)
+        is_usual = not has_header or columns.is_header(names, options)
+        if is_usual and is_top:
             return "labels"  # even if its images are elsewhere
-        cells = as_text(sheet.cells)
-        named = cells[path].tolist()
-        if not is_usual and not sheet.embedded and _lists_classes(cells, path):
+        if path not in sheet.embedded and (
+            not finder.count_named(cells[path].tolist(), file.parent)
+            or (not is_usual and _lists_classes(cells, path))
+        ):
             continue
-        if path in sheet.embedded or finder.count_named(named, file.parent):
-            if not has_labels(sheet, path, file, options):
-                return "names" if has_header and file.suffix != ".txt" else None
-            is_labelled = columns.find_columns(
-                [*sheet.cells], columns.LABEL_NAMES, options.label_column
-            )
-            return "labels" if is_usual or is_labelled or sheet.class_names else "facts"
-    is_main = len(relpath) == 1 and (split_of(relpath) == "train" or "label" in file.stem.lower())
+        if not has_header or sheet.class_names:
+            return "labels"
+        if not has_labels(sheet, path, options):
+            return None if is_text else "names"
+        is_named = columns.find_columns(names, columns.LABEL_NAMES, options.label_column)
+        return "labels" if is_named else "facts"
+    is_main = is_top and (split_of(relpath) == "train" or "label" in file.stem.lower())
     return "ids" if is_main and unfound_ids(sheets[0]) else None
 
 

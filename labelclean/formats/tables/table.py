@@ -11,21 +11,21 @@ import pandas as pd
 from labelclean.dataset.paths import locate
 from labelclean.dataset.sheets import Sheet
 from labelclean.dataset.table import SPLITS, split_named
-from labelclean.dataset.tabular import column_key, read_sheets
+from labelclean.dataset.tabular import read_sheets
 from labelclean.errors import InputError
 from labelclean.formats import manifest
 from labelclean.formats.tables import columns, labels, lists
 from labelclean.formats.tables.boxes import BoxColumns, box_columns
+from labelclean.formats.tables.choosing import (
+    ROWS_TRIED,
+    explain_no_paths,
+    label_columns,
+    path_column,
+)
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.labels import Spelling
 from labelclean.formats.tables.tags import tag_notes
 from labelclean.settings import ReadOptions
-
-ROWS_TRIED = 50
-
-_ROBOFLOW_CLASSES = "_classes.csv"
-_LABEL_STUDIO_COLUMNS = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time")
-_ID_NAMES = (("id", "idcode", "imgid", "imgname", "name"),)
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,9 @@ class Table:
 
     @cached_property
     def checksum(self) -> int:
-        """Covers all that `export` relies on, and spares reading a Parquet file's images."""
+        """Taken of the rows as read, which spares reading a Parquet file's images."""
         checksum = 0
-        for column in (self.refs, self.rows["path"], self.rows["label"]):
+        for column in (self.refs, *(self.rows[name] for name in self.rows.columns)):
             checksum = zlib.crc32("\n".join(column.tolist()).encode(), checksum)
         return checksum
 
@@ -81,66 +81,6 @@ def sheets_in(
     if sheet := lists.read_headerless(file, rows):
         return [sheet], False
     return read_sheets(file, lambda names: columns.is_header(names, options), rows), True
-
-
-def path_column(sheet: Sheet, file: Path, options: ReadOptions, finder: ImageFinder) -> str | None:
-    """Choose the column of the images: by its name or, failing that, by what its cells name."""
-    names = list(sheet.embedded or sheet.cells.columns)
-    if options.path_column:
-        chosen = columns.find_columns(list(sheet.cells.columns), (), options.path_column)
-        return chosen[0] if len(chosen) == 1 else None
-    usual = columns.find_columns(names, columns.PATH_NAMES)
-    if len(usual) == 1 or len(sheet.embedded) == 1:
-        return (usual or names)[0]
-    head = manifest.as_text(sheet.cells.iloc[:: len(sheet.cells) // ROWS_TRIED + 1])
-    taken = columns.find_columns(names, columns.LABEL_NAMES, options.label_column)
-    counts = {
-        name: finder.count_named(head[name].tolist(), file.parent)
-        for name in usual or names
-        if name not in taken and not _is_row_number(name)
-    }
-    best = [name for name, count in counts.items() if count and count == max(counts.values())]
-    return best[0] if len(best) == 1 else None
-
-
-def unfound_ids(sheet: Sheet) -> str | None:
-    """Return the column that would name the images, had they been found."""
-    names = list(sheet.cells.columns)
-    is_table_of_ids = len(names) > 1 and not columns.find_columns(names, columns.PATH_NAMES)
-    return next(iter(columns.find_columns(names, _ID_NAMES)), None) if is_table_of_ids else None
-
-
-def _explain_no_paths(sheet: Sheet, file: Path) -> None:
-    if sheet.left_out:
-        raise InputError(
-            f"{file}: the bytes in the column {sheet.left_out[0]} are not image files. Store each "
-            "image encoded, as JPEG or PNG, or give its path."
-        )
-    if name := unfound_ids(sheet):
-        raise InputError(
-            f"{file}: found no path column, and few or no images nearby are named as in the column "
-            f"{name}. Pass --images DIR with their folder, or choose a --path-column."
-        )
-
-
-def _is_row_number(name: str) -> bool:
-    return bool(re.fullmatch(r"unnamed:?\d+|index", column_key(name)))
-
-
-def has_labels(sheet: Sheet, path: str, file: Path, options: ReadOptions) -> bool:
-    """Say whether any column is meant as the label, or may be."""
-    named = columns.find_columns(
-        list(sheet.cells.columns), columns.LABEL_NAMES, options.label_column
-    )
-    return bool(named or (not options.label_column and _other_columns(sheet, path)))
-
-
-def _other_columns(sheet: Sheet, path: str) -> list[str]:
-    taken = {
-        column_key(name)
-        for name in (path, *columns.OPTIONAL_COLUMNS, *sheet.embedded, *_LABEL_STUDIO_COLUMNS)
-    }
-    return [n for n in sheet.cells.columns if column_key(n) not in taken and not _is_row_number(n)]
 
 
 @dataclass(frozen=True)
@@ -171,11 +111,11 @@ class TableReader:
         )
         path = path_column(sheet, file, options, self.finder)
         if path is None and not options.path_column:
-            _explain_no_paths(sheet, file)
+            explain_no_paths(sheet, file)
         cells, names = sheet.cells, list(sheet.cells.columns)
         is_stored = "source_ref" in names or manifest.has_corners(cells)
         boxes = None if is_stored or options.box_format == "none" else box_columns(names)
-        label, flags, notes = self._label_columns(sheet, path, boxes, file, options)
+        label, flags, notes = label_columns(sheet, path, bool(boxes), file, options, self.may_guess)
         if flags:
             label = columns.spare_name("label", names)
             found = labels.from_class_columns(manifest.as_text(cells[flags]), file)
@@ -217,41 +157,6 @@ class TableReader:
         if manifest.is_own(rows, file) and self.finder.given is None:
             return None  # labelclean wrote these paths, so an image that is not there is missing
         return self.finder.find(rows["path"].tolist(), _split_names(rows, split), file)
-
-    def _label_columns(
-        self,
-        sheet: Sheet,
-        path: str | None,
-        boxes: BoxColumns | None,
-        file: Path,
-        options: ReadOptions,
-    ) -> tuple[str | None, list[str], list[str]]:
-        """Return the label's column, if the usual names miss it, or else its 0/1 columns."""
-        if options.label_column or path is None:
-            return options.label_column, [], []
-        if file.name == _ROBOFLOW_CLASSES:
-            return None, [name for name in sheet.cells.columns if name != path], []
-        if boxes or columns.find_columns(list(sheet.cells.columns), columns.LABEL_NAMES):
-            return None, [], []
-        others = manifest.as_text(sheet.cells[_other_columns(sheet, path)])
-        if "objects" in others:
-            raise InputError(
-                f"{file}: the column objects nests several boxes in each row, which labelclean "
-                "does not read. Write a row for each box: path,xmin,ymin,xmax,ymax,label."
-            )
-        if len(sheet.class_names) == 1:
-            return next(iter(sheet.class_names)), [], []
-        if self.may_guess and (flags := labels.class_columns(others)):
-            return None, flags, [f"{file}: the 0/1 columns {', '.join(flags[:8])} are the classes."]
-        if (
-            self.may_guess
-            and others.shape[1] == 1
-            and 2 * others.iloc[:, 0].nunique() <= len(others)
-        ):
-            name = others.columns[0]
-            note = f"{file}: {name} is taken as the label. To confirm that, pass --label-column."
-            return name, [], [note]
-        return None, [], []
 
     def _name_classes(
         self, rows: pd.DataFrame, sheet: Sheet, label: str, file: Path, has_header: bool
