@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from samples import Listener
@@ -323,3 +324,14 @@ def test_folders_above_the_classes_are_not_the_classes(tops):
     with pytest.raises(InputError, match="Each holds cat, dog"):
         read()
     assert read(input_format="folders").classes == sorted(tops)
+
+
+def test_a_moved_box_goes_back_in_the_coordinates_of_the_declared_size():
+    images("a")
+    write({"d/x.json": coco({"bbox": [300, 100, 80, 100]}, width=400, height=240)})
+    manifest = labelclean.export("d", format="csv", out="rows").out / "manifest.csv"
+    rows = pd.read_csv(manifest, dtype=str, keep_default_na=False)
+    rows.assign(x1="140", x4="140").to_csv("rows/moved.csv", index=False)
+    labelclean.export("rows/moved.csv", out="copy")
+    (annotation,) = json.loads(Path("copy/x.json").read_text())["annotations"]
+    assert annotation["bbox"] == [280, 100, 100, 100]

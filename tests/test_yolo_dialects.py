@@ -153,7 +153,7 @@ def test_a_dialect_is_read_and_corrected(name):
     labelclean.export("rows/mended.csv", out="copy")
     assert read("copy").annotations["label"].tolist() == ["bus", "car"]
     assert splits_of("copy") == splits_of()
-    assert len(contents("copy")) >= len(contents("d"))
+    assert contents("copy").keys() == contents("d").keys()
 
 
 def test_obj_data_may_be_named():

@@ -4,21 +4,16 @@ Four coordinates are an upright box, eight an oriented one, and more a polygon.
 """
 
 import os
-import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
-from pathlib import Path
 
 from labelclean.dataset import geometry
 from labelclean.dataset.images import shape_of
-from labelclean.dataset.paths import relative_if_possible
 from labelclean.dataset.shapes import ObjectShape
-from labelclean.dataset.table import NUMBER, Dataset
+from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
-from labelclean.formats import collecting, objects, text_files, yolo_config, yolo_layout, yolo_names
+from labelclean.formats import collecting, objects, text_files, yolo_config, yolo_files, yolo_names
 from labelclean.formats.objects import (
     Annotation,
     Box,
@@ -33,73 +28,21 @@ from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.yolo_columns import keypoint_columns
 from labelclean.formats.yolo_config import Config
-from labelclean.formats.yolo_names import ClassList, ClassLists, is_list_name
+from labelclean.formats.yolo_names import ClassList, is_list_name
 from labelclean.settings import ReadOptions
-from labelclean.wording import counted, listing
 
-_LINE = re.compile(rf"\s*\d+(?:\.0+)?(?:[ \t]+(?>{NUMBER})){{4,}}[ \t]*$", re.MULTILINE)
-_NAMES = ("yolo", "yolo-obb")
-_FILES_SAMPLED = 50
 # Boxes overhang a little. Coordinates far beyond that are pixels.
 _FARTHEST = 3
 
 
-def claim_described(tree: Tree, options: ReadOptions) -> list[RelPath]:
-    """Claim label files that have a yaml, which is the best evidence of any format."""
-    if tree.is_file:
-        return yolo_layout.darknet_files(tree)
-    yamls = claim_yaml(tree, options)
-    return [*yamls, *labels] if yamls and (labels := claim(tree, options)) else []
-
-
-def claim_yaml(tree: Tree, options: ReadOptions) -> list[RelPath]:
-    """A yaml alone is the weakest: tools also put one beside other formats and class folders."""
-    inside, beside, _ = ([], [], []) if tree.is_file else yolo_config.candidates(tree)
-    return [(file.name,) for file in inside + beside if yolo_config.is_complete(file)]
-
-
-def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
-    """Return the text files that are named after images, in folders where they read like YOLO's."""
-    relpaths = [] if tree.is_file else tree.ending_in(".txt")
-    stems = tree.with_images.image_stems if relpaths else set()
-    folders = defaultdict(list)
-    for relpath in relpaths:
-        if not stems or not stems.isdisjoint(yolo_layout.image_stems_for(relpath[-1][:-4])):
-            folders[relpath[:-1]].append(relpath)
-    sampled = {
-        folder: [tree.head(relpath) for relpath in own[:: len(own) // _FILES_SAMPLED + 1]]
-        for folder, own in folders.items()
-    }
-    found = {folder for folder, heads in sampled.items() if any(map(_LINE.match, heads))}
-    if options.input_format in _NAMES and not found:
-        found = set(folders)
-    found |= {folder for folder, heads in sampled.items() if found and not "".join(heads).strip()}
-    return [relpath for folder, own in folders.items() if folder in found for relpath in own]
-
-
 def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
-    around = _dataset_around(tree)
-    claimed = relpaths if around is tree or not tree.is_file else claim(around, options)
-    spare = [
-        (around if tree.is_file else tree).path(r) for r in claimed if r[-1][-4:].lower() == ".txt"
-    ]
-    config = _config(tree, around, spare)
-    label_of = config.labels or yolo_layout.label_files(config.splits, spare, config.root)
-    label_of = {image: label_of[image] for image in config.splits if image in label_of}
-    _require_labels(tree, config, label_of)
-    others = (
-        [] if around.is_file else [around.path(r) for r in around.relpaths if is_list_name(r[-1])]
+    config, files, lists, imageless, notes, unchecked = yolo_files.find_labelling(
+        tree, relpaths, options
     )
-    finder = ClassLists(config.root, config.declared, others)
-    lists = finder.for_folders(
-        {os.path.dirname(f): os.path.dirname(i) for i, f in label_of.items()}
-    )
-    columns = config.keypoint_columns or keypoint_columns(list(label_of.values()))
-
+    columns = config.keypoint_columns or keypoint_columns(list(files.values()))
     table, widths = collecting.ObjectTable(tree.source, "yolo"), set[int]()
-    table.split_lists += config.split_lists
     for image, split in config.splits.items():
-        if not (file := label_of.get(image)):  # by YOLO's convention, an image without objects
+        if not (file := files.get(image)):  # by YOLO's convention, an image without objects
             table.unlabelled.append(image)
             table.add(image, split, "", 0, Parsed([]))
             continue
@@ -111,83 +54,20 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         )
         table.add_file(image, split, file, reader, classes.names)
 
-    used = set(label_of.values())
-    strays = [] if config.is_listed else _strays(used | {*(config.labels or {}).values()})
-    table.imageless += strays
-    table.notes += [*config.notes, *finder.notes, *_column_notes(config, columns, widths)]
-    table.unchecked += config.unchecked
-    if unused := sorted({*spare} - used - {*strays, *(config.labels or {}).values()}):
-        table.unchecked.append(
-            f"{counted(len(unused), 'label file')} for no image of any split: "
-            f"{listing([relative_if_possible(file, config.root) for file in unused], 3)}"
-        )
+    table.split_lists += config.split_lists
+    table.imageless += imageless
+    table.notes += [*notes, *_column_notes(config, columns, widths)]
+    table.unchecked += unchecked
     table.format = "yolo-obb" if widths and widths <= {8, 9} else "yolo"
-    distinct = list(dict.fromkeys(lists.values()))
-    order = max((each.names for each in distinct), key=len)
-    order += tuple(dict.fromkeys(n for each in distinct for n in each.names if n not in order))
+    order = yolo_names.merged(lists.values())
+    list_files = (each.file for each in lists.values() if each.file)
     dataset, notes = table.finish(
         "Write a class number, then four coordinates from 0 to 1, or eight for an oriented box.",
-        companions=dict.fromkeys([*config.files, *(e.file for e in distinct if e.file), *strays]),
+        companions=dict.fromkeys([*config.files, *list_files, *imageless]),
         class_order=order,
     )
     own_lists = {folder: each for folder, each in lists.items() if each.names != order}
     return replace(dataset, class_lists=own_lists, image_lists=config.lists), notes
-
-
-def _dataset_around(tree: Tree) -> Tree:
-    """A yaml that names its splits needs no listing of its folder, which may be anywhere."""
-    is_yaml = tree.is_file and not yolo_layout.darknet_files(tree)
-    if is_yaml and yolo_config.has_splits(yolo_config.settings_in(str(tree.source))):
-        return tree
-    return tree.with_images
-
-
-def _config(tree: Tree, around: Tree, labels: list[str]) -> Config:
-    """Use the yaml, or else obj.data, or else the folders. A yaml is never passed over."""
-    is_darknet = tree.is_file and bool(yolo_layout.darknet_files(tree))
-    yaml = None if is_darknet else tree.source if tree.is_file else _yaml_of(tree, around)
-    declared = ClassList()
-    if yaml is not None:
-        settings = yolo_config.settings_in(str(yaml))
-        declared = yolo_config.names_in(settings, yaml)
-        if yolo_config.has_splits(settings) or not declared.names:
-            return yolo_config.load(yaml)
-    data_files = [Path(around.path(relpath)) for relpath in yolo_layout.darknet_files(around)]
-    data_file = tree.source.resolve() if is_darknet else _one_of(data_files, tree)
-    return yolo_layout.from_folder(around, labels, declared, str(data_file or ""))
-
-
-def _yaml_of(tree: Tree, around: Tree) -> Path | None:
-    tiers = [
-        files for each in dict.fromkeys([tree, around]) for files in yolo_config.candidates(each)
-    ]
-    complete = (list(filter(yolo_config.is_complete, files)) for files in tiers)
-    return _one_of(next(filter(None, chain(complete, tiers)), []), tree)
-
-
-def _one_of(files: list[Path], tree: Tree) -> Path | None:
-    if len(files) > 1:
-        raise InputError(f"{tree.source} holds several YOLO datasets. Name one: {listing(files)}")
-    return files[0] if files else None
-
-
-def _require_labels(tree: Tree, config: Config, label_of: dict[str, str]) -> None:
-    if not config.splits:
-        raise InputError(
-            f"{tree.source}: found YOLO labels, but no images. Put the images beside the label "
-            "files, or in a folder `images` beside their folder."
-        )
-    if not label_of:
-        tried = yolo_layout.usual_label_file(next(iter(config.splits)))
-        raise InputError(
-            f"{tree.source}: no image has a label file. The first that was tried: {tried}"
-        )
-    owners: dict[str, str] = {}
-    for image, file in label_of.items():
-        if owners.setdefault(file, image) != image:
-            raise InputError(
-                f"{file} labels both {owners[file]} and {image}. Rename or remove one."
-            )
 
 
 def _column_notes(config: Config, columns: int, widths: set[int]) -> Iterator[str]:
@@ -198,18 +78,6 @@ def _column_notes(config: Config, columns: int, widths: set[int]) -> Iterator[st
         )
     if any(width % 2 for width in widths):
         yield "Passed over the last column of some label files, as a confidence or a track id."
-
-
-def _strays(used: set[str]) -> list[str]:
-    folders = sorted(filter(os.path.isdir, {os.path.dirname(file) for file in used}))
-    files = (
-        os.path.join(folder, name) for folder in folders for name in sorted(os.listdir(folder))
-    )
-    return [
-        f
-        for f in files
-        if f.endswith(".txt") and f not in used and _LINE.match(text_files.head_of(f))
-    ]
 
 
 def parse(
@@ -378,9 +246,11 @@ def _image_folder(split: str) -> str:
     return f"images/{split or 'train'}"
 
 
-DESCRIBED_READER = Reader(_NAMES, claim_described, read, suffixes=yolo_config.SUFFIXES)
-READER = Reader(_NAMES, claim, read)
-YAML_READER = Reader(_NAMES, claim_yaml, read, yields_to_folders=True)
+DESCRIBED_READER = Reader(
+    yolo_files.NAMES, yolo_files.claim_described, read, suffixes=yolo_config.SUFFIXES
+)
+READER = Reader(yolo_files.NAMES, yolo_files.claim, read)
+YAML_READER = Reader(yolo_files.NAMES, yolo_files.claim_yaml, read, yields_to_folders=True)
 FORMAT = Writer(_image_folder, partial(_write, _upright), patch, frozenset())
 ORIENTED_FORMAT = Writer(_image_folder, partial(_write, _oriented), patch, frozenset({"oriented"}))
 # These two are read back as `yolo`.

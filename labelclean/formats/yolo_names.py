@@ -57,6 +57,14 @@ def by_number(names: dict[int, str]) -> tuple[str, ...]:
     return tuple(names.get(number, str(number)) for number in range(max(names, default=-1) + 1))
 
 
+def merged(lists: Iterable[ClassList]) -> tuple[str, ...]:
+    """Return the longest list, followed by the classes that only the others have."""
+    distinct = [each.names for each in dict.fromkeys(lists)]
+    longest = max(distinct, key=len)
+    known = set(longest)
+    return longest + tuple(dict.fromkeys(n for own in distinct for n in own if n not in known))
+
+
 def is_list_name(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in _LIST_NAMES)
 

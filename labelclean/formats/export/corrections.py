@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -167,6 +167,8 @@ def _new_boxes(
     for row, box in zip(rows.tolist(), boxes, strict=True):
         image = dataset.files[row]
         file = files[row] if places[row] >= 0 else homes.of(image, files[row], dataset.splits[row])
+        if scale := original.box_scales.get(image):  # the file keeps the old size's coordinates
+            box = box.mapped(partial(np.multiply, np.reciprocal(scale)))
         found[row] = file, NewBox(box, image, original.image_refs.get((file, image), [""])[0])
         if not (box.is_upright or "oriented" in OBJECT_FORMATS[format].keeps):
             target.lose(f"new boxes are made upright, as {format} has no others", [image])
