@@ -227,3 +227,11 @@ def test_wrong_boxes_get_their_likely_class_in_a_table(embedding):
     copy = labelclean.export(found.out / "cleaned.csv").out
     assert read(copy).labels.tolist() == KINDS
     assert labelclean.check(copy, embedding=embedding).passed
+
+
+def test_a_shard_may_be_a_link_into_a_cache():
+    put_shard("blobs/0a1b", [0, 1, 2])
+    Path("d").mkdir()
+    Path("d/train.parquet").symlink_to("../blobs/0a1b")
+    out = corrected("d/train.parquet", drop=[1]).out
+    assert read(out).classes == ["blue", "red"]

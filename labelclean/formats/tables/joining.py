@@ -48,8 +48,10 @@ def join_images(tables: list[Table], source: Path, root: str) -> Dataset:
         rows = rows.rename(columns={"id": spare_name("id", [*rows])})  # each table counts its own
     first = [name for name in ("id", "path", "label", "split") if name in rows]
     rows = rows[[*first, *rows.columns.difference(first, sort=False)]]
+    # In Hugging Face's cache a shard is a link, to a file whose name says nothing.
+    origin = root if source.is_dir() else tables[0].location
     return Dataset.from_rows(
-        rows.assign(source_dataset=str(source.resolve()), source_format=IMAGE_TABLE),
+        rows.assign(source_dataset=origin, source_format=IMAGE_TABLE),
         [file for table in tables for file in table.files],
         source,
         IMAGE_TABLE,
