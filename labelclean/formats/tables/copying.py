@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from labelclean.dataset.paths import common_folder
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import TABLE_SUFFIXES
 from labelclean.errors import InputError, refuse_faults
@@ -108,8 +109,8 @@ def _places(folder: str, files: set[str], were_pointed_at: bool) -> tuple[str, d
     outside = {file for file in files if not file.startswith(os.path.join(folder, ""))}
     root = theirs = folder
     if outside:
-        theirs = os.path.commonpath(list({os.path.dirname(file) for file in outside}))
-        around = os.path.commonpath([folder, theirs])
+        theirs = common_folder(list({os.path.dirname(file) for file in outside}))
+        around = common_folder([folder, theirs])
         if not were_pointed_at and len(Path(folder).relative_to(around).parts) <= _LEVELS_ABOVE:
             root, outside = around, set()
     return root, {
