@@ -25,7 +25,7 @@ def crops(scene: Image.Image, corners: Floats, side: int) -> list[Pixels]:
         extent = (
             np.maximum([width, height], _NARROWEST * max(width, height)) * _CONTEXT + _MARGIN_PX
         )
-        pictures.append(np.asarray(_window(scene, centre, extent, angle, side)))
+        pictures.append(np.asarray(window(scene, centre, extent, angle, side)))
     return pictures
 
 
@@ -38,7 +38,7 @@ def outlined(scene: Image.Image, corners: Floats, side: int) -> Image.Image:
     """Show one (4, 2) box in its surroundings, for a person."""
     centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
     extent = surroundings_px(corners)
-    picture = _window(scene, centre, np.array([extent, extent]), 0, side)
+    picture = window(scene, centre, np.array([extent, extent]), 0, side)
     points = ((corners - centre) * side / extent + side / 2).tolist()
     stroke = max(2, round(side / 120))  # a large picture is also shown reduced
     for colour, width in (("black", 2 * stroke), ("yellow", stroke)):
@@ -48,7 +48,7 @@ def outlined(scene: Image.Image, corners: Floats, side: int) -> Image.Image:
     return picture
 
 
-def _window(
+def window(
     scene: Image.Image, centre: Floats, extent: Floats, angle: float, side: int
 ) -> Image.Image:
     """Sample a turned rectangle of the scene into a square. Beyond the scene it is padded."""

@@ -1,0 +1,111 @@
+"""Training the first stage, and running it over every scene."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from labelclean.arrays import Floats, Ints, Mask, rows_by
+from labelclean.boxes import dense, shapes
+from labelclean.boxes.examples import Placed
+from labelclean.boxes.projection import Projection
+from labelclean.boxes.sample import FOLDS, WINDOW_CELLS, Sample
+from labelclean.boxes.scenes import Scenes
+from labelclean.boxes.tokens import Codes, TokenSource
+from labelclean.runtime.observer import Observer
+
+_PROJECTED_SCENES, _BACKGROUND_STEP = 150, 12
+_PROBES = np.array([[0, 0], [-1, -1], [1, -1], [1, 1], [-1, 1]]) / 4
+
+
+class Survey(NamedTuple):
+    """The objects that were seen, each by a network that never learnt from its scene."""
+
+    proposals: Placed
+    scores: Floats
+    heat: Floats  # (n, 2): in the middle of each box that was asked about, and around it
+    was_read: Mask  # for each scene
+
+
+def survey(
+    scenes: Scenes,
+    sample: Sample,
+    wanted: Ints,
+    asked: Placed,
+    source: TokenSource,
+    observer: Observer,
+) -> Survey:
+    """Propose boxes in the `wanted` scenes."""
+
+    def stream(chosen: Ints, description: str) -> Iterator[tuple[int, Codes]]:
+        found = source.scenes([scenes.files[scene] for scene in chosen], scenes.grids[chosen])
+        with observer.progress(description, len(chosen)) as advance:
+            for scene, codes in zip(chosen.tolist(), found, strict=True):
+                advance(1)
+                if codes is not None:
+                    yield scene, codes
+
+    windows = {
+        scene: _window(scenes, scene, codes)
+        for scene, codes in stream(sample.scenes, "Learning objects")
+    }
+    was_read, heat = np.zeros(len(scenes), dtype=bool), np.zeros((len(asked.boxes), 2))
+    boxes, scores, homes = [np.zeros((0, 5))], [np.zeros(0)], [np.zeros(0, dtype=np.int64)]
+    project = Projection(
+        [_telling(*window) for window in list(windows.values())[:_PROJECTED_SCENES]], dense.WIDTH
+    )
+    order, shown = list(windows), {scene: codes.shape[:2] for scene, (codes, _) in windows.items()}
+    targets = dense.Targets(*map(np.concatenate, zip(*(t for _, t in windows.values()), strict=True)))
+    cells = dense.Cells(list(shown.values()), (project(windows.pop(scene)[0]) for scene in order))
+    folds = np.repeat(sample.folds[order], np.diff(cells.starts))
+    networks = [
+        dense.train(cells, targets, folds != fold, scenes.class_count, scenes.seed + fold)
+        for fold in range(FOLDS)
+    ]
+
+    def grids() -> Iterator[tuple[int, Floats]]:
+        whole = [n for n, scene in enumerate(order) if scenes.grids[scene].max() <= WINDOW_CELLS]
+        yield from ((order[number], cells.grid(number)) for number in whole)
+        rest = np.setdiff1d(wanted, [order[number] for number in whole])
+        yield from ((scene, project(codes)) for scene, codes in stream(rest, "Finding objects"))
+
+    members = rows_by(asked.scenes, len(scenes))
+    for scene, grid in grids():
+        size, own = scenes.sizes[scene], members[scene]
+        found, warmth = dense.propose(networks[sample.folds[scene]], grid, size, scenes.oriented)
+        was_read[scene], heat[own] = True, _heat_at(asked.boxes[own], warmth, size)
+        boxes.append(found.boxes)
+        scores.append(found.scores)
+        homes.append(np.full(len(found.scores), scene))
+    where = np.concatenate(homes)
+    proposals = Placed(scenes.tidied(np.vstack(boxes), where), where)
+    return Survey(proposals, np.concatenate(scores), heat, was_read)
+
+
+def _window(scenes: Scenes, scene: int, codes: Codes) -> tuple[Codes, dense.Targets]:
+    """Return a scene's tokens and targets or, of a large one, those around its middle box."""
+    own, grid = scenes.members[scene], scenes.grids[scene]
+    own = own[scenes.is_valid[own]]
+    targets = dense.targets_of(
+        grid, scenes.sizes[scene], scenes.boxes[own], scenes.labels[own], scenes.is_judged[own]
+    )
+    centre = scenes.boxes[own[len(own) // 2], :2] / scenes.sizes[scene] if len(own) else 0.5
+    left, top = np.minimum(centre * grid - WINDOW_CELLS // 2, grid - WINDOW_CELLS).clip(0).astype(int)
+    part = np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
+    kept = np.arange(grid.prod()).reshape(grid[::-1])[part].ravel()
+    return codes[part].copy(), dense.Targets(*(each[kept] for each in targets))
+
+
+def _telling(codes: Codes, targets: dense.Targets) -> Codes:
+    """Keep the tokens on objects, and about as many others."""
+    is_kept = (targets.weight > 0) | (np.arange(len(targets.weight)) % _BACKGROUND_STEP == 0)
+    return np.asarray(codes.reshape(-1, codes.shape[-1])[is_kept])
+
+
+def _heat_at(boxes: Floats, heat: Floats, image_size: Floats) -> Floats:
+    from scipy.ndimage import map_coordinates
+
+    points = boxes[:, None, :2] + shapes.turned(_PROBES * boxes[:, None, 2:4], boxes[:, 4:])
+    x, y = np.moveaxis(points / image_size * heat.shape[::-1] - 0.5, -1, 0)
+    found = map_coordinates(heat, [y, x], order=1, mode="nearest")
+    return np.column_stack([found[:, 0], found[:, 1:].max(axis=1)])
