@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.table import Dataset, split_named
 from labelclean.errors import InputError
-from labelclean.formats import coco, dota, folders, hrsc, manifest, unread, voc, yolo
+from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
+from labelclean.formats.collecting import split_in
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tables import reading as tables
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
@@ -23,7 +25,8 @@ READERS = (
     voc.READER,
     coco.READER,
     yolo.READER,
-    manifest.READER,
+    tables.READER,
+    yolo.YAML_READER,
 )
 
 Claims = dict[Reader, list[RelPath]]
@@ -49,6 +52,7 @@ def read_any(source: Path, options: ReadOptions) -> Reading:
         _, (dataset, notes) = _best_reading(tree, claims, options)
     elif wanted == "folders":
         dataset, notes = _require_images(tree, folders.read_folders(tree), [])
+        notes += folders.require_known_splits(tree, dataset)
     elif wanted == "manifest":
         raise InputError(f"{source} holds no manifest with those columns. Name the file itself.")
     else:
@@ -62,9 +66,9 @@ def _read_file(tree: Tree, claims: Claims, readers: list[Reader], options: ReadO
         raise InputError(f"{tree.source} is an archive. Unpack it, and name the folder.")
     by_suffix = [reader for reader in readers if name.endswith(reader.suffixes)]
     # Whatever else it is, the reader of tables can say which kinds of file are read.
-    tables = [reader for reader in readers if reader is manifest.READER]
+    fallback = [reader for reader in readers if reader is tables.READER]
     named = [reader for reader in readers if reader.suffixes and options.input_format != "auto"]
-    if reader := next(iter([*claims, *by_suffix, *tables, *named]), None):
+    if reader := next(iter([*claims, *by_suffix, *fallback, *named]), None):
         return reader.read(tree, tree.relpaths, options)
     raise InputError(
         f"{tree.source} is a file. --input-format {options.input_format} needs a folder."
@@ -82,6 +86,7 @@ def _recognise(tree: Tree, claims: Claims, options: ReadOptions) -> Reading:
             chosen, reading = table
     dataset, notes = reading
     explained = {*dataset.annotation_files(), *dataset.companions, *dataset.imageless}
+    explained.update(dataset.image_lists)
     explained.update(map(tree.path, claims[chosen] if chosen else ()))
     rivals: dict[str, list[RelPath]] = {}
     for reader, files in claims.items():
@@ -91,9 +96,23 @@ def _recognise(tree: Tree, claims: Claims, options: ReadOptions) -> Reading:
     unknown = unread.annotation_like(tree, explained)
     if chosen is None:
         _require_images(tree, reading, unknown)
-        _require_classes(tree, dataset, unknown)
-    unchecked = (*dataset.unchecked, *unread.unread_notes(rivals, unknown))
+        notes += _require_classes(tree, dataset, unknown)
+        notes += folders.require_known_splits(tree, dataset)
+    unchecked = (
+        *dataset.unchecked,
+        *unread.unread_notes(rivals, unknown),
+        *unread.packed_parts(tree),
+    )
+    if dataset.has_objects and not dataset.unchecked:
+        unchecked += tuple(_empty_splits(tree))
     return replace(dataset, unchecked=unchecked), notes
+
+
+def _empty_splits(tree: Tree) -> list[str]:
+    """Name the empty folders of a split that holds no image at all."""
+    filled = set(map(split_in, {relpath[:-1] for relpath in tree.images}))
+    empty = [r for r in tree.empty_folders if split_in(r) not in {"", *filled}]
+    return [f"These folders are empty: {unread.named(empty)}"] * bool(empty)
 
 
 def _best_reading(tree: Tree, claims: Claims, options: ReadOptions) -> tuple[Reader, Reading]:
@@ -123,27 +142,35 @@ def _table_over_folders(
     tree: Tree, claims: Claims, by_folder: Dataset, options: ReadOptions
 ) -> tuple[Reader, Reading] | None:
     """Return the table's reading, unless the folders are classes."""
-    if not folders.may_be_classes(by_folder.classes):
+    if options.images or not folders.may_be_classes(by_folder.classes):
         return _best_reading(tree, claims, options)
     try:
         reader, (table, notes) = _best_reading(tree, claims, options)
     except InputError:
+        if 2 * sum(map(folders.may_only_divide, by_folder.classes)) > len(by_folder.classes):
+            raise
         return None
     folder_of = dict(zip(by_folder.files, by_folder.annotations["label"], strict=True))
     pairs = pd.DataFrame(
         {"folder": map(folder_of.get, table.files), "label": table.annotations["label"]}
     ).dropna()
-    if 2 * len(pairs) < len(by_folder):
+    # A competition's table says nothing of the folder of test images.
+    reached = by_folder.annotations["label"].isin(pairs["folder"]).sum()
+    if pairs.empty or 2 * len(pairs) < reached:
         return None
     predicted = pairs.value_counts().groupby("folder").max().sum()
-    agree = predicted >= _AGREEMENT * len(pairs) or pairs["label"].isin(by_folder.classes).any()
+    agree = predicted >= _AGREEMENT * len(pairs) and (
+        pairs["folder"].nunique() > 1 or pairs["label"].nunique() == 1
+    )
+    agree = agree or bool(pairs["label"].isin(by_folder.classes).any())
     return None if agree and not table.has_objects else (reader, (table, notes))
 
 
 def _require_images(tree: Tree, reading: Reading, unknown: list[RelPath]) -> Reading:
-    if len(reading[0]):
+    archives = tree.ending_in(*unread.ARCHIVES)
+    if len(reading[0]) and (len(reading[0].classes) > 1 or not archives or unknown):
         return reading
-    if archives := tree.ending_in(*unread.ARCHIVES):
+    if archives:
         raise InputError(
             f"{os.path.join(tree.source, *archives[0])} is an archive. Unpack it, and name the "
             "folder."
@@ -156,16 +183,36 @@ def _require_images(tree: Tree, reading: Reading, unknown: list[RelPath]) -> Rea
     )
 
 
-def _require_classes(tree: Tree, by_folder: Dataset, unknown: list[RelPath]) -> None:
-    if unknown and not folders.may_be_classes(by_folder.classes):
+def _require_classes(tree: Tree, by_folder: Dataset, unknown: list[RelPath]) -> list[str]:
+    """Refuse to take batches for classes while the labels lie in unread files. Return notes."""
+    names = by_folder.classes
+    are_classes = folders.may_be_classes(names)
+    sidecars = [r for r in unknown if os.path.splitext(r[-1])[0] in tree.image_stems]
+    if 2 * len(sidecars) > len(by_folder):
+        values = (f"{mark}{name}" for name in names for mark in '">')
+        are_classes &= any(value in tree.head(sidecars[0]) for value in values)
+    doubt = f"The folders ({listing(names)}) do not look like classes."
+    advice = "If they are, pass --input-format folders."
+    may_divide = not are_classes or any(map(split_named, names))
+    if may_divide and len(names) > 1 and "split" not in by_folder.columns:
+        inner = folders.repeated_subfolders(tree)
+        if len(inner) > 1:
+            raise InputError(
+                f"{tree.source}: {doubt} {advice} Each holds {listing(inner)}. If those are the "
+                "classes, add _train, _val or _test to each folder's name, or name one folder."
+            )
+    if are_classes:
+        return []
+    if unknown:
         raise InputError(
-            f"{tree.source}: {_not_understood(unknown)} The folders ({listing(by_folder.classes)}) "
-            "do not look like classes. If they are, pass --input-format folders."
+            f"{tree.source}: {_not_understood(unknown)}" + f" {doubt} {advice}" * (len(names) > 1)
         )
+    return [f"{doubt} {advice}"] * (len(names) > 1)
 
 
 def _not_understood(unknown: list[RelPath]) -> str:
     return (
         f"the labels seem to be in {unread.named(unknown)}, in no format that labelclean "
-        "recognises. Name the file to learn why; for a table, add --path-column and --label-column."
+        "recognises. To learn why, name the file or pass --input-format. For a table, add "
+        "--path-column and --label-column."
     )

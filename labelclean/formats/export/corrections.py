@@ -5,16 +5,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Ints
+from labelclean.dataset.paths import common_folder
 from labelclean.dataset.table import Dataset, is_set
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats import OBJECT_FORMATS, coco, read_dataset
+from labelclean.formats import OBJECT_FORMATS, coco, read_dataset, yolo_config, yolo_names
 from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder
 from labelclean.formats.objects import Edit, Patch
+from labelclean.formats.tables.joining import BOX_TABLE
+from labelclean.formats.tables.reading import recorded_options
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.runtime.observer import Observer
 from labelclean.settings import ReadOptions
@@ -62,10 +66,10 @@ class Corrections:
         original = self.original
         files = {*original.image_files, *original.annotation_files()}
         folders = {os.path.dirname(file) for file in files}
-        if not self.format.startswith("yolo"):
+        if not any(file.endswith(yolo_config.SUFFIXES) for file in original.companions):
             folders |= {os.path.dirname(file) for file in original.companions}
             folders |= {str(original.source.resolve())} if original.source.is_dir() else set()
-        return os.path.commonpath(folders)
+        return common_folder(folders)
 
     def patched(self, files: list[str]) -> Iterator[tuple[str, bytes, bytes]]:
         """Yield each file's name, content and corrected content."""
@@ -108,6 +112,8 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     edits = _edits(original, dataset, places, images, format, target)
     listings = set(zip(dataset.image_files, dataset.images["source"], strict=True))
     patches = {file: Patch(file, own) for file, own in edits.items()}
+    lists = yolo_names.lists_to_complete(original, patches.values())
+    patches |= {file: Patch(file) for file in lists}
     return Corrections(original, format, patches, images, listings)
 
 
@@ -130,6 +136,8 @@ def _read_source(dataset: Dataset) -> Dataset:
     if not os.path.exists(first["source_dataset"]):
         raise InputError(f"{first['source_dataset']} is gone. Put it back, {_OR_REBUILD}")
     options = ReadOptions(input_format=name, class_level=int(level) if level.isdigit() else 3)
+    if name == BOX_TABLE:
+        options = recorded_options(first["source_format"], Path(first["source_dataset"]))
     return read_dataset(first["source_dataset"], options, Observer())
 
 
