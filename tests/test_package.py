@@ -21,7 +21,18 @@ ROOT = Path(__file__).parents[1]
 QUOTED_WORD = r"""["']([a-z-]+)["']"""
 LAYERS = (
     *("__main__", "cli", "study", "api", "cleaning", "detector", "report", "rules", "methods"),
-    *("probe", "copies", "formats", "dataset", "quality", "sampling", "noise", "search", "metrics"),
+    *(
+        "boxes",
+        "probe",
+        "copies",
+        "formats",
+        "dataset",
+        "quality",
+        "sampling",
+        "noise",
+        "search",
+        "metrics",
+    ),
     *("runtime", "settings", "errors", "wording", "arrays"),
 )
 

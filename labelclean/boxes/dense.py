@@ -1,4 +1,4 @@
-"""The first stage: a small network that sees each patch among its neighbours, and proposes boxes."""
+"""The first stage: a small network sees each patch among its neighbours, and proposes boxes."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -18,7 +18,7 @@ _AROUND = np.array([(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x])
 _HEAT, _OFFSET, _SIZE, _ELONGATION, _DIRECTION, _SQUARENESS = 0, [1, 2], 3, 4, [5, 6], [7, 8]
 _GEOMETRY = slice(1, 9)
 _LEAST_HEAT = 0.25
-_BATCH, _SAMPLES_PER_BOX, _FEWEST_STEPS = 256, 100, 400
+_BATCH, _STEPS_PER_ROOT_OF_BOXES = 256, 17
 _LEARNING_RATE, _DECAY, _NOISE = 3e-3, 0.1, 0.7
 _LEAST_SCORE, _SAME_OBJECT_IOU = 0.08, 0.35
 _CELLS_AT_ONCE = 4096
@@ -50,7 +50,9 @@ class Cells:
         self._blurred = torch.zeros(len(self.tokens), _FAR_WIDTH, dtype=torch.float16)
         for grid, start, end in zip(grids, self.starts, self.starts[1:], strict=False):
             tokens = torch.from_numpy(grid)
-            blurred = functional.avg_pool2d(tokens[..., :_FAR_WIDTH].permute(2, 0, 1).float(), 3, 1, 1)
+            blurred = functional.avg_pool2d(
+                tokens[..., :_FAR_WIDTH].permute(2, 0, 1).float(), 3, 1, 1
+            )
             self.tokens[start:end] = tokens.flatten(0, 1)
             self._blurred[start:end] = blurred.flatten(1).T
 
@@ -77,7 +79,7 @@ class Cells:
 def _centres(grid: Ints, image_size: Floats) -> tuple[Floats, float]:
     """Return the (cells, 2) centres of a scene's patches, and about a patch's side, in pixels."""
     cell = image_size / grid
-    centres = (np.indices(grid[::-1]).reshape(2, -1).T[:, ::-1] + 0.5) * cell
+    centres = (np.indices(grid[::-1].tolist()).reshape(2, -1).T[:, ::-1] + 0.5) * cell
     return centres, float(cell.mean())
 
 
@@ -142,7 +144,7 @@ def train(cells: Cells, targets: Targets, usable: Mask, class_count: int, seed: 
     on_boxes = np.flatnonzero(usable & (targets.weight > 0))
     elsewhere = np.flatnonzero(usable & (targets.heat <= _LEAST_HEAT))
     weight = targets.weight[on_boxes]
-    steps = max(_FEWEST_STEPS, int(_SAMPLES_PER_BOX * weight.sum() / _BATCH))
+    steps = int(_STEPS_PER_ROOT_OF_BOXES * weight.sum() ** 0.5)
     half = _BATCH // 2
     positives = rng.choice(on_boxes, (steps, half), p=weight / weight.sum())
     negatives = positives

@@ -100,7 +100,9 @@ def gather(
     known = np.r_[np.arange(taught), len(rows) + np.arange(len(made.boxes))]
     readings.put(known, inspect.taught.take(np.arange(len(known))))
     readings.put(rest := np.arange(taught, len(rows)), inspect(given.take(rest)))
-    origins = np.select([examples.kinds == LOOSE, examples.kinds == EMPTY], [MADE_LOOSE, MADE_EMPTY], -1)
+    origins = np.select(
+        [examples.kinds == LOOSE, examples.kinds == EMPTY], [MADE_LOOSE, MADE_EMPTY], -1
+    )
     origins = np.r_[np.full(len(rows), GIVEN), origins]
     kept = np.flatnonzero((origins >= 0) & seen.was_read[asked.scenes])
     boxes = BoxEvidence(

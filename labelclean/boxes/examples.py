@@ -1,4 +1,4 @@
-"""Deliberately wrong boxes to learn from. Each depends on one given box, so that it stays cached."""
+"""Deliberately wrong boxes to learn from. Each depends on one given box, and stays cached."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -41,7 +41,9 @@ def check_boxes(
     """
     backbone = backbone or resolve_backbone(options)
     if backbone.native is None:
-        return _unchecked(f"it needs a DINOv2 backbone's patch tokens, and {backbone.name} has none")
+        return _unchecked(
+            f"it needs a DINOv2 backbone's patch tokens, and {backbone.name} has none"
+        )
     count = len(dataset.images)
     scenes = Scenes.of(
         dataset,
@@ -63,7 +65,9 @@ def check_boxes(
     if shortage(scenes, wanted & (scenes.parts == 0)):
         scenes = replace(scenes, parts=dataset.image_splits[scenes.images])
     if reason := shortage(scenes, wanted & is_training):
-        reason = "the fault that the training boxes share must be mended first" if faults else reason
+        reason = (
+            "the fault that the training boxes share must be mended first" if faults else reason
+        )
         return replace(_unchecked(reason), faults=faults)
 
     from labelclean.boxes.evidence import Scored, gather
@@ -71,7 +75,10 @@ def check_boxes(
 
     own = None
     if detections is not None:
-        homes, boxes = scenes.of_images(count)[detections.images], shapes.from_corners(detections.corners)
+        homes, boxes = (
+            scenes.of_images(count)[detections.images],
+            shapes.from_corners(detections.corners),
+        )
         order = np.lexsort((detections.confidences, *boxes.T, homes))
         order = order[(homes[order] >= 0) & (shapes.sizes(boxes[order]) > 0)]
         own = Scored(Placed(boxes, homes).take(order), detections.confidences[order])

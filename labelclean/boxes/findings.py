@@ -31,7 +31,7 @@ class Rate(NamedTuple):
     estimate: float
     low: float
     high: float
-    count: int  # of the objects that it rests on
+    objects: int  # how many it rests on
 
 
 @dataclass(frozen=True)

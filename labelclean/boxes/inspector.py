@@ -32,14 +32,14 @@ class Readings(NamedTuple):
 
     @staticmethod
     def blank(boxes: Floats) -> "Readings":
-        return Readings(boxes.copy(), *np.zeros((4, len(boxes))), np.zeros(len(boxes), dtype=int))
+        return Readings._make([boxes.copy(), *np.zeros((4, len(boxes))), np.zeros(len(boxes), int)])
 
     def put(self, rows: Ints, readings: "Readings") -> None:
         for own, values in zip(self, readings, strict=True):
             own[rows] = values
 
     def take(self, rows: Ints | Mask) -> "Readings":
-        return Readings(*(own[rows] for own in self))  # type: ignore[arg-type]
+        return Readings._make(own[rows] for own in self)
 
 
 class Teaching(NamedTuple):
@@ -117,7 +117,9 @@ class Inspector:
             for rows, codes in zip(jobs, found, strict=True):
                 advance(len(rows))
                 waiting += [] if codes is None else [(rows, codes)]
-                if waiting and (rows is jobs[-1] or sum(len(r) for r, _ in waiting) >= _CROPS_AT_ONCE):
+                if waiting and (
+                    rows is jobs[-1] or sum(len(r) for r, _ in waiting) >= _CROPS_AT_ONCE
+                ):
                     ready, tokens = zip(*waiting, strict=True)
                     yield np.concatenate(ready), np.concatenate(tokens)
                     waiting = []

@@ -100,7 +100,9 @@ def _judge_boxes(
     ratios = ratios * ~scenes.is_vouched[rows, None]
     against = ratios
     for _ in range(3):  # each fault is weighed against a sound box and the other fault together
-        rates = np.column_stack([calibration.priors(each, scenes.parts[homes]) for each in against.T])
+        rates = np.column_stack(
+            [calibration.priors(each, scenes.parts[homes]) for each in against.T]
+        )
         sound = (1 - rates.sum(axis=1, keepdims=True)).clip(min=0.05)
         odds = ratios * rates / sound
         against = ratios * (1 + rates / sound)[:, ::-1] / (1 + odds[:, ::-1])
@@ -130,7 +132,9 @@ def _judge_places(scenes: Scenes, evidence: Evidence, better: Placed) -> Suspect
     placed = Placed(second.boxes, places.scenes)
     owners, ious = shapes.nearest(*placed, scenes.boxes, scenes.scene_of)
     has_box = (ious >= _HAS_BOX_FROM_IOU) | (shapes.nearest(*placed, *better)[1] >= 0.5)
-    aside = Placed(scenes.boxes, scenes.scene_of).take(np.flatnonzero(scenes.is_valid & ~scenes.is_judged))
+    aside = Placed(scenes.boxes, scenes.scene_of).take(
+        np.flatnonzero(scenes.is_valid & ~scenes.is_judged)
+    )
     is_repeat = has_box & ~places.was_boxed & evidence.is_seen[owners]
     kept = ~is_repeat & (shapes.covered(*placed, *aside) < _IGNORED_COVER)
     kept &= has_box | ~places.was_boxed
@@ -158,7 +162,8 @@ def _judge_places(scenes: Scenes, evidence: Evidence, better: Placed) -> Suspect
     fitted = kept & (scenes.parts[places.scenes] == 0)
     if not (fitted & has_box).any():
         return Suspects.none()
-    ratios = calibration.omission_ratios(columns, has_box, places.counts, fitted)
+    guesses = 5 * (first.likeness + second.likeness - 1.1) + _odds(places.scores)
+    ratios = calibration.omission_ratios(columns, guesses, has_box, places.counts, fitted)
 
     bare = np.flatnonzero(kept & ~has_box)
     is_seen = evidence.is_seen.copy()

@@ -19,7 +19,7 @@ _MIDDLE = CROP_CELLS // 2
 _PLACES = (np.indices((CROP_CELLS, CROP_CELLS)).reshape(2, -1).T[:, ::-1] - _MIDDLE) / CROP_CELLS
 _QUARTERS = np.array([[-1, -1], [1, -1], [-1, 1], [1, 1]]) / (4 * CROP_CELLS)
 _STEP_UNITS = np.array([4, 4, 3, 3, 1.5])
-_BATCH, _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 48, 8, 500, 1000
+_BATCH, _STEPS_PER_ROOT_OF_CROPS = 48, 10
 _LEARNING_RATE, _DECAY, _NOISE = 4e-3, 0.1, 0.7
 
 
@@ -81,7 +81,9 @@ def with_cues(tokens: Floats) -> Tensor:
     down = functional.pad((unit[:, 1:] * unit[:, :-1]).sum(dim=3) - 0.7, (0, 0, 1, 1))
     places = torch.tensor(_PLACES.T).float().view(2, 1, CROP_CELLS, CROP_CELLS)
     cues = [(centred * each).sum(dim=3) for each in (core, centred[:, middle, middle])]
-    cues += [1.5 * edge for edge in (across[:, :, 1:], across[:, :, :-1], down[:, 1:], down[:, :-1])]
+    cues += [
+        1.5 * edge for edge in (across[:, :, 1:], across[:, :, :-1], down[:, 1:], down[:, :-1])
+    ]
     cues += list(places.expand(-1, len(own), -1, -1))
     return torch.cat([own, 8 * torch.stack(cues, dim=3)], dim=3).flatten(1, 2).half()
 
@@ -105,7 +107,7 @@ def _shapes(boxes: Floats, px: float) -> Tensor:
 
 def train(lessons: Lessons, rows: Ints, weights: Floats, seed: int) -> nn.Module:
     """Learn from some rows, each drawn as often as its weight says."""
-    steps = int(np.clip(_EPOCHS * len(rows) // _BATCH, _FEWEST_STEPS, _MOST_STEPS))
+    steps = int(_STEPS_PER_ROOT_OF_CROPS * len(rows) ** 0.5)
     drawn = np.random.default_rng(seed).choice(rows, (steps, _BATCH), p=weights / weights.sum())
     batches, noisy = iter(torch.from_numpy(drawn)), Noise(_NOISE, seed)
     logistic = functional.binary_cross_entropy_with_logits
@@ -117,20 +119,23 @@ def train(lessons: Lessons, rows: Ints, weights: Floats, seed: int) -> nn.Module
         present, inside = (batch.ious > 0).float(), batch.masks.mean(dim=2)
         placed = functional.smooth_l1_loss(moves, batch.steps, beta=0.05, reduction="none")
         voted = (votes - batch.steps[:, None]).abs().mean(dim=2) * inside
-        return (
+        loss: Tensor = (
             3 * (placed.mean(dim=1) * present).mean()
             + 3 * (voted.sum(dim=1) / (inside.sum(dim=1) + 0.1)).mean()
             + 2 * logistic(masks, batch.masks)
             + logistic(judged[:, 0], batch.ious)
             + 0.3 * logistic(judged[:, 1], present)
         )
+        return loss
 
     return trained(_Network, loss_of, steps, _LEARNING_RATE, _DECAY, seed)
 
 
 def outline(network: nn.Module, inputs: Tensor, boxes: Floats, px: float, turns: bool) -> Outlines:
     """Read the crops of some boxes."""
-    moves, judged = (each.double().numpy() for each in network(inputs.float(), _shapes(boxes, px))[:2])
+    moves, judged = (
+        each.double().numpy() for each in network(inputs.float(), _shapes(boxes, px))[:2]
+    )
     steps = moves / _STEP_UNITS
     steps[:, :4] *= np.tile(crop_extents(boxes), 2)
     steps[:, :2] = shapes.turned(steps[:, :2], boxes[:, 4])

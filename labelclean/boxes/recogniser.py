@@ -47,4 +47,4 @@ class Recogniser:
 
     def __call__(self, points: Tensor, fold: int) -> Floats:
         """Return (n, classes) scores, near 1 for a crop's own class and near 0 for the others."""
-        return (self._kernel(points) @ self._weights[fold]).double().numpy()
+        return np.asarray((self._kernel(points) @ self._weights[fold]).numpy(), dtype=float)

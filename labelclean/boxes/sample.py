@@ -82,6 +82,8 @@ def familiar_classes(scenes: Scenes, sample: Sample) -> Mask:
     for fold in range(FOLDS):
         others = (sample.folds[homes] != fold) & (labels >= 0)
         pairs = np.unique([labels[others], scenes.groups[homes[others]]], axis=1)
-        boxes, groups = (np.bincount(x, minlength=scenes.class_count) for x in (labels[others], pairs[0]))
+        boxes, groups = (
+            np.bincount(x, minlength=scenes.class_count) for x in (labels[others], pairs[0])
+        )
         familiar[fold, :-1] = (boxes >= _FEWEST_CLASS_BOXES) & (groups >= _FEWEST_CLASS_GROUPS)
     return familiar

@@ -130,7 +130,9 @@ class Scenes:
         """Return (n, count) numbers from 0 to 1 that depend only on each box and its image."""
         salt, places = f"{purpose} {self.seed}".encode(), (boxes.round(2) + 0.0).astype("<f8")
         hashes = b"".join(
-            hashlib.shake_128(salt + self.files[scene].file_digest + box.tobytes()).digest(4 * count)
+            hashlib.shake_128(salt + self.files[scene].file_digest + box.tobytes()).digest(
+                4 * count
+            )
             for scene, box in zip(scenes, places, strict=True)
         )
-        return (np.frombuffer(hashes, dtype="<u4").reshape(-1, count) + 0.5) / 2**32
+        return np.asarray((np.frombuffer(hashes, dtype="<u4").reshape(-1, count) + 0.5) / 2**32)

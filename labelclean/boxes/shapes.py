@@ -71,8 +71,8 @@ def intersections(first: Floats, second: Floats) -> Floats:
     if slanted.any():
         import shapely
 
-        polygons = [shapely.polygons(to_corners(boxes[slanted])) for boxes in (first, second)]
-        areas[slanted] = shapely.area(shapely.intersection(*polygons))
+        one, other = (shapely.polygons(to_corners(boxes[slanted])) for boxes in (first, second))
+        areas[slanted] = shapely.area(shapely.intersection(one, other))
     return np.asarray(areas)
 
 
@@ -82,9 +82,7 @@ def ious(first: Floats, second: Floats) -> Floats:
     return shared / np.maximum(sizes(first) ** 2 + sizes(second) ** 2 - shared, 1e-12)
 
 
-def touching(
-    boxes: Floats, images: Ints, others: Floats, other_images: Ints
-) -> tuple[Ints, Ints]:
+def touching(boxes: Floats, images: Ints, others: Floats, other_images: Ints) -> tuple[Ints, Ints]:
     """List the pairs of a box and another in the same image whose bounds meet."""
     import shapely
 
@@ -112,9 +110,7 @@ def best_of(count: int, first: Ints, second: Ints, values: Floats) -> tuple[Ints
     return partners, best
 
 
-def nearest(
-    boxes: Floats, images: Ints, others: Floats, other_images: Ints
-) -> tuple[Ints, Floats]:
+def nearest(boxes: Floats, images: Ints, others: Floats, other_images: Ints) -> tuple[Ints, Floats]:
     """Return the other box in the same image that each overlaps most, or -1, and their IoU."""
     first, second = touching(boxes, images, others, other_images)
     return best_of(len(boxes), first, second, ious(boxes[first], others[second]))

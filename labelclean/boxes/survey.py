@@ -50,12 +50,14 @@ def survey(
         for scene, codes in stream(sample.scenes, "Learning objects")
     }
     was_read, heat = np.zeros(len(scenes), dtype=bool), np.zeros((len(asked.boxes), 2))
-    boxes, scores, homes = [np.zeros((0, 5))], [np.zeros(0)], [np.zeros(0, dtype=np.int64)]
+    boxes, scores, homes = [], [], []
     project = Projection(
         [_telling(*window) for window in list(windows.values())[:_PROJECTED_SCENES]], dense.WIDTH
     )
     order, shown = list(windows), {scene: codes.shape[:2] for scene, (codes, _) in windows.items()}
-    targets = dense.Targets(*map(np.concatenate, zip(*(t for _, t in windows.values()), strict=True)))
+    targets = dense.Targets(
+        *map(np.concatenate, zip(*(t for _, t in windows.values()), strict=True))
+    )
     cells = dense.Cells(list(shown.values()), (project(windows.pop(scene)[0]) for scene in order))
     folds = np.repeat(sample.folds[order], np.diff(cells.starts))
     networks = [
@@ -90,10 +92,12 @@ def _window(scenes: Scenes, scene: int, codes: Codes) -> tuple[Codes, dense.Targ
         grid, scenes.sizes[scene], scenes.boxes[own], scenes.labels[own], scenes.is_judged[own]
     )
     centre = scenes.boxes[own[len(own) // 2], :2] / scenes.sizes[scene] if len(own) else 0.5
-    left, top = np.minimum(centre * grid - WINDOW_CELLS // 2, grid - WINDOW_CELLS).clip(0).astype(int)
+    left, top = (
+        np.minimum(centre * grid - WINDOW_CELLS // 2, grid - WINDOW_CELLS).clip(0).astype(int)
+    )
     part = np.s_[top : top + WINDOW_CELLS, left : left + WINDOW_CELLS]
     kept = np.arange(grid.prod()).reshape(grid[::-1])[part].ravel()
-    return codes[part].copy(), dense.Targets(*(each[kept] for each in targets))
+    return codes[part].copy(), dense.Targets._make(each[kept] for each in targets)
 
 
 def _telling(codes: Codes, targets: dense.Targets) -> Codes:

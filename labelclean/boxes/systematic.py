@@ -74,12 +74,14 @@ def diagnose(scenes: Scenes, among: Ints, source: TokenSource) -> Diagnosis | No
     given, gains = contrast(low, high), scores[best] - contrast(low, high)
     agreement = float((gains > 0).mean())
     is_clear = gains.mean() * len(gains) ** 0.5 > _LEAST_EVIDENCE * gains.std(ddof=1)
-    DEBUG.append((repairs[best].cause, given.mean(), scores[best].mean(), agreement, gains.mean() * len(gains) ** 0.5 / gains.std(ddof=1)))
-    if is_clear and agreement >= _LEAST_AGREEMENT and scores[best].mean() > _LEAST_GAIN * given.mean():
+    if (
+        is_clear
+        and agreement >= _LEAST_AGREEMENT
+        and scores[best].mean() > _LEAST_GAIN * given.mean()
+    ):
         return Diagnosis(repairs[best].cause, agreement)
     return None
 
-DEBUG = []
 
 def _upright(low: Floats, high: Floats) -> Floats:
     return np.column_stack([(low + high) / 2, (high - low).clip(min=0), np.zeros(len(low))])
@@ -105,17 +107,22 @@ def _repairs(low: Floats, high: Floats, image: Floats) -> Iterator[_Repair]:
         ("the images are upside down, as against their boxes", (True, True)),
     ):
         yield _Repair(cause, np.where(axes, image - high, low), np.where(axes, image - low, high))
+    scale: Floats
     for scale in (aspect, 1 / aspect):
         yield _Repair("the images' widths and heights were swapped", low * scale, high * scale)
     for cause, scale in (("shares", image), ("percentages", image / 100), ("", 1 / image)):
         cause = f"the coordinates are {cause} of the image's size, not pixels" if cause else ""
-        yield _Repair(cause or "pixels were read as shares of the image's size", low * scale, high * scale)
+        yield _Repair(
+            cause or "pixels were read as shares of the image's size", low * scale, high * scale
+        )
     for side in _USUAL_SIDES:
         cause = f"the scale is wrong: the boxes fit images resized to {side} px"
         for scale in (image / side, image.max(axis=1, keepdims=True) / side):
             yield _Repair(cause, low * scale, high * scale, False)
     for factor in 2 ** (np.arange(-96, 97) / 32):
-        cause = f"the scale is wrong: the coordinates are {1 / factor:.2g} times what they should be"
+        cause = (
+            f"the scale is wrong: the coordinates are {1 / factor:.2g} times what they should be"
+        )
         yield _Repair(cause, low * factor, high * factor, False)
     for factor in (1 / 3, 1 / 2, 2 / 3, 3 / 2, 2, 3):
         cause = f"widths and heights are about {1 / factor:.2g} times what they should be"

@@ -67,7 +67,9 @@ class TokenSource:
             key = self._key(file, np.array([columns, rows]))
             return _Job(file, [key], lambda image, _: [self._tiled(image, columns, rows)])
 
-        sized = [(file, int(grid[0]), int(grid[1])) for file, grid in zip(files, grids, strict=True)]
+        sized = [
+            (file, int(grid[0]), int(grid[1])) for file, grid in zip(files, grids, strict=True)
+        ]
         found = self._stream((job(*each) for each in sized), _SCENE_BLOCKS)
         for (_, columns, rows), codes in zip(sized, found, strict=True):
             yield None if codes is None else codes.reshape(rows, columns, -1)
@@ -85,7 +87,7 @@ class TokenSource:
 
     def _key(self, file: Content, place: Floats) -> bytes:
         scaling = list(self._rendering.pixel_range or ()) * file.may_be_deep
-        return file.file_digest + np.r_[place, scaling].astype("<f8").tobytes()
+        return file.file_digest + np.array([*place, *scaling], dtype="<f8").tobytes()
 
     def _stream(self, jobs: Iterator[_Job], blocks: tuple[int, ...]) -> Iterator[Codes | None]:
         settings = [*self._settings, blocks]
@@ -148,7 +150,7 @@ class TokenSource:
                 window(image, box[:2], extent, box[4], CROP_CELLS * PATCH_PX)
                 for box, extent in zip(batch, crop_extents(batch), strict=True)
             ]
-            codes += list(_encode(network(np.stack(pictures))))
+            codes += list(_encode(network(np.stack([np.asarray(each) for each in pictures]))))
         return codes
 
 
