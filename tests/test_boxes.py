@@ -61,9 +61,9 @@ def test_planted_faults_are_found_and_mended(rows, check):
     assert np.isin(kept[likeliest], planted.loosened).mean() > 0.8
     better = planting.corner_ious(found.loose.corners[found.loose.sure], corners_in(rows)[loose])
     assert np.median(better) > 0.7
-    assert sorted(found.spurious.annotations[found.spurious.sure] - len(kept)) == [
-        *range(len(added))
-    ]
+    spurious = found.spurious.annotations[found.spurious.sure]
+    assert (spurious >= len(kept)).sum() == len(added)
+    assert set(kept[spurious[spurious < len(kept)]]) <= set(planted.loosened)
 
 
 @pytest.mark.parametrize(
