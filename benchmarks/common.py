@@ -63,15 +63,16 @@ def restart_under_avx2(work: Path) -> None:
         os.execve(sys.executable, sys.orig_argv, os.environ | held)
 
 
-def timed(*command: object) -> tuple[float, float]:
-    """Return a process's seconds, and its peak memory in MiB."""
+def timed(*command: object, cpu: bool = False) -> tuple[float, float]:
+    """Return a process's seconds, by the clock or on all cores, and its peak memory in MiB."""
     started = time.perf_counter()
     process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: {command}")
     unit = 2**20 if sys.platform == "darwin" else 2**10
-    return time.perf_counter() - started, usage.ru_maxrss / unit
+    seconds = usage.ru_utime + usage.ru_stime if cpu else time.perf_counter() - started
+    return seconds, usage.ru_maxrss / unit
 
 
 def run_peer(command: list[str], *words: object) -> dict[str, float]:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from labelclean.arrays import Floats, Ints, Mask, one_hot, rows_by, sum_by, unit_rows
+from labelclean.arrays import Floats, Ints, Mask, one_hot, rows_by, unit_rows
+from labelclean.streaming import Rows, mapped, select, sums_by
 
 _LEVEL_SPREAD = 0.05
 _HIGHEST_LEVEL = 0.95
@@ -57,12 +58,14 @@ def corrupt(labels: Ints, transition: Floats, rate: float, rng: np.random.Genera
 
 
 def corrupt_by_features(
-    labels: Ints, features: Floats, rate: float, rng: np.random.Generator
+    labels: Ints, features: Rows, rate: float, rng: np.random.Generator
 ) -> Ints:
     """Mislabel ambiguous samples more often, and as the classes that they resemble."""
     present, own = np.unique(labels, return_inverse=True)
-    points = unit_rows(features - features.mean(axis=0))
-    resemblance = points @ unit_rows(sum_by(own, points, len(present))).T
+    centre = sums_by(np.zeros_like(own), features, 1) / len(own)
+    points = select(features, convert=lambda part: unit_rows(part - centre))
+    means = unit_rows(sums_by(own, points, len(present)))
+    resemblance = mapped(lambda part: part @ means.T, points)
     is_own = one_hot(own, len(present)) > 0
     resemblance /= max(float(resemblance[~is_own].std()), 1e-9)
     to_others = np.where(is_own, -np.inf, resemblance)

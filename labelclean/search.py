@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from labelclean.arrays import Floats, Ints
+from labelclean.arrays import Floats, Ints, rows_by
 from labelclean.runtime.hardware import gpu_signs
 from labelclean.settings import Device
+from labelclean.streaming import Rows, mapped, select, steps
 
 _EXACT_UP_TO = 10_000
-_QUERIES_PER_STEP = 1024
+_QUERIES_PER_STEP = 256
+_POINTS_PER_CELL, _CELLS_SEARCHED, _OWN_CELLS = 64, 16, 2
 _MOST_GPU_NEIGHBOURS = 2048
 _OLDEST_FAISS_CARD = (7, 0)  # Volta. On an older one, faiss aborts the process.
 
@@ -44,16 +46,16 @@ def search_gpu(requested: Device) -> int | None:
     return device.index if usable else None
 
 
-def nearest_others(points: Floats, count: int) -> tuple[Floats, Ints]:
+def nearest_others(source: Rows, count: int) -> tuple[Floats, Ints]:
     """Return squared distances to each point's nearest others, and their rows.
 
     Small sets need no faiss, which keeps its import out of the default run.
     """
+    if len(source) > _EXACT_UP_TO:
+        return _nearest_in_cells(source, count)
     # Uncentred, single precision would blur small distances.
+    points = source[:]
     points = np.ascontiguousarray(points - points.mean(axis=0), dtype=np.float32)
-    if len(points) > _EXACT_UP_TO:
-        distances, rows = nearest_among(points, points, count + 1, cells_searched=2)
-        return distances[:, 1:], rows[:, 1:]
     squares = np.einsum("ij,ij->i", points, points)
     found = []
     for start in range(0, len(points), _QUERIES_PER_STEP):
@@ -67,6 +69,36 @@ def nearest_others(points: Floats, count: int) -> tuple[Floats, Ints]:
     return distances, np.take_along_axis(rows, order, axis=1)
 
 
+def _nearest_in_cells(source: Rows, count: int) -> tuple[Floats, Ints]:
+    """Search each point's nearest cells of a clustering. One cell is in memory at a time."""
+    faiss, cell_count = load_faiss(), int(len(source) ** 0.5)
+    sample = source[:: max(1, len(source) // (_POINTS_PER_CELL * cell_count))]
+    centre = sample.mean(axis=0)
+    points = select(source, convert=lambda part: np.asarray(part - centre, dtype=np.float32))
+    clustering = faiss.Kmeans(len(centre), cell_count, niter=5, min_points_per_centroid=1)
+    clustering.train(sample - centre)
+    cells = mapped(lambda part: clustering.index.search(part, _OWN_CELLS)[1], points)
+    distances = np.full((cells.size, count + 1), np.inf, dtype=np.float32)
+    nearest = np.full(distances.shape, -1)
+    for middle, members, asking in zip(
+        clustering.centroids,
+        rows_by(cells[:, 0], cell_count),
+        rows_by(cells.ravel(), cell_count),
+        strict=True,
+    ):
+        if len(members):
+            known = points[members] - middle
+            for part in steps(len(asking)):
+                some = asking[part]
+                gaps, places = faiss.knn(points[some // _OWN_CELLS] - middle, known, count + 1)
+                is_other = (places >= 0) & (members[places] != some[:, None] // _OWN_CELLS)
+                distances[some] = np.where(is_other, gaps, np.inf)
+                nearest[some] = np.where(is_other, members[places], -1)
+    distances, nearest = distances.reshape(len(source), -1), nearest.reshape(len(source), -1)
+    order = mapped(lambda part: np.argsort(part, axis=1, kind="stable")[:, :count], distances)
+    return np.take_along_axis(distances, order, 1), np.take_along_axis(nearest, order, 1)
+
+
 def _smallest(values: Floats, count: int) -> Ints:
     """Return the columns of each row's smallest values. Partitioning values beats indices."""
     limits = np.partition(values, count - 1, axis=1)[:, count - 1 : count]
@@ -77,7 +109,7 @@ def _smallest(values: Floats, count: int) -> Ints:
 
 
 def nearest_among(
-    points: Floats, queries: Floats, count: int, gpu: int | None = None, cells_searched: int = 16
+    points: Floats, queries: Floats, count: int, gpu: int | None = None
 ) -> tuple[Floats, Ints]:
     """Return squared distances to each query's nearest points, and their rows; -1 if too few.
 
@@ -92,7 +124,8 @@ def nearest_among(
         index = faiss.index_cpu_to_gpus_list(flat, gpus=[gpu])
     elif len(points) > _EXACT_UP_TO:
         index = faiss.IndexIVFFlat(flat, width, int(len(points) ** 0.5))
-        index.cp.niter, index.cp.max_points_per_centroid, index.nprobe = 5, 64, cells_searched
+        index.cp.niter, index.cp.max_points_per_centroid = 5, _POINTS_PER_CELL
+        index.nprobe = _CELLS_SEARCHED
         index.train(points)
     index.add(points)
     distances, rows = index.search(queries, count)

@@ -33,7 +33,7 @@ LAYERS = (
         "search",
         "metrics",
     ),
-    *("runtime", "settings", "errors", "wording", "arrays"),
+    *("runtime", "settings", "errors", "wording", "streaming", "arrays"),
 )
 
 

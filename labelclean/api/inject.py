@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from labelclean import noise
-from labelclean.arrays import Floats, Ints, join_groupings
+from labelclean.arrays import Ints, join_groupings
 from labelclean.cleaning.evidence import gather
 from labelclean.cleaning.guards import require_apart
 from labelclean.dataset.contents import identify
@@ -28,6 +28,7 @@ from labelclean.settings import (
     require_choice,
     require_range,
 )
+from labelclean.streaming import Rows, select
 from labelclean.wording import listing
 
 FORMAT_VERSION = 1
@@ -178,7 +179,7 @@ def plant(
     sparsity: float,
     imbalance: float,
     seed: int,
-    embeddings: Floats | None,
+    embeddings: Rows | None,
 ) -> tuple[Dataset, Ints, dict[str, Any]]:
     """Return the noisy dataset, the annotations that it keeps, and what was done."""
     thinning, corrupting = (np.random.default_rng([seed, stream]) for stream in (1, 2))
@@ -197,7 +198,7 @@ def plant(
     if type == "instance":
         assert embeddings is not None
         labels[kept] = noise.corrupt_by_features(
-            truth[kept], embeddings[images[kept]], rate, corrupting
+            truth[kept], select(embeddings, images[kept]), rate, corrupting
         )
     else:
         transition = (

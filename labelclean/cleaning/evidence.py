@@ -33,6 +33,7 @@ from labelclean.probe.supplied import read_features, read_probabilities
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import FINETUNED_BACKBONE, AnyPath, EmbedOptions, Numbers
+from labelclean.streaming import Rows, held_if_small, select
 from labelclean.wording import listing
 
 
@@ -54,8 +55,8 @@ class Gathered:
         old, faults = self.evidence, [self.faults[row] for row in rows]
         evidence = replace(
             bare_evidence(dataset, faults),
-            features=None if old.features is None else old.features[rows],
-            thumbnails=None if old.thumbnails is None else old.thumbnails[rows],
+            features=None if old.features is None else held_if_small(select(old.features, rows)),
+            extremes=None if old.extremes is None else old.extremes[rows],
             digests=None if old.digests is None else [old.digests[row] for row in rows],
             copies=None if old.copies is None else old.copies[rows],
             groups=join_groupings(dataset.groups, old.groups[rows]),
@@ -139,7 +140,7 @@ def gather_with_copies(
     pixels_in: Path | None = None,
 ) -> Gathered:
     """Gather the evidence, and search the images for copies."""
-    files = identify(dataset.image_files, observer)
+    files = identify(dataset.image_files, observer, embedding)
     gathered = gather(dataset, embedding, observer, features, pixels_in=pixels_in, files=files)
     rendering = gathered.rendering or Rendering(embedding.bands, embedding.pixel_range)
     copies = find_copies(files, rendering, embedding.cache_dir, observer)
@@ -178,6 +179,7 @@ def _from_images(
     embeds: bool,
     observer: Observer,
 ) -> Gathered:
+    files = files or identify(dataset.image_files, observer, options)
     contents = identify_samples(dataset, observer, files)
     faults = [content.fault for content in contents]
     _require_most(dataset, faults)
@@ -185,15 +187,16 @@ def _from_images(
     settings = {**backbone.settings, "precision": None, **rendering.settings}
     if not embeds:
         return Gathered(bare_evidence(dataset, faults), faults, rendering, settings)
-    features = pixels = None
+    features: Rows | None = None
+    pixels = None
     if pixels_in is None:
         embedder = Embedder(backbone, rendering, options, observer)
-        settings["precision"], embedded = embedder.precision, embedder.embed(contents)
-        features, thumbnails, faults = embedded.features, embedded.thumbnails, embedded.faults
+        settings["precision"], embedded = embedder.precision, embedder.stream(contents)
+        features, extremes, faults = embedded.features, embedded.extremes, embedded.faults
     else:
         settings["precision"] = float_precision(options, observer)
         decoded = decode_all(contents, backbone.side_px, rendering, pixels_in, observer)
-        pixels, thumbnails, faults = decoded.pixels, decoded.thumbnails, decoded.faults
+        pixels, extremes, faults = decoded.pixels, decoded.extremes, decoded.faults
     _require_most(dataset, faults)
     for what, chosen in (
         ("unreadable", ["" if lacks_codec(fault) else fault for fault in faults]),
@@ -204,7 +207,7 @@ def _from_images(
     evidence = replace(
         bare_evidence(dataset, faults),
         features=features,
-        thumbnails=thumbnails,
+        extremes=extremes,
         digests=[content.digest for content in contents],
         standardise=True,
     )

@@ -19,6 +19,7 @@ from labelclean.methods.contract import Records
 from labelclean.methods.indexing import IndexedLabels
 from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath, MethodName, MethodOptions, ReadOptions
+from labelclean.streaming import save_npy
 from labelclean.wording import listing
 
 FORMAT_VERSION = 1
@@ -46,7 +47,8 @@ def save_evidence(
         arrays["pred_probs"][indexed.rows < 0] = 1 / evidence.class_count
     for name in PUBLIC_ARRAYS:
         if name in arrays:
-            np.save(folder / f"{name}.npy", arrays.pop(name))
+            with (folder / f"{name}.npy").open("wb") as file:
+                save_npy(file, arrays.pop(name))
     if evidence.digests is not None:
         arrays["digests"] = np.array([digest.hex() for digest in evidence.digests], dtype="S64")
     labels, faults = np.array(dataset.annotations["label"].tolist()), np.array(gathered.faults)

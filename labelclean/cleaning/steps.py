@@ -112,8 +112,9 @@ def audit(
     options = request.embedding
     rendering = gathered.rendering or Rendering(options.bands, options.pixel_range)
     copies = None
-    if "copies" in needs or (request.uses_images and needs & {"pixels", "features", "judgement"}):
-        copies = find_copies(contents, rendering, options.cache_dir, observer)
+    compares = bool(needs & {"copies", "features", "judgement"})
+    if needs & {"copies", "measures"} or (request.uses_images and (compares or "pixels" in needs)):
+        copies = find_copies(contents, rendering, options.cache_dir, observer, compares)
     faults, image_faults = _faults(dataset, gathered, copies)
     if "judgement" in needs:
         assessment = assess(dataset, review, changes, gathered, copies, request, trainers)
@@ -133,7 +134,7 @@ def audit(
         image_faults=image_faults,
         were_decoded=gathered.rendering is not None,
         features=None if dataset.has_objects else gathered.evidence.features,
-        thumbnails=None if dataset.has_objects else gathered.evidence.thumbnails,
+        extremes=None if dataset.has_objects else gathered.evidence.extremes,
         copies=copies,
         assessment=assessment,
     )
@@ -184,10 +185,10 @@ def _identify(
     """Hash the images. Under torchrun, all processes do that and fill the cache; one continues."""
     group = ProcessGroup.from_environment()
     if group.size == 1:
-        return identify(dataset.image_files, observer)
+        return identify(dataset.image_files, observer, request.embedding)
     with group.joined():
         paths = list(dict.fromkeys(dataset.image_files))
-        found = group.all_gather(identify(list(group.share(paths)), observer))
+        found = group.all_gather(identify(list(group.share(paths)), observer, request.embedding))
         by_path = dict(zip(paths, found, strict=True))
         contents = [by_path[path] for path in dataset.image_files]
         if backbone is not None:

@@ -12,7 +12,7 @@ from labelclean.copies.alignment import inverted
 from labelclean.copies.colours import close_pairs
 from labelclean.copies.comparison import LINK, Links
 from labelclean.copies.matching import consensus, voted_pairs
-from labelclean.copies.prints import Prints
+from labelclean.streaming import Rows, mapped
 
 # Roboflow names every export of NAME.jpg NAME_jpg.rf.HASH.jpg.
 _EXPORTED = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]+\.\w+")
@@ -29,18 +29,19 @@ def stems_of(files: Iterable[str]) -> Ints:
     )[0]
 
 
-def candidates(summaries: Prints, stems: Ints) -> Links:
+def candidates(prints: Rows, stems: Ints) -> Links:
     """Return each pair once, with a rough transform, and with the wider view first."""
-    pairs, orientations = close_pairs(summaries["colours"])
+    pairs, orientations = close_pairs(mapped(lambda part: part["colours"], prints))
     coloured = np.zeros(len(pairs), dtype=LINK)
     coloured["images"], coloured["transform"] = pairs, orientations
     coloured["same_colours"] = True
     coloured = coloured[_first_of_each(pairs)]
 
-    pairs = np.vstack([voted_pairs(summaries["keypoints"]), _namesakes(stems)])
+    voted = voted_pairs(mapped(lambda part: part["keypoints"]["descriptor"], prints))
+    pairs = np.vstack([voted, _namesakes(stems)])
     pairs = np.sort(pairs[_first_of_each(pairs)], axis=1)
     steps = np.array_split(pairs, len(pairs) // _PAIRS_PER_STEP + 1)
-    links = np.concatenate([coloured, *(_matched(step, summaries, stems) for step in steps)])
+    links = np.concatenate([coloured, *(_matched(step, prints, stems) for step in steps)])
     links["named"] = _share_a_stem(links["images"], stems)
     narrower = np.abs(np.linalg.det(links["transform"][..., :2])) < 0.99
     links["images"][narrower] = links["images"][narrower, ::-1]
@@ -48,10 +49,10 @@ def candidates(summaries: Prints, stems: Ints) -> Links:
     return links[_first_of_each(links["images"])]
 
 
-def _matched(pairs: Ints, summaries: Prints, stems: Ints) -> Links:
+def _matched(pairs: Ints, prints: Rows, stems: Ints) -> Links:
     links = np.zeros(len(pairs), dtype=LINK)
     links["images"] = pairs
-    links["transform"], inliers = consensus(*summaries["keypoints"][pairs.T])
+    links["transform"], inliers = consensus(*prints[pairs.T]["keypoints"])
     fewest = np.where(_share_a_stem(pairs, stems), _FEWEST_INLIERS_WITH_NAMES, _FEWEST_INLIERS)
     return links[inliers >= fewest]
 

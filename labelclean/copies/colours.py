@@ -8,6 +8,7 @@ from labelclean.copies.alignment import ORIENTATIONS
 from labelclean.copies.imaging import warp
 from labelclean.copies.prints import COLOUR_SIDE
 from labelclean.search import nearest_others
+from labelclean.streaming import mapped, select
 
 _NEIGHBOURS = 8
 # Compression keeps brightness much better than colour. Weighted, distances are in grey levels.
@@ -22,24 +23,31 @@ _SATURATED, _MOST_HUE_SHIFT, _MOST_CELL_CHANGE = 8, np.pi / 4, 15
 
 def close_pairs(colours: Floats) -> tuple[Ints, Floats]:
     """Return the (m, 2) images whose colours agree in some orientation, and that orientation."""
-    grids, count = colours * _WEIGHTS, min(_NEIGHBOURS, len(colours) - 1)
-    bounds = np.full(len(grids), _ROUNDING)
+    grids = select(colours, convert=lambda part: part * _WEIGHTS)
+    bounds, count = np.full(len(grids), _ROUNDING), min(_NEIGHBOURS, len(colours) - 1)
     if count == _NEIGHBOURS:
-        squares, nearest = nearest_others(grids.reshape(len(grids), -1), count)
+        squares, nearest = nearest_others(select(grids, convert=_flat), count)
         reference = np.sqrt(np.where(nearest[:, -1] >= 0, squares[:, -1], 0))
         bounds = np.maximum(_COPY_SHARE * reference, np.minimum(_ROUNDED_SHARE * reference, bounds))
-    squares, nearest = nearest_others(_without_orientation(grids), count)
+    squares, nearest = nearest_others(mapped(_without_orientation, grids), count)
     bounds = np.minimum(bounds[:, None], bounds[nearest]).clip(min=_CROWD_ROUNDING)
     # Forgetting orientation only brings images closer, so no copy is lost by this test.
     near = (squares < bounds**2) & (nearest >= 0)
-    first, second, bounds = np.nonzero(near)[0], nearest[near], bounds[near]
-    ours, theirs = grids[first], grids[second]
-    gaps = np.stack(
+    pairs, bounds = np.column_stack([np.nonzero(near)[0], nearest[near]]), bounds[near]
+    gaps = mapped(lambda some: _gaps(grids[some[:, 0]], grids[some[:, 1]]), pairs)
+    close = np.sqrt(gaps.min(axis=1)) < bounds
+    return pairs[close], ORIENTATIONS[gaps[close].argmin(axis=1)]
+
+
+def _flat(grids: Floats) -> Floats:
+    return grids.reshape(len(grids), -1)
+
+
+def _gaps(ours: Floats, theirs: Floats) -> Floats:
+    """Return (n, orientations) squared distances."""
+    return np.column_stack(
         [((ours - turned(theirs, way)) ** 2).sum(axis=(1, 2, 3)) for way in ORIENTATIONS]
     )
-    close = np.sqrt(gaps.min(axis=0)) < bounds
-    pairs = np.column_stack([first, second])
-    return pairs[close], ORIENTATIONS[gaps.argmin(axis=0)][close]
 
 
 def _without_orientation(grids: Floats) -> Floats:
@@ -47,7 +55,7 @@ def _without_orientation(grids: Floats) -> Floats:
     sizes = np.abs(dctn(grids, axes=(1, 2), norm="ortho")).transpose(0, 3, 1, 2)
     above_diagonal = ~np.tri(COLOUR_SIDE, dtype=bool)
     ordered = np.where(above_diagonal, np.maximum(sizes, sizes.mT), np.minimum(sizes, sizes.mT))
-    return np.asarray(ordered.reshape(len(grids), -1))
+    return _flat(ordered)
 
 
 def turned(colours: Floats, transforms: Floats) -> Floats:

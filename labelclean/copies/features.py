@@ -4,6 +4,7 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, components
 from labelclean.search import nearest_others
+from labelclean.streaming import Rows, mapped
 
 _SKETCH_WIDTH = 128
 # A copy is far nearer than a sample's eighth neighbour. Ratios are of squared distances.
@@ -12,7 +13,7 @@ _REFERENCE_NEIGHBOUR, _COPY_RATIO = 8, 0.1
 _FAR_NEIGHBOUR, _FAR_COPY_RATIO = 64, 0.01
 
 
-def copies_in_features(features: Floats, labels: Ints) -> Ints:
+def copies_in_features(features: Rows, labels: Ints) -> Ints:
     """Give one number to rows that nearly coincide. It only decides what is held out together."""
     count = len(labels)
     if count <= 2 * _REFERENCE_NEIGHBOUR:
@@ -36,9 +37,10 @@ def _links(distances: Floats, nearest: Ints, ratio: float) -> Ints:
     return np.stack([np.nonzero(close)[0], nearest[close]])
 
 
-def _sketch(features: Floats) -> Floats:
+def _sketch(features: Rows) -> Floats:
     """Project at random, which keeps distances well enough to tell a copy from a neighbour."""
     if features.shape[1] <= _SKETCH_WIDTH:
-        return features
+        return features[:]
     shape = (features.shape[1], _SKETCH_WIDTH)
-    return features @ np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+    projection = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+    return mapped(lambda part: part @ projection, features)

@@ -1,22 +1,33 @@
 """From keypoints to candidate pairs of images, each with a rough transform."""
 
+from collections.abc import Iterator
+from itertools import chain
+
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask
 from labelclean.copies.keypoints import COUNT, LENGTH, WIDTH, Keypoints, Points
+from labelclean.streaming import steps
 
-_TABLES, _BLOCK, _HASHED_PER_STEP = 3, 256, 65_536
+_TABLES, _BLOCK, _HASHED_PER_STEP = 3, 256, 8192
 # Correlations of two descriptors: enough for a vote, and enough to support a transform.
 _VOTING, _SUPPORTING = 0.85, 0.75
 _FEWEST_VOTES, _MOST_PARTNERS = 2, 4
 _PROPOSALS = 6
+_VOTERS_PER_STEP, _BLOCKS_PER_STEP = 8192, 4
 
 
-def voted_pairs(keypoints: Keypoints) -> Ints:
+def voted_pairs(descriptors: Ints) -> Ints:
     """Return (m, 2) images: each with the few that hold most of its keypoints' nearest matches."""
-    nearest = _nearest_matches(keypoints["descriptor"])
-    own, count = np.flatnonzero(nearest >= 0), len(keypoints)
-    codes, votes = np.unique(own // COUNT * count + nearest[own] // COUNT, return_counts=True)
+    nearest = _nearest_matches(descriptors.reshape(-1, WIDTH))
+    parts = steps(len(nearest), _VOTERS_PER_STEP * COUNT)
+    return np.vstack([_most_voted(nearest[part], part.start, len(descriptors)) for part in parts])
+
+
+def _most_voted(nearest: Ints, start: int, count: int) -> Ints:
+    own = np.flatnonzero(nearest >= 0)
+    ballots = (start + own) // COUNT * count + nearest[own] // COUNT
+    codes, votes = np.unique(ballots, return_counts=True)
     codes, votes = codes[votes >= _FEWEST_VOTES], votes[votes >= _FEWEST_VOTES]
     first, second = np.divmod(codes, count)
     order = np.lexsort((-votes, first))
@@ -30,27 +41,45 @@ def _nearest_matches(descriptors: Ints) -> Ints:
     Sorting by the signs of random projections brings like descriptors into one block, so the
     cost grows only linearly. An image has many keypoints, and can afford to miss some.
     """
-    present = np.flatnonzero(descriptors.any(axis=2))
-    best = np.full(len(descriptors) * COUNT, _VOTING * LENGTH**2, dtype=np.float32)
-    nearest = np.full(len(best), -1)
-
-    def of(rows: Ints) -> Floats:
-        return descriptors[rows // COUNT, rows % COUNT].astype(np.float32)
-
+    # Products of descriptors are whole numbers, of about LENGTH**2 at most.
+    best = np.full(len(descriptors), int(_VOTING * LENGTH**2), dtype=np.int16)
+    nearest: Ints = np.full(len(best), -1, dtype=np.int32 if len(best) < 2**31 else np.int64)
     for planes in np.random.default_rng(0).standard_normal((_TABLES, WIDTH, 32), dtype=np.float32):
-        parts = np.array_split(present, len(present) // _HASHED_PER_STEP + 1)
-        codes = np.concatenate([np.packbits(of(part) @ planes > 0).view(">u4") for part in parts])
-        order = present[np.argsort(codes, kind="stable")]
-        for start in range(0, len(order), _BLOCK):
-            rows = order[start : start + _BLOCK]
-            block, images = of(rows), (rows // COUNT).astype(np.int32)
-            products = block @ block.T.copy()  # the copy avoids a slower, symmetric routine
-            np.putmask(products, images[:, None] == images, 0)
-            other = products.argmax(axis=1)
-            product = products[np.arange(len(rows)), other]
+        for rows in _blocks(descriptors, planes):
+            other, product = _best_in_blocks(descriptors.take(rows, axis=0), rows // COUNT)
             better = product > best[rows]
-            best[rows[better]], nearest[rows[better]] = product[better], rows[other[better]]
+            matches = np.take_along_axis(rows, other, axis=1)
+            best[rows[better]], nearest[rows[better]] = product[better], matches[better]
     return nearest
+
+
+def _blocks(descriptors: Ints, planes: Floats) -> Iterator[Ints]:
+    """Yield (blocks, size) rows of the keypoints that are present, in the order of their hashes."""
+    keys, count = np.empty(len(descriptors), dtype=np.uint64), 0
+    for part in steps(len(descriptors), _HASHED_PER_STEP):
+        present = np.flatnonzero(descriptors[part].any(axis=1))
+        signs = descriptors[part].astype(np.float32) @ planes > 0
+        codes = np.packbits(signs).view(">u4")[present].astype(np.uint64)
+        keys[count : count + len(present)] = codes << 32 | (present + part.start).astype(np.uint64)
+        count += len(present)
+    keys[:count].sort()
+    whole = keys[: count - count % _BLOCK].reshape(-1, _BLOCK)
+    rest = [keys[None, whole.size : count]] * (count > whole.size)
+    for some in chain((whole[part] for part in steps(len(whole), _BLOCKS_PER_STEP)), rest):
+        yield some.astype(np.uint32).astype(np.int64)
+
+
+def _best_in_blocks(descriptors: Ints, images: Ints) -> tuple[Ints, Floats]:
+    """Return each keypoint's best match in its block, from another image, and their product."""
+    points = descriptors.astype(np.float32)
+    products = points @ points.mT.copy()  # the copy avoids a slower, symmetric routine
+    products.reshape(len(points), -1)[:, :: images.shape[1] + 1] = 0
+    other = products.argmax(axis=2)
+    # Few keypoints match their own image best, and only those are searched again.
+    block, row = np.nonzero(np.take_along_axis(images, other, axis=1) == images)
+    products[block, row] *= images[block] != images[block, row, None]
+    other[block, row] = products[block, row].argmax(axis=1)
+    return other, np.take_along_axis(products, other[..., None], axis=2)[..., 0]
 
 
 def consensus(ours: Keypoints, theirs: Keypoints) -> tuple[Floats, Ints]:

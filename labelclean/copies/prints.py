@@ -19,24 +19,27 @@ from labelclean.dataset.contents import Content
 from labelclean.dataset.images import Rendering, resized
 from labelclean.dataset.pictures import pictures
 from labelclean.quality import measures
-from labelclean.runtime.cache import Cache
+from labelclean.runtime.cache import RereadCache
 from labelclean.runtime.observer import Observer
 from labelclean.settings import AnyPath
+from labelclean.streaming import MOST_HELD_ROWS, Rows, Streamed
 
 Prints = NDArray[np.void]
 
 COLOUR_SIDE = 8
-# Finding candidates takes only a summary, so the pixels of a whole dataset are never in memory.
-_SUMMARY_FIELDS = [
-    ("colours", "<f2", (COLOUR_SIDE, COLOUR_SIDE, 3)),
-    ("keypoints", KEYPOINT, COUNT),
-    ("quality", measures.MEASURES),
-]
-SUMMARY = np.dtype(_SUMMARY_FIELDS)
-PRINT = np.dtype([*_SUMMARY_FIELDS, ("grey", "u1", (SIDE, SIDE)), ("pixel_count", "<u4")])
+PRINT = np.dtype(
+    [
+        ("colours", "<f2", (COLOUR_SIDE, COLOUR_SIDE, 3)),
+        ("keypoints", KEYPOINT, COUNT),
+        ("quality", measures.MEASURES),
+        ("grey", "u1", (SIDE, SIDE)),
+        ("pixel_count", "<u4"),
+    ]
+)
 
 _VERSION = 4  # raise it when prints change
-_IMAGES_PER_STEP = 32
+_BYTES = np.dtype((np.void, PRINT.itemsize))  # NumPy copies these far faster than fields
+_IMAGES_PER_STEP, _ENTRIES_PER_STEP = 32, 256
 # From RGB to brightness and two differences of colour, as in JPEG.
 _TO_YCBCR = np.array(
     [[0.299, -0.169, 0.5], [0.587, -0.331, -0.419], [0.114, 0.5, -0.081]], dtype=np.float32
@@ -55,7 +58,7 @@ class PrintStore:
     ) -> None:
         self._images, self._rendering, self._observer = images, rendering, observer
         self.settings = [_VERSION, asdict(rendering)]
-        self._cache = Cache(cache_dir, "prints", self.settings, observer)
+        self._cache = RereadCache(cache_dir, "prints", self.settings, observer)
         self.faults: dict[int, str] = {}  # why images do not decode
 
     def __enter__(self) -> Self:
@@ -64,34 +67,44 @@ class PrintStore:
     def __exit__(self, *details: object) -> None:
         self._cache.__exit__(*details)
 
-    def summaries(self) -> Prints:
-        """Return every image's summary. One that does not decode is all zeros."""
-        return self._load(np.arange(len(self._images)), SUMMARY, self._observer)
+    def complete(self) -> tuple[Rows, measures.Measures]:
+        """Return every image's print and measures, which are zeros if it does not decode.
 
-    def of(self, numbers: Ints) -> Prints:
-        """Return some images' whole prints, in an array of the same shape."""
+        The prints of a large set stay in the cache.
+        """
+        numbers = np.arange(len(self._images))
+        if len(numbers) <= MOST_HELD_ROWS:
+            prints = self._load(numbers, self._observer)
+            held = Streamed(len(prints), lambda rows: prints.view(_BYTES)[rows].view(PRINT))
+            return held, prints["quality"].copy()
+        quality = np.zeros(len(numbers), dtype=measures.MEASURES)
+        for places, prints in self._found(numbers, self._observer):
+            quality[places] = prints["quality"]
+        return Streamed(len(numbers), self._reread), quality
+
+    def _reread(self, numbers: Ints) -> Prints:
         distinct, places = np.unique(numbers, return_inverse=True)
-        return self._load(distinct, PRINT, Observer())[places]
+        return self._load(distinct, Observer()).view(_BYTES)[places].view(PRINT)
 
-    def _load(self, numbers: Ints, dtype: np.dtype[np.void], observer: Observer) -> Prints:
-        loaded = np.zeros((len(numbers), dtype.itemsize), dtype=np.uint8)
+    def _load(self, numbers: Ints, observer: Observer) -> Prints:
+        loaded = np.zeros(len(numbers), dtype=_BYTES)
+        for places, prints in self._found(numbers, observer):
+            loaded[places] = prints.view(_BYTES)
+        return loaded.view(PRINT)
+
+    def _found(self, numbers: Ints, observer: Observer) -> Iterator[tuple[list[int], Prints]]:
+        """Yield places among the distinct `numbers`, a few at a time, with their prints."""
         waiting = {self._images[n].digest: place for place, n in enumerate(numbers.tolist())}
-
-        def fill(digest: bytes, value: bytes) -> None:
-            loaded[waiting.pop(digest)] = np.frombuffer(value, np.uint8, dtype.itemsize)
-
-        for entry in self._cache.fetch(sorted(waiting)):
-            fill(*entry)
+        stored = self._cache.fetch(sorted(waiting))
+        while entries := dict(islice(stored, _ENTRIES_PER_STEP)):
+            yield list(map(waiting.pop, entries)), np.frombuffer(b"".join(entries.values()), PRINT)
         with observer.progress("Describing images", len(waiting)) as advance:
             decoded = self._decoded(numbers[list(waiting.values())].tolist())
             while batch := dict(islice(decoded, _IMAGES_PER_STEP)):
                 made = make_prints(list(batch.values()))
-                entries = list(zip(batch, map(np.void.tobytes, made), strict=True))
-                self._cache.store(entries)
-                for entry in entries:
-                    fill(*entry)
+                self._cache.store(zip(batch, map(np.void.tobytes, made), strict=True))
+                yield [waiting[digest] for digest in batch], made
                 advance(len(batch))
-        return loaded.view(dtype)[:, 0]
 
     def _decoded(self, numbers: list[int]) -> Iterator[tuple[bytes, Pixels]]:
         images = [self._images[number] for number in numbers]

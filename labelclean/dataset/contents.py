@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,10 +13,14 @@ from labelclean.arrays import Floats
 from labelclean.dataset import geometry
 from labelclean.dataset.embedded import open_image
 from labelclean.dataset.images import UnreadableImageError, may_be_deep, shape_of
+from labelclean.dataset.stamps import stamp_of
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
+from labelclean.runtime.cache import Cache
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import stream
+from labelclean.settings import EmbedOptions
+from labelclean.streaming import steps
 
 Fact = TypeVar("Fact")
 
@@ -24,6 +28,7 @@ _FILES_PER_JOB = 256
 # Reading waits on the disk or the network, so it takes more threads than cores.
 _READERS = 4
 _BLOCK = 1 << 20
+_HASHES_VERSION = 1  # raise it when `may_be_deep` changes
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +66,50 @@ def read_bytes(file: str) -> bytes:
         raise UnreadableImageError(f"cannot be opened: {error.strerror}") from error
 
 
-def identify(files: list[str], observer: Observer) -> list[Content]:
-    """Hash every file, once."""
-    found = for_each_file(_identify, files, observer)
+def identify(
+    files: list[str], observer: Observer, options: EmbedOptions | None = None
+) -> list[Content]:
+    """Hash every file, once. Given `options`, their cache knows the files that are unchanged."""
+    if options is None:
+        found = for_each_file(_identify, files, observer)
+    else:
+        # If the cache cannot be written, the steps that lose more by it say so.
+        with Cache(options.cache_dir, "hashes", _HASHES_VERSION, Observer()) as cache:
+            found = _identify_changed(list(dict.fromkeys(files)), cache, observer)
     return [found[file] for file in files]
+
+
+def _identify_changed(files: list[str], cache: Cache, observer: Observer) -> dict[str, Content]:
+    """An entry holds a file's stamp, its digest, and whether it may be deep."""
+    folder, found = os.getcwd(), dict[str, Content]()
+
+    def key_of(file: str) -> bytes:
+        return os.path.join(folder, file).encode(errors="surrogatepass")
+
+    def inspect(job: list[str], known: dict[bytes, bytes]) -> list[tuple[Content, bytes]]:
+        return [_recalled(file, known.get(key_of(file), b"")) for file in job]
+
+    jobs = ((job, dict(cache.fetch(list(map(key_of, job))))) for job in _jobs(files))
+    with observer.progress("Reading files", len(files)) as advance:
+        for finished in stream(lambda job: inspect(*job), jobs, _READERS):
+            found.update((content.file, content) for content, _ in finished)
+            cache.store((key_of(content.file), entry) for content, entry in finished if entry)
+            advance(len(finished))
+    return found
+
+
+def _recalled(file: str, entry: bytes) -> tuple[Content, bytes]:
+    """Return a file's identity, and any new entry to keep for it."""
+    stamp = stamp_of(file)
+    if stamp and entry[:-33] == stamp:
+        return Content(file, entry[-33:-1], bool(entry[-1])), b""
+    content = _identify(file)
+    is_sound = stamp and not content.fault and stamp_of(file) == stamp
+    return content, stamp + content.file_digest + bytes([content.may_be_deep]) if is_sound else b""
+
+
+def _jobs(files: list[str]) -> Iterator[list[str]]:
+    return (files[part] for part in steps(len(files), _FILES_PER_JOB))
 
 
 def identify_samples(
@@ -109,8 +154,7 @@ def for_each_file(
 ) -> dict[str, Fact]:
     """Inspect each distinct file, on several threads."""
     names = list(dict.fromkeys(files))
-    jobs = (names[start : start + _FILES_PER_JOB] for start in range(0, len(names), _FILES_PER_JOB))
-    facts: list[Fact] = []
+    jobs, facts = _jobs(names), list[Fact]()
     with observer.progress("Reading files", len(names)) as advance:
         for finished in stream(lambda job: [inspect(file) for file in job], jobs, _READERS):
             facts += finished

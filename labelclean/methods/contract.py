@@ -10,6 +10,7 @@ from labelclean.arrays import Floats, Ints, Mask, join_groupings
 from labelclean.probe.contract import Trainer
 from labelclean.runtime.observer import Observer
 from labelclean.settings import MethodOptions
+from labelclean.streaming import Rows, select
 
 # What training recorded, by name. Every array has one row for each row of the task.
 Records = dict[str, Floats]
@@ -47,7 +48,7 @@ class Task:
     assessable: Mask  # (n,) rows whose class is large enough to judge
     trusted: Mask  # (n,) rows whose label a person has confirmed
     original_labels: Ints  # (n,) the labels before a person corrected or dropped any
-    features: Floats | None  # (n, d)
+    features: Rows | None  # (n, d) streamed, in a large set
     probabilities: Floats | None  # (n, classes) out of fold, from the user's model
     learnt_count: int | None = None  # in a very large set, this many rows are a fair sample
 
@@ -57,9 +58,9 @@ class Task:
 
     def learnt_part(self) -> "Task":
         """Return the first `learnt_count` training rows, which stand for a very large set."""
-        part = slice(self.learnt_count)
         if self.learnt_count is None:
             return self
+        part = np.arange(self.learnt_count)
         return Task(
             labels=self.labels[part],
             class_count=self.class_count,
@@ -70,7 +71,7 @@ class Task:
             assessable=self.assessable[part],
             trusted=self.trusted[part],
             original_labels=self.original_labels[part],
-            features=None if self.features is None else self.features[part],
+            features=None if self.features is None else select(self.features, part),
             probabilities=None if self.probabilities is None else self.probabilities[part],
         )
 

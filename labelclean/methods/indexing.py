@@ -10,6 +10,7 @@ from labelclean.copies.features import copies_in_features
 from labelclean.errors import InputError, TooLittleDataError
 from labelclean.methods.contract import Task, is_too_wide, learnt_count_of
 from labelclean.sampling import fair_sample_first
+from labelclean.streaming import Rows, Streamed, held_if_small, select
 
 Scaling = dict[str, Floats]
 
@@ -20,6 +21,7 @@ _SIZE_WEIGHT = 0.25
 _SMALLEST_SIZE_SPREAD = 0.3
 # In few dimensions a point's length is too much of what is known about it to discard.
 _UNIT_LENGTH_FROM_WIDTH = 16
+_SCALING_ROWS = 20_000  # the first in hash order, which are a random sample
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,9 @@ class Evidence:
     splits: Ints  # 0 for training
     groups: Ints
     readable: Mask
-    features: Floats | None = None
+    features: Rows | None = None
     probabilities: Floats | None = None
-    thumbnails: Floats | None = None
+    extremes: Floats | None = None  # (n, 2) the lowest and highest values of the thumbnails
     digests: list[bytes] | None = None  # of the images
     copies: Ints | None = None  # one number for the samples that their pixels show to be copies
     sizes: Floats | None = None  # (n, 2) the logarithms of objects' long and short sides
@@ -100,9 +102,12 @@ def index_labels(evidence: Evidence, with_small_classes: bool) -> IndexedLabels:
     if evidence.trusted is not None:
         trusted[twin[evidence.trusted[readable]]] = True
     if features is not None and evidence.sizes is not None:
-        scaling |= _size_scaling(features[: len(train)], evidence.sizes[train])
+        sample = features[: min(len(train), _SCALING_ROWS)]
+        scaling |= _size_scaling(sample, evidence.sizes[train])
         sizes = (evidence.sizes[distinct] - scaling["sizes.mean"]) / scaling["sizes.scale"]
-        features = np.hstack([features, sizes.astype(np.float32)])
+        features = _beside(features, sizes.astype(np.float32))
+    if features is not None and not kept.all():
+        features = held_if_small(select(features, np.flatnonzero(kept)))
     task = Task(
         labels=labels,
         class_count=len(classes),
@@ -113,7 +118,7 @@ def index_labels(evidence: Evidence, with_small_classes: bool) -> IndexedLabels:
         trusted=trusted[kept],
         original_labels=np.where(original >= 0, original, labels),
         assessable=np.isin(evidence.labels[samples], large),
-        features=features if features is None or kept.all() else features[kept],
+        features=features,
         probabilities=None if supplied is None else among(supplied[samples], classes),
         learnt_count=learnt_count and int(kept[:learnt_count].sum()),
     )
@@ -146,7 +151,7 @@ def _sampled(labels: Ints, train_count: int) -> tuple[Ints, int | None, int | No
 
 
 def _copies(
-    evidence: Evidence, features: Floats | None, train: Ints, identities: Ints, searched: int | None
+    evidence: Evidence, features: Rows | None, train: Ints, identities: Ints, searched: int | None
 ) -> Ints:
     """Number the training rows by picture. Features are compared in the first `searched`."""
     known = [identities[train]] + ([] if evidence.copies is None else [evidence.copies[train]])
@@ -154,8 +159,9 @@ def _copies(
     was_searched = len(known) > 1 and evidence.sizes is None and evidence.digests is not None
     if features is None or was_searched:
         return join_groupings(*known)
-    rows, near = train[:searched], np.arange(len(train))
-    near[: len(rows)] = copies_in_features(features[: len(rows)], evidence.labels[rows])
+    near = np.arange(len(train))
+    first = near[:searched].copy()
+    near[first] = copies_in_features(select(features, first), evidence.labels[train[first]])
     return join_groupings(*known, near)
 
 
@@ -178,7 +184,7 @@ def _identities(evidence: Evidence) -> Ints:
     if digests is None:
         known = evidence.features if evidence.features is not None else evidence.probabilities
         assert known is not None
-        digests = [hashlib.sha256(row.tobytes()).digest() for row in known]
+        digests = [hashlib.sha256(row.tobytes()).digest() for row in known[:]]
     keys = np.array(digests, dtype="S32")
     if evidence.features is None and evidence.digests is None:
         # Different images can have the same probabilities, so none counts as a copy.
@@ -186,24 +192,36 @@ def _identities(evidence: Evidence) -> Ints:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _prepared(evidence: Evidence, rows: Ints, train_count: int) -> tuple[Floats | None, Scaling]:
+def _prepared(evidence: Evidence, rows: Ints, train_count: int) -> tuple[Rows | None, Scaling]:
     """Centre and scale the features, by the training rows alone."""
     if evidence.features is None:
         return None, {}
-    features = evidence.features[rows].astype(np.float32, copy=False)
-    train = features[:train_count]
-    mean = train.mean(axis=0, dtype=np.float64).astype(np.float32)
-    features -= mean
-    scale = np.full_like(mean, max(train.max(), -train.min(), 1e-30))  # squares must not overflow
-    features /= scale
+    sample = evidence.features[rows[: min(train_count, _SCALING_ROWS)]]
+    sample = sample.astype(np.float32, copy=False)
+    mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
+    sample -= mean
+    # Squares must not overflow.
+    divisors = [np.full_like(mean, max(sample.max(), -sample.min(), 1e-30))]
     if evidence.standardise:
-        spread = np.sqrt(np.einsum("ij,ij->j", train, train) / train_count)
-        spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-30)
-        features /= spread
-        scale *= spread
-    if features.shape[1] >= _UNIT_LENGTH_FROM_WIDTH:
-        unit_rows(features)
-    return features, {"features.mean": mean, "features.scale": scale}
+        sample /= divisors[0]
+        spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
+        divisors.append(np.maximum(spread, 1e-2 * spread.mean() + 1e-30))
+    del sample
+
+    def scaled(features: Floats) -> Floats:
+        features = features.astype(np.float32, copy=False)
+        features -= mean
+        for divisor in divisors:
+            features /= divisor
+        return unit_rows(features) if len(mean) >= _UNIT_LENGTH_FROM_WIDTH else features
+
+    scaling = {"features.mean": mean, "features.scale": np.prod(divisors, axis=0)}
+    return held_if_small(select(evidence.features, rows, scaled)), scaling
+
+
+def _beside(features: Rows, columns: Floats) -> Rows:
+    joined = Streamed(len(columns), lambda rows: np.hstack([features[rows], columns[rows]]))
+    return held_if_small(joined)
 
 
 def _size_scaling(train_features: Floats, train_sizes: Floats) -> Scaling:

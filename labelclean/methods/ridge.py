@@ -12,6 +12,7 @@ from scipy.linalg import blas, lapack
 
 from labelclean.arrays import Floats, Ints, rows_by
 from labelclean.sampling import fair_sample_first
+from labelclean.streaming import Rows, mapped
 
 # From flexible to smooth. The calibration weighs them, so no single strength has to be right.
 STRENGTHS = (0.03, 0.3, 3.0)
@@ -46,15 +47,16 @@ class HeldOutRidge:
 
     def __init__(
         self,
-        points: Floats,
+        points: Rows,
         labels: Ints,
         groups: Ints,
         advance: Callable[[int], None] = lambda steps: None,
         strengths: tuple[float, ...] = STRENGTHS,
     ) -> None:
-        self._variance = max(float(np.einsum("ij,ij->i", points, points).mean()), 1e-30)
+        squares = mapped(lambda part: np.einsum("ij,ij->i", part, part), points)
+        self._variance = max(float(squares.mean()), 1e-30)
         exact = len(points) <= _EXACT_UP_TO
-        self._anchors = points if exact else points[_landmarks(labels)]
+        self._anchors = points[:] if exact else points[_landmarks(labels)]
         kernel = self._kernel(self._anchors)
         basis = None if exact else _LandmarkBasis(kernel, points, self._kernel)
         self._fits: list[_Fit] = []
@@ -88,12 +90,12 @@ class HeldOutRidge:
                 score[rows] = targets[rows] - release(residuals[rows])
         return scores
 
-    def predictor(self, targets: Floats) -> Callable[[Floats], Floats]:
+    def predictor(self, targets: Floats) -> Callable[[Rows], Floats]:
         """Return what gives (strengths, m, classes) predictions for points that were not fitted."""
         mean = targets.mean(axis=0)
         weights = np.stack([fit.weights(targets - mean) for fit in self._fits])
 
-        def predict(points: Floats) -> Floats:
+        def predict(points: Rows) -> Floats:
             steps = range(0, len(points), _ROWS_PER_STEP)
             parts = [self._kernel(points[n : n + _ROWS_PER_STEP]) @ weights for n in steps]
             return np.asarray(np.concatenate(parts, axis=1) + mean)
@@ -162,9 +164,7 @@ class _Exact:
 class _LandmarkBasis:
     """Nyström coordinates, whose inner products approximate the kernel."""
 
-    def __init__(
-        self, kernel: Floats, points: Floats, kernel_of: Callable[[Floats], Floats]
-    ) -> None:
+    def __init__(self, kernel: Floats, points: Rows, kernel_of: Callable[[Floats], Floats]) -> None:
         self.whitener = _inverse_root(kernel, _JITTER)
         self.coordinates = np.empty((len(points), len(kernel)), dtype=np.float32)
         self.gram = np.zeros(kernel.shape)

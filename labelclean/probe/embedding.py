@@ -3,47 +3,38 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from labelclean.arrays import Floats, Pixels
+from labelclean.arrays import Floats, Ints, Pixels
 from labelclean.dataset.contents import Content
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.pictures import pictures
+from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
 from labelclean.probe.precision import settle_precision
-from labelclean.probe.thumbnails import THUMBNAIL_VALUES
-from labelclean.runtime.cache import Cache
+from labelclean.probe.thumbnails import THUMBNAIL_VALUES, extremes_of
+from labelclean.runtime.cache import Cache, RereadCache
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import EmbedOptions
+from labelclean.streaming import MOST_HELD_ROWS, Rows, Streamed
+
+_ROWS_PER_STEP = 256
+
+Features = TypeVar("Features", bound=Rows, covariant=True)
 
 
 @dataclass(frozen=True)
-class Embeddings:
+class Embeddings(Generic[Features]):
     """One row for each sample. Where `faults` gives a reason, the row is zero."""
 
-    features: Floats
-    thumbnails: Floats
+    features: Features
+    extremes: Floats  # (n, 2) of the thumbnails
     faults: list[str]
-
-
-class _Rows:
-    """Collects features into one array, whose width is known only once the first arrives."""
-
-    def __init__(self, keys: list[bytes]) -> None:
-        self.features: Floats = np.zeros((len(keys), 0), dtype=np.float32)
-        self.waiting: dict[bytes, list[int]] = {}
-        for row, key in enumerate(keys):
-            if key:
-                self.waiting.setdefault(key, []).append(row)
-
-    def fill(self, key: bytes, value: bytes) -> None:
-        vector = np.frombuffer(value, dtype="<f2")
-        if not self.features.size:
-            self.features = np.zeros((len(self.features), len(vector)), dtype=np.float32)
-        self.features[self.waiting.pop(key)] = vector
 
 
 class Embedder:
@@ -57,22 +48,25 @@ class Embedder:
         self._options, self._observer = replace(options, precision=self.precision), observer
         self._scaling = repr([float(bound) for bound in rendering.pixel_range or ()]).encode()
         self._faults: dict[bytes, str] = {}
+        self._width = 0  # of the features, which is known once the first have arrived
 
-    def embed(self, contents: list[Content]) -> Embeddings:
+    def embed(self, contents: list[Content]) -> Embeddings[Floats]:
         """Return every sample's features. Identical samples are embedded once."""
-        rows = _Rows([self._key_of(content) for content in contents])
-        with self._cache() as cache:
+        features, extremes = self._load(contents, self._cache(Cache))
+        return Embeddings(features, extremes, self._faults_of(contents))
+
+    def stream(self, contents: list[Content]) -> Embeddings[Rows]:
+        """Embed every sample, and leave the features of a large set in the cache."""
+        if len(contents) <= MOST_HELD_ROWS:
+            return self.embed(contents)
+        cache, extremes = self._cache(RereadCache), np.zeros((len(contents), 2), dtype=np.float32)
+        with cache:
             cache.absorb_parts()
-            for key, value in cache.fetch(sorted(rows.waiting)):
-                rows.fill(key, value)
-            missing = [contents[rows.waiting[key][0]] for key in sorted(rows.waiting)]
-            for key, value in self._compute(missing, cache):
-                rows.fill(key, value)
-        return Embeddings(
-            features=rows.features[:, THUMBNAIL_VALUES:],
-            thumbnails=rows.features[:, :THUMBNAIL_VALUES],
-            faults=[content.fault or self._faults.get(content.digest, "") for content in contents],
-        )
+            for rows, entries in self._entries(contents, cache):
+                extremes[rows] = extremes_of(entries[:, :THUMBNAIL_VALUES].astype(np.float32))
+        faults = self._faults_of(contents)
+        features = Streamed(len(contents), partial(self._reread, contents, faults, cache))
+        return Embeddings(features, extremes, faults)
 
     def embed_share(self, contents: list[Content], processes: ProcessGroup) -> None:
         """Put this process's share of the samples in the cache, and wait for the other shares."""
@@ -82,7 +76,7 @@ class Embedder:
             if not content.fault
             and int.from_bytes(content.file_digest) % processes.size == processes.rank
         }
-        with self._cache() as cache:
+        with self._cache(Cache) as cache:
             if processes.leads:
                 cache.absorb_parts()
             processes.barrier()
@@ -92,15 +86,58 @@ class Embedder:
                 deque(self._compute([own[key] for key in sorted(own)], part), maxlen=0)
         processes.barrier()
 
+    def _reread(
+        self, contents: list[Content], faults: list[str], cache: Cache, rows: Ints
+    ) -> Floats:
+        """Return some rows. Any that have left the cache since are embedded again."""
+        wanted = [Content("", fault=faults[n]) if faults[n] else contents[n] for n in rows.tolist()]
+        known_faults = len(self._faults)
+        features = self._load(wanted, cache)[0]
+        if len(self._faults) > known_faults:
+            raise InputError("Both the cache and the images changed during the run. Run it again.")
+        return features
+
+    def _load(self, contents: list[Content], cache: Cache) -> tuple[Floats, Floats]:
+        features = np.zeros((len(contents), self._width), dtype=np.float32)
+        extremes = np.zeros((len(contents), 2), dtype=np.float32)
+        with cache:
+            cache.absorb_parts()
+            for rows, entries in self._entries(contents, cache):
+                if not features.size:
+                    features = np.zeros((len(contents), self._width), dtype=np.float32)
+                features[rows] = entries[:, THUMBNAIL_VALUES:]
+                extremes[rows] = extremes_of(entries[:, :THUMBNAIL_VALUES].astype(np.float32))
+        return features, extremes
+
+    def _entries(self, contents: list[Content], cache: Cache) -> Iterator[tuple[list[int], Floats]]:
+        """Yield the rows of the readable samples, a few at a time, with their entries."""
+        waiting: dict[bytes, list[int]] = {}
+        for row, content in enumerate(contents):
+            if not content.fault:
+                waiting.setdefault(self._key_of(content), []).append(row)
+
+        def found() -> Iterator[tuple[bytes, bytes]]:
+            yield from cache.fetch(sorted(waiting))
+            yield from self._compute([contents[waiting[key][0]] for key in sorted(waiting)], cache)
+
+        entries = ((row, value) for key, value in found() for row in waiting.pop(key))
+        while batch := dict(islice(entries, _ROWS_PER_STEP)):
+            values = np.frombuffer(b"".join(batch.values()), dtype="<f2").reshape(len(batch), -1)
+            self._width = values.shape[1] - THUMBNAIL_VALUES
+            yield list(batch), values
+
+    def _faults_of(self, contents: list[Content]) -> list[str]:
+        return [content.fault or self._faults.get(content.digest, "") for content in contents]
+
     def _key_of(self, content: Content) -> bytes:
         """8-bit images do not depend on the scaling, so they keep their entries when it changes."""
         return content.digest + self._scaling * (content.may_be_deep and not content.fault)
 
-    def _cache(self) -> Cache:
+    def _cache(self, kind: type[Cache]) -> Cache:
         backbone, options = self._backbone, self._options
         network = [backbone.name, backbone.weights_sha256, backbone.side_px]
         settings = [*network, self._rendering.bands, self.precision]
-        return Cache(options.cache_dir, "embeddings", settings, self._observer)
+        return kind(options.cache_dir, "embeddings", settings, self._observer)
 
     def _compute(self, missing: list[Content], cache: Cache) -> Iterator[tuple[bytes, bytes]]:
         """Yield each sample's entry, once it is stored."""

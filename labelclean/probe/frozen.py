@@ -10,6 +10,7 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, softmax
 from labelclean.probe.contract import Learner, Weights, batches
+from labelclean.streaming import Rows, mapped
 
 EPOCHS, LEARNING_RATE = 20, 1.5e-3
 
@@ -31,7 +32,7 @@ class FrozenProbe:
     # thresholds were designed.
     sharpening = 2.5
 
-    def __init__(self, features: Floats, train_count: int, learning_rate: float) -> None:
+    def __init__(self, features: Rows, train_count: int, learning_rate: float) -> None:
         self._features, self._train_count = features, train_count
         self._learning_rate = learning_rate
 
@@ -53,7 +54,7 @@ class FrozenProbe:
 
     @cached_property
     def _inputs(self) -> Floats:
-        return self._features @ self._projection
+        return mapped(lambda part: part @ self._projection, self._features)
 
     def untrained_features(self) -> Floats:
         return self._inputs

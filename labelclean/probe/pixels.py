@@ -11,7 +11,7 @@ from labelclean.dataset.contents import Content
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.pictures import pictures
 from labelclean.errors import InputError
-from labelclean.probe.thumbnails import THUMBNAIL_VALUES, thumbnail
+from labelclean.probe.thumbnails import extremes_of, thumbnail
 from labelclean.runtime.observer import Observer
 
 
@@ -20,7 +20,7 @@ class Decoded:
     """One row for each sample. Where `faults` gives a reason, the row is black."""
 
     pixels: Pixels  # (n, side, side, 3), mapped from disk
-    thumbnails: Floats
+    extremes: Floats  # (n, 2) of the thumbnails
     faults: list[str]
 
 
@@ -30,7 +30,7 @@ def decode_all(
     """Decode into a nameless file in `folder`, which the system keeps in memory as room allows."""
     black = np.zeros((side_px, side_px, 3), dtype=np.uint8)
 
-    thumbnails = np.zeros((len(contents), THUMBNAIL_VALUES), dtype=np.float32)
+    extremes = np.zeros((len(contents), 2), dtype=np.float32)
     faults = [""] * len(contents)
     try:
         with (
@@ -43,7 +43,7 @@ def decode_all(
                     picture = black
                 file.seek(row * black.size)
                 file.write(picture.tobytes())
-                thumbnails[row] = thumbnail(picture)
+                extremes[row] = extremes_of(thumbnail(picture))
                 advance(1)
             file.flush()
             pixels = np.memmap(file, np.uint8, "r", shape=(len(contents), *black.shape))
@@ -52,4 +52,4 @@ def decode_all(
             f"Fine-tuning keeps {len(contents) * black.size / 1e9:.1f} GB of decoded images in "
             f"{folder}: {error.strerror}. Pass --out on a larger disk, or a smaller --input-size."
         ) from error
-    return Decoded(pixels, thumbnails, faults)
+    return Decoded(pixels, extremes, faults)

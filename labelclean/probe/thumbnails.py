@@ -17,6 +17,11 @@ def thumbnail(pixels: Pixels) -> Floats:
     return np.asarray(weights @ rows).ravel()
 
 
+def extremes_of(thumbnails: Floats) -> Floats:
+    """Return the lowest and the highest value of each thumbnail, which show a blank image."""
+    return np.stack([thumbnails.min(axis=-1), thumbnails.max(axis=-1)], axis=-1)
+
+
 @cache
 def _cell_weights(side: int) -> Floats:
     fine = np.repeat(np.eye(THUMBNAIL_SIDE, dtype=np.float32), side, axis=1)

@@ -18,9 +18,10 @@ from labelclean.rules.identity import Keys
 from labelclean.rules.problem import Problem
 from labelclean.rules.review import Review
 from labelclean.settings import Action, GateOptions, MethodName, RuleName, Severity
+from labelclean.streaming import Rows
 
 # Evidence that is gathered only if a selected rule needs it.
-Need = Literal["pixels", "copies", "features", "judgement"]
+Need = Literal["pixels", "measures", "copies", "features", "judgement"]
 
 NOT_APPLICABLE = "does not apply"  # a reason to skip a rule that is not worth a mention
 
@@ -57,8 +58,8 @@ class Context:
     faults: Names  # why the annotation's image or box cannot be used, or ""
     image_faults: Names  # why each image cannot be read, or ""
     were_decoded: bool  # with the user's own features, the images need not exist
-    features: Floats | None  # of whole images only, as are the thumbnails
-    thumbnails: Floats | None
+    features: Rows | None  # of whole images only
+    extremes: Floats | None  # (n, 2) the lowest and highest values of whole images' thumbnails
     copies: Copies | None  # among the images
     assessment: Assessment
 

@@ -60,7 +60,7 @@ class SplitDataset:
         if evidence.digests is not None:
             digest.update(b"".join(evidence.digests))
         elif evidence.features is not None:
-            digest.update(evidence.features.tobytes())
+            digest.update(evidence.features[:].tobytes())
         return digest.hexdigest()
 
 

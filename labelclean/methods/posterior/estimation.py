@@ -29,6 +29,7 @@ from labelclean.methods.posterior.verdicts import Block, verdict_of
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
 from labelclean.methods.separability import screen
 from labelclean.runtime.observer import Observer
+from labelclean.streaming import Rows, select
 
 _ROUNDS, _PAIR_STEPS = 6, 2
 _OWN_ERROR_SLACK = 1.25
@@ -46,12 +47,13 @@ def estimate(task: Task, observer: Observer) -> Estimate:
     points = task.features
     if points is None:
         assert task.probabilities is not None
-        points = np.sqrt(task.probabilities, dtype=np.float32)
-        points -= points[: task.train_count].mean(axis=0)
+        roots = np.sqrt(task.probabilities, dtype=np.float32)
+        roots -= roots[: task.train_count].mean(axis=0)
+        points = roots
     with observer.progress("Judging labels", len(STRENGTHS) + _ROUNDS) as advance:
         learnt = task.learnt_part()
         labels = learnt.train_labels
-        ridge = HeldOutRidge(points[: len(labels)], labels, learnt.copies, advance)
+        ridge = HeldOutRidge(select(points, np.arange(len(labels))), labels, learnt.copies, advance)
         first_scores = ridge.held_out(one_hot(labels, task.class_count))
         screening = screen(learnt, first_scores)
         if screening.blind:
@@ -78,7 +80,7 @@ class _Estimation:
     """Expectation maximisation, over classes merged where they cannot be told apart."""
 
     def __init__(
-        self, task: Task, merged: Ints, ridge: HeldOutRidge, points: Floats, first_scores: Floats
+        self, task: Task, merged: Ints, ridge: HeldOutRidge, points: Rows, first_scores: Floats
     ) -> None:
         self._task, self._ridge, self._points, self._merged = task, ridge, points, merged
         self._class_count, learnt_count = int(merged.max()) + 1, first_scores.shape[1]
@@ -133,7 +135,7 @@ class _Estimation:
         for kind, members in enumerate(rows_by(kinds, int(kinds.max()) + 1)):
             parts = np.array_split(members + start, len(members) // ROWS_FITTED + 1)
             for rows in filter(len, parts):
-                scores = self._completed(predict(self._points[rows]), rows) / last.units
+                scores = self._completed(predict(select(self._points, rows)), rows) / last.units
                 logits, labels = last.model.logits(scores), self._labels_of(rows)
                 if self._labels[rows[0]] < 0:
                     prior = softmax(logits)
@@ -166,7 +168,7 @@ class _Estimation:
     def _held_out_scores(self, targets: Floats) -> Floats:
         scores = self._ridge.held_out(targets)[:, self._fitted]
         if len(self._dropped):
-            predicted = self._ridge.predictor(targets)(self._points[self._dropped])
+            predicted = self._ridge.predictor(targets)(select(self._points, self._dropped))
             scores = np.concatenate([scores, predicted], axis=1)
         return self._completed(scores, np.concatenate([self._fitted, self._dropped]))
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from labelclean.arrays import Floats, Ints, join_groupings, one_hot, sum_by, unit_rows
+from labelclean.arrays import Floats, Ints, join_groupings, one_hot, rows_by, unit_rows
 from labelclean.methods.contract import Task, Verdict, learnt_count_of
 from labelclean.methods.posterior.estimation import Estimate, estimate
 from labelclean.methods.posterior.verdicts import DOUBTFUL_SCORE
 from labelclean.runtime.observer import Observer
+from labelclean.streaming import Rows, Streamed, held_if_small, select, sums_by
 
 _FEWEST_CELLS = 6
 # A cell that holds more of its class than this is what the class means.
@@ -40,7 +41,7 @@ def with_groups_judged(task: Task, single: Estimate, observer: Observer) -> Verd
     if len(np.unique(labels[known_elsewhere])) < 2:
         return verdict
 
-    points, groups = task.features[rows], join_groupings(task.groups[rows][first])
+    points, groups = select(task.features, rows), join_groupings(task.groups[rows][first])
     classes, columns = np.unique(labels, return_inverse=True)
     cells = Task(
         labels=columns,
@@ -52,7 +53,7 @@ def with_groups_judged(task: Task, single: Estimate, observer: Observer) -> Verd
         groups=groups,
         assessable=known_elsewhere,
         trusted=np.bincount(cell, task.trusted[rows]) > 0,
-        features=_as_long_as(sum_by(cell, points, len(sizes)), points, cell),
+        features=_cell_features(points, cell),
         probabilities=None,
         learnt_count=learnt_count_of(len(sizes), len(classes)),
     )
@@ -77,10 +78,23 @@ def with_groups_judged(task: Task, single: Estimate, observer: Observer) -> Verd
     return _moved(task, verdict, members, believed, shift)
 
 
-def _as_long_as(sums: Floats, points: Floats, cell: Ints) -> Floats:
+def _cell_features(points: Rows, cell: Ints) -> Rows:
     """Give each cell its members' mean direction and length. A plain mean would be shorter."""
-    lengths = np.bincount(cell, np.linalg.norm(points, axis=1)) / np.bincount(cell)
-    return unit_rows(sums) * lengths[:, None].astype(np.float32)
+    members = rows_by(cell, int(cell.max()) + 1)
+
+    def read(cells: Ints) -> Floats:
+        rows = np.concatenate([members[number] for number in cells])
+        sizes = np.array([len(members[number]) for number in cells])
+        owners = np.repeat(np.arange(len(cells)), sizes)
+        sums = sums_by(owners, select(points, rows, _with_lengths), len(cells))
+        lengths = (sums[:, -1:] / sizes[:, None]).astype(np.float32)
+        return np.asarray(unit_rows(sums[:, :-1].copy()) * lengths)
+
+    return held_if_small(Streamed(len(members), read))
+
+
+def _with_lengths(points: Floats) -> Floats:
+    return np.column_stack([points, np.linalg.norm(points, axis=1)])
 
 
 def _moved(task: Task, verdict: Verdict, rows: Ints, believed: Ints, shift: Floats) -> Verdict:

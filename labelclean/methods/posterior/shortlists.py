@@ -17,11 +17,13 @@ from labelclean.methods.posterior.fitting import fit
 from labelclean.methods.posterior.model import LabelModel, Labels
 from labelclean.runtime.observer import Observer
 from labelclean.search import nearest_among
+from labelclean.streaming import Rows, steps
 
 _NEAR, _FAR, _ROUNDS = 8, 4, 3
 _LENGTH = _NEAR + _FAR
 _ABSENT = -10.0  # the score of a class that is listed twice
-_ROWS_PER_STEP = 2048
+_ROWS_PER_STEP = 128  # whose lists of means stay in the processor's cache
+_ROWS_PER_SEARCH = 16_384
 _SIGNAL_DEVIATIONS = 3.0
 
 
@@ -86,32 +88,52 @@ def _pair_factors(class_count: int) -> Floats:
     return factors
 
 
-def _shortlists(task: Task, points: Floats, columns: Ints, belief: Floats) -> tuple[Ints, Floats]:
+def _shortlists(task: Task, points: Rows, columns: Ints, belief: Floats) -> tuple[Ints, Floats]:
     """Return each row's label and nearest other classes, and its (1, n, length) cosines to them."""
     count = task.train_count
-    owners = np.repeat(np.arange(count), columns.shape[1])
-    shares = csr_array(
-        (belief[:count].ravel(), (columns[:count].ravel(), owners)), (task.class_count, count)
-    )
-    sums = np.asarray(shares @ points[:count])
-    nearest = nearest_among(unit_rows(sums.copy()), points, _NEAR)[1].clip(min=0)
-    labels = np.where(task.labels >= 0, task.labels, nearest[:, 0])[:, None]
-    label_last = np.argsort(nearest == labels, axis=1, kind="stable")[:, :-1]
-    near = np.hstack([labels, np.take_along_axis(nearest, label_last, axis=1)])
-    far = (nearest[:, :1] + np.arange(1, _FAR + 1) * (len(sums) // (_FAR + 1))) % len(sums)
-    listed = np.hstack([near, far])
-
+    sums = _class_sums(task, points, columns[:count], belief[:count])
+    directions = unit_rows(sums.copy())
     # A row's near copies are in the sums too, with about its own direction and belief.
     copies = np.zeros((len(points), 1), dtype=np.float32)
     copies[:count, 0] = np.bincount(task.copies)[task.copies]
+    listed = np.empty((len(points), _LENGTH), dtype=np.int64)
     scores = np.empty((1, *listed.shape), dtype=np.float32)
-    for start in range(0, len(points), _ROWS_PER_STEP):
-        rows = slice(start, start + _ROWS_PER_STEP)
+    for rows in steps(len(points), _ROWS_PER_SEARCH):
+        part = points[rows]
+        listed[rows] = _listed(part, task.labels[rows], directions)
         same = listed[rows, :, None] == columns[rows, None, :]
         own = copies[rows] * (same * belief[rows, None, :]).sum(axis=2)
-        others = sums[listed[rows]] - own[..., None] * points[rows, None]
-        lengths = np.sqrt(np.einsum("nkd,nkd->nk", others, others)) + 1e-12
-        scores[0, rows] = np.einsum("nkd,nd->nk", others, points[rows]) / lengths
+        scores[0, rows] = _cosines(part, sums, listed[rows], own)
     scores /= units_of(scores[:, :count])
+    near, far = listed[:, :_NEAR], listed[:, _NEAR:]
     scores[0, :, _NEAR:][(far[..., None] == near[:, None]).any(axis=2)] = _ABSENT
     return listed, scores
+
+
+def _class_sums(task: Task, points: Rows, columns: Ints, belief: Floats) -> Floats:
+    """Add up the training rows in each class, weighted by the belief that they belong to it."""
+    sums = np.zeros((task.class_count, points.shape[1]), dtype=np.float32)
+    for rows in steps(len(belief), _ROWS_PER_SEARCH):
+        count = len(belief[rows])
+        cells = (columns[rows].ravel(), np.repeat(np.arange(count), columns.shape[1]))
+        shares = csr_array((belief[rows].ravel(), cells), (task.class_count, count))
+        sums += shares @ points[rows][:count]
+    return sums
+
+
+def _listed(points: Floats, labels: Ints, directions: Floats) -> Ints:
+    nearest, count = nearest_among(directions, points, _NEAR)[1].clip(min=0), len(directions)
+    labels = np.where(labels >= 0, labels, nearest[:, 0])[:, None]
+    label_last = np.argsort(nearest == labels, axis=1, kind="stable")[:, :-1]
+    far = (nearest[:, :1] + np.arange(1, _FAR + 1) * (count // (_FAR + 1))) % count
+    return np.hstack([labels, np.take_along_axis(nearest, label_last, axis=1), far])
+
+
+def _cosines(points: Floats, sums: Floats, listed: Ints, own: Floats) -> Floats:
+    """Compare each point with the listed classes' sums, less its `own` share in each."""
+    cosines = np.empty(listed.shape, dtype=np.float32)
+    for rows in steps(len(points), _ROWS_PER_STEP):
+        others = sums[listed[rows]] - own[rows, :, None] * points[rows, None]
+        lengths = np.sqrt(np.einsum("nkd,nkd->nk", others, others)) + 1e-12
+        cosines[rows] = np.einsum("nkd,nd->nk", others, points[rows]) / lengths
+    return cosines

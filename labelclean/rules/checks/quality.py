@@ -47,7 +47,7 @@ RULES = (
         description="An image is far less sharp than the dataset's others.",
         advice="Drop these images in the report, or with --fix blurred.",
         find=poor_images,
-        needs=("copies",),  # the search for them takes the measures
+        needs=("measures",),
         skip=_skip,
     ),
     Rule(
@@ -56,7 +56,7 @@ RULES = (
         description="An image is far darker or brighter than the dataset's others.",
         advice="Drop these images in the report, or with --fix exposure.",
         find=poor_images,
-        needs=("copies",),
+        needs=("measures",),
         skip=_skip,
     ),
 )
