@@ -102,7 +102,7 @@ def test_detect_and_check_list_the_same_problems(delivery, detect, check):
     assert list(read_rows(result.out / "problems.csv")[0]) == [
         *("rule", "status", "score", "path", "label", *corners, "source", "source_ref"),
         *("fix", "new_label", *(f"new_{name}" for name in corners), "applied"),
-        *("message", "other_path"),
+        *("message", "other_path", "sample"),
     ]
     assert result.problems.equals(check(delivery).detection.problems)
     rules = {"unreadable-image", "duplicate-leak", "duplicate", "wrong-label"}

@@ -13,7 +13,9 @@ from labelclean.dataset.paths import paths_from
 from labelclean.dataset.table import CORNER_COLUMNS
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
 from labelclean.formats.tables.columns import spare_name
+from labelclean.report.cards import has_card
 from labelclean.report.review_page import write_report
+from labelclean.rules.identity import problem_key
 from labelclean.rules.problem import Problem
 from labelclean.runtime.output import write_json
 
@@ -131,6 +133,9 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
                 ),
                 "message": texts(p.message for p in problems),
                 "other_path": texts(path(p, 1) for p in problems),
+                "sample": texts(
+                    problem_key(p.key) if not p.items and has_card(p) else "" for p in problems
+                ),
             }
         )
         .round(_DECIMALS)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence, Set
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,10 @@ from labelclean.formats.memory import InMemory, is_path, take
 from labelclean.probe.backbones import Backbone
 from labelclean.rules import registry
 from labelclean.rules.baseline import Baseline
-from labelclean.rules.decisions import read_decisions
+from labelclean.rules.decisions import read_decisions, still_standing
 from labelclean.rules.identity import Keys, sample_keys
 from labelclean.rules.problem import Problem
+from labelclean.rules.returned import is_returned, read_returned
 from labelclean.rules.review import Review, match_decisions
 from labelclean.rules.rule import Context, Need
 from labelclean.runtime.observer import Observer
@@ -214,7 +216,13 @@ def _faults(dataset: Dataset, gathered: Gathered, copies: Copies | None) -> tupl
 
 
 def _review(dataset: Dataset, keys: Keys, files: Sequence[AnyPath], observer: Observer) -> Review:
-    decisions = read_decisions(files, dataset, keys)
+    made = []
+    for file in map(Path, files):
+        if is_returned(file):
+            made += read_returned(file, observer.warn)
+        else:
+            made += read_decisions(file, dataset, keys)
+    decisions = still_standing(made)
     review = match_decisions(dataset, keys, decisions, registry.LABEL_RULES)
     if files:
         others = sum(not decision.is_on_sample for decision in decisions)

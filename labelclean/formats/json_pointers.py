@@ -146,3 +146,10 @@ def _members(text: str, opening: int) -> Iterator[Member]:
 def _skip(text: str, at: int) -> int:
     gap = _BETWEEN.match(text, at)
     return gap.end() if gap else at
+
+
+def text_in(value: object) -> str:
+    """Read a name, which may be written as a number. Raises ValueError."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError(f"the label is {json.dumps(value)[:30]}, and must be text")
+    return str(value).encode(errors="replace").decode()  # JSON can spell half a character

@@ -13,7 +13,7 @@ from labelclean.dataset.tabular import column_key, read_table, unescaped
 from labelclean.errors import InputError, refuse_faults
 from labelclean.rules.identity import KEY, PROBLEM_KEY, Keys, items_by_key
 from labelclean.rules.typed_rows import Address, Gone, TypedRows
-from labelclean.settings import AnyPath, RuleName
+from labelclean.settings import RuleName
 from labelclean.wording import listing
 
 FORMAT_VERSION = 2
@@ -61,9 +61,8 @@ def blank_decisions(items: Iterable[Item], dataset: Dataset, keys: Keys) -> dict
     return blanks
 
 
-def read_decisions(files: Sequence[AnyPath], dataset: Dataset, keys: Keys) -> list[Decision]:
-    """Read the files in order. A later decision on a problem replaces an earlier one."""
-    made = [decision for file in files for decision in _read(Path(file), dataset, keys)]
+def still_standing(made: Sequence[Decision]) -> list[Decision]:
+    """A later decision on a problem replaces an earlier one."""
     standing: dict[str, list[Decision]] = {}
     for decision in reversed(made):
         later = standing.setdefault(decision.sample, [])
@@ -82,7 +81,8 @@ def _replaces(later: Decision, earlier: Decision) -> bool:
     return covers and on_same_copy(later, earlier)
 
 
-def _read(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
+def read_decisions(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
+    """Read a table that the report saved, or that a person typed."""
     table = _table_in(file)
     cells = table.reindex(columns=list(map(column_key, Decision._fields)), fill_value="")
     typed = TypedRows(dataset, keys, file)

@@ -1,0 +1,209 @@
+"""The images that a finished run found problems in, with all that annotators need to see."""
+
+import json
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from labelclean.arrays import Floats
+from labelclean.dataset import geometry
+from labelclean.dataset.contents import Content, identify
+from labelclean.dataset.images import Rendering, is_image_file, shape_of
+from labelclean.dataset.paths import locate, paths_from
+from labelclean.dataset.table import CORNER_COLUMNS, Dataset, Item
+from labelclean.dataset.tabular import read_table, unescaped
+from labelclean.errors import InputError
+from labelclean.formats.annotators.tasks import REMOVE, Finding, Mark, Sent
+from labelclean.rules.decisions import Decision, blank_decisions
+from labelclean.rules.identity import sample_keys
+from labelclean.rules.registry import LABEL_RULES
+from labelclean.runtime.observer import Observer
+from labelclean.settings import OUTPUT_ROOT
+from labelclean.wording import counted, listing
+
+_TABLES = ("problems.csv", "findings.csv", "cleaned.csv", "changes.csv")
+_IDENTITY = ("file", "label", *CORNER_COLUMNS, "source_ref")
+_LEAST_SIDE_PX = 4  # tools discard a box without area, which would look like a decision
+
+
+class OpenProblems(NamedTuple):
+    images: list[tuple[Content, Sent]]
+    classes: list[str]
+    rendering: Rendering
+    source: str
+    folder: Path  # of the run
+
+
+def run_folder(data: Path) -> Path:
+    """Return the output folder that is named, or else the latest usual one made from `data`."""
+    named = data.parent if data.name in _TABLES else data
+    if _is_run(named):
+        return named
+    runs = sorted(
+        filter(_is_run, (Path(OUTPUT_ROOT, command) for command in ("detect", "check"))),
+        key=lambda folder: (folder / "summary.json").stat().st_mtime,
+    )
+    for folder in reversed(runs):
+        if data.resolve() in (Path.cwd().resolve(), Path(_summary(folder)["source"]).resolve()):
+            return folder
+    raise InputError(
+        f"--only-problems needs the results of detect or check, and there are none for {data}. "
+        "Run `labelclean detect` on it, and name that run's output folder."
+    )
+
+
+def _is_run(folder: Path) -> bool:
+    return all((folder / name).is_file() for name in (*_TABLES, "summary.json"))
+
+
+def _summary(folder: Path) -> Any:
+    with suppress(OSError, ValueError):
+        summary = json.loads((folder / "summary.json").read_bytes())
+        if isinstance(summary, dict) and "source" in summary:
+            return summary
+    raise InputError(f"{folder / 'summary.json'} cannot be read. Run detect again.")
+
+
+def open_problems(folder: Path, observer: Observer) -> OpenProblems:
+    """Name in warnings the problems that no annotator can be shown."""
+    summary, problems = _summary(folder), _table(folder / "problems.csv", ("rule", "fix"))
+    problems = problems.reindex(columns=list(dict.fromkeys([*problems, "sample"])), fill_value="")
+    is_of_image = [bool(path) and is_image_file(file) for path, file in problems[["path", "file"]].values]
+    shown = problems[np.array(is_of_image, dtype=bool) | (problems["label"] != "")]
+    _warn_of(problems.drop(shown.index), "of no one image", observer)
+    dataset, labels = _dataset(folder, shown, Path(summary["source"]))
+    contents = identify(dataset.image_files, observer)
+    found = _by_item(shown, dataset)
+    sizes = {
+        image: shape.upright
+        for image in sorted({item.image for item in found})
+        if not contents[image].fault and (shape := shape_of(dataset.image_files[image]))
+    }
+    unreadable = [row.Index for item, rows in found.items() if item.image not in sizes for row in rows]
+    _warn_of(problems.loc[unreadable], "of images that cannot be read", observer)
+
+    wholes = [dataset.image_item(image) for image in sizes]
+    boxes = {
+        whole: [dataset.annotation_item(n) for n in dataset.annotations_of(whole) if labels[n] is not None]
+        for whole in wholes
+    }
+    items = [*wholes, *(item for own in boxes.values() for item in own)]
+    blanks = blank_decisions(items, dataset, sample_keys(dataset, contents))
+
+    def mark(item: Item) -> Mark:
+        label = "" if item.annotation is None else labels[item.annotation] or ""
+        made = _mark(blanks[item], label, found.get(item, []))
+        if item.annotation is None or not dataset.has_objects:
+            return made
+        return made._replace(corners=_drawn(dataset.corners[item.annotation], sizes[item.image]))
+
+    images = [
+        (
+            contents[whole.image],
+            Sent(
+                blanks[whole].path,
+                blanks[whole].split,
+                sizes[whole.image],
+                mark(whole),
+                list(map(mark, boxes[whole])) if dataset.has_objects else None,
+            ),
+        )
+        for whole in wholes
+    ]
+    classes = sorted({label for label in labels if label and label.strip()})
+    return OpenProblems(images, classes, Rendering.of(summary.get("settings", {})), summary["source"], folder)
+
+
+def _warn_of(problems: pd.DataFrame, kind: str, observer: Observer) -> None:
+    if len(problems):
+        rules = [f"{count:,} {rule}" for rule, count in problems["rule"].value_counts().items()]
+        observer.warn(
+            f"Left out {counted(len(problems), 'problem')} {kind} ({listing(rules)}). "
+            "See report.html for those."
+        )
+
+
+def _table(file: Path, needed: tuple[str, ...] = ()) -> pd.DataFrame:
+    """Read one of a run's tables, with each row's absolute `file`."""
+    table = unescaped(read_table(file, lambda names: "path" in names, may_be_empty=True).astype(str))
+    if absent := [name for name in ("path", "label", *needed) if name not in table]:
+        raise InputError(f"{file} has no column {listing(absent)}. Run detect again.")
+    return table.assign(file=pd.array(locate(table["path"].tolist(), file.parent), dtype=str))
+
+
+def _identities(table: pd.DataFrame) -> list[tuple[str, ...]]:
+    """A run's tables write an annotation in the same way, so its text identifies it."""
+    names = _IDENTITY if "x1" in table and (table["x1"] != "").any() else _IDENTITY[:2]
+    columns = table.reindex(columns=names, fill_value="").reindex(columns=_IDENTITY, fill_value="")
+    return list(columns.itertuples(index=False, name=None))
+
+
+def _dataset(folder: Path, problems: pd.DataFrame, source: Path) -> tuple[Dataset, list[str | None]]:
+    """Return the run's dataset, and the labels as its decisions leave them. None is dropped."""
+    rows = _table(folder / "findings.csv")
+    rows = rows[[name for name in ("path", "id", "split", *_IDENTITY) if name in rows]]
+    rows = rows.sort_values("file", kind="stable")
+    if "x1" in rows:  # findings.csv has no row for an image without objects
+        empty = sorted(set(problems["file"]) - set(rows["file"]))
+        blank = pd.DataFrame({"file": empty}, dtype=str).reindex(columns=rows.columns, fill_value="")
+        rows = pd.concat([rows, blank], ignore_index=True)
+    from_root = paths_from(source if source.is_dir() else source.parent)
+    rows = rows.assign(path=pd.array(list(map(from_root, rows["file"])), dtype=str))
+    dataset = Dataset.from_rows(rows, rows["file"].tolist(), source, "manifest")
+
+    changes, decided = _table(folder / "changes.csv", ("action", "new_label", "reason")), {}
+    changes = changes[changes["reason"].str.startswith("decided")]
+    for name, action, label in zip(_identities(changes), changes["action"], changes["new_label"], strict=True):
+        decided.setdefault(name, []).append(None if action == "drop" else label)
+    own = zip(_identities(dataset.annotations), dataset.annotations["label"], strict=True)
+    return dataset, [decided[name].pop() if decided.get(name) else label for name, label in own]
+
+
+def _by_item(problems: pd.DataFrame, dataset: Dataset) -> dict[Item, list[Any]]:
+    """Find each problem's annotation, or else its image. Of equal rows, training ones come first."""
+    rows = defaultdict(list)
+    identities = _identities(dataset.annotations)
+    for row in np.argsort(dataset.splits, kind="stable").tolist():
+        rows[identities[row]].append(row)
+    images, found, seen = dataset.images_by_file(), defaultdict(list), Counter[object]()
+    for name, problem in zip(_identities(problems), problems.itertuples(), strict=True):
+        if equal := rows.get(name):
+            item = dataset.annotation_item(equal[seen[name, problem.rule] % len(equal)])
+            seen[name, problem.rule] += 1
+            found[item].append(problem)
+        elif name[0] in images:
+            found[dataset.image_item(images[name[0]])].append(problem)
+    return found
+
+
+def _mark(blank: Decision, label: str, problems: list[Any]) -> Mark:
+    """As in the report, a class that the sample looks like is proposed instead of dropping it."""
+    findings, proposals = [], [(False, False, "")]
+    for problem in problems:
+        twin = f" The other is {problem.other_path}." * (problem.other_path not in ("", problem.path))
+        is_of_label = problem.rule in LABEL_RULES
+        findings.append(Finding(problem.rule, problem.message + twin, is_of_label, problem.sample))
+        proposal = problem.new_label if label or problem.label else ""
+        if proposal := proposal or REMOVE * (problem.fix in ("drop", "ignore")):
+            is_sure = problem.status == "wrong" and bool(problem.fix)
+            proposals.append((is_sure, proposal == REMOVE, proposal))
+    is_sure, _, proposal = max(proposals)
+    return Mark(blank.sample, blank.copy, blank.copies, label, (), findings, proposal, is_sure)
+
+
+def _drawn(corners: Floats, size: tuple[int, int]) -> list[float]:
+    """Tools cut upright boxes at the image's edge, so they are sent as they will come back."""
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    is_upright = geometry.areas(corners[None])[0] >= (high - low).prod() - 1e-6
+    is_valid = not geometry.faults(corners[None], np.array([size], dtype=float))[0]
+    if is_valid and not is_upright:
+        return list(corners.ravel().tolist())
+    low, high = np.clip(low, 0, size), np.clip(high, 0, size)
+    if not is_valid or (high - low).min() < 1:
+        low = np.minimum(low, np.subtract(size, _LEAST_SIDE_PX)).clip(0)
+        high = np.maximum(high, low + _LEAST_SIDE_PX).clip(0, size)
+    return geometry.box_corners(*low.tolist(), *high.tolist())

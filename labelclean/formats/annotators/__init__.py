@@ -1,0 +1,1 @@
+"""The files of annotation tools: CVAT, Label Studio and labelme."""

@@ -1,0 +1,134 @@
+"""Correcting a CVAT file, and leaving every other byte as it was."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from labelclean.dataset.table import Dataset
+from labelclean.formats import xml_tree
+from labelclean.formats.annotators import cvat, outlines
+from labelclean.formats.objects import Edit, NewBox, Patch
+from labelclean.formats.xml_tree import Element
+
+Change = tuple[int, int, bytes]  # the bytes from one position to another, and what replaces them
+
+_ATTRIBUTE = re.compile(rb"""(\s+)([^\s=/>]+)(\s*=\s*)("[^"]*"|'[^']*')""")
+_OPENING = re.compile(rb"<[^\s/>]+(?P<attributes>(?:%b)*)\s*(?P<empty>/?)>" % _ATTRIBUTE.pattern)
+_GEOMETRY = ("xtl", "ytl", "xbr", "ybr", "rotation", "cx", "cy", "rx", "ry")
+_GEOMETRY_OF_MASKS = ("rle", "left", "top", "width", "height")
+
+
+def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
+    root, file = cvat.load(content, changes.file), _File(content)
+    images, shapes = cvat.images_in(root), cvat.shapes_in(root)
+    dropped = set(changes.dropped_images)
+    found: list[Change] = []
+    if original.has_objects:
+        owners = (ref for ref, image in images.items() for _ in image.children)
+        for (ref, shape), owner in zip(shapes.items(), owners, strict=True):
+            if ref in changes.edits and owner not in dropped:
+                found += file.edited(shape, changes.edits[ref], images[owner])
+    else:
+        dropped |= {ref for ref, edit in changes.edits.items() if edit.remove}
+        for ref, edit in changes.edits.items():
+            if edit.label is not None and ref not in dropped:
+                found += file.tagged(images[ref], edit.label)
+    added: dict[str, list[NewBox]] = defaultdict(list)
+    for new in changes.added:
+        added[new.image_ref].append(new)
+    for ref, boxes in added.items():
+        texts = [cvat.box_text(new.as_declared(cvat.size_of(images[ref]))) for new in boxes]
+        found.append(file.extended(images[ref], texts))
+    found += [file.without(images[ref]) for ref in dropped]
+    pieces, at = [], 0
+    for start, end, replacement in sorted(found):
+        pieces += [content[at:start], replacement]
+        at = end
+    return b"".join([*pieces, content[at:]])
+
+
+class _File:
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._encoding = xml_tree.encoding_for(content)
+
+    def edited(self, shape: Element, edit: Edit, image: Element) -> Iterator[Change]:
+        if edit.remove:
+            yield self.without(shape)
+            return
+        tag = shape.tag
+        values: dict[str, str | None] = {} if edit.label is None else {"label": edit.label}
+        if edit.moved:
+            box = edit.moved.as_declared(cvat.size_of(image))
+            drawing = box.corners if tag == "polygon" else outlines.drawing_of(box)
+            tag, place = cvat.geometry_of(drawing)
+            values |= dict.fromkeys((*_GEOMETRY, *_GEOMETRY_OF_MASKS)) | place
+        yield self._reopened(shape, tag, values)
+        if tag != shape.tag and not self._opening(shape)["empty"]:
+            yield shape.close + 2, shape.close + 2 + len(shape.tag), tag.encode()
+        if edit.ignore is not None:
+            marks = [a for a in shape.children if a.attributes.get("name") in cvat.IGNORE_NAMES]
+            text = str(edit.ignore).lower()
+            for mark in marks:
+                replacement = cvat.value_text(mark.attributes["name"], text)
+                yield mark.start, self._end(mark), replacement.encode()
+            if edit.ignore and not marks:
+                yield self.extended(shape, [cvat.value_text("ignore", text)], tag)
+
+    def tagged(self, image: Element, label: str) -> list[Change]:
+        tags = [self._reopened(tag, "tag", {"label": label}) for tag in image.named("tag")]
+        return tags or [self.extended(image, [cvat.tag_text(label)])]
+
+    def without(self, element: Element) -> Change:
+        return self._indent_start(element.start), self._end(element), b""
+
+    def extended(self, parent: Element, texts: list[str], tag: str = "") -> Change:
+        """Add children at the end, indented as the others are."""
+        own = self._indent(parent.start)
+        indent = self._indent(parent.children[-1].start) if parent.children else own and own + b"  "
+        added = b"".join(indent + self._encoded(text) for text in texts)
+        opening = self._opening(parent)
+        if opening["empty"]:
+            closing = b"%b</%b>" % (own, (tag or parent.tag).encode())
+            return opening.start("empty"), opening.end(), b">" + added + closing
+        at = self._indent_start(parent.close)
+        return at, at, added
+
+    def _reopened(self, element: Element, tag: str, values: Mapping[str, str | None]) -> Change:
+        """Set the attributes of an opening tag. None removes one."""
+        opening, waiting = self._opening(element), dict(values)
+
+        def replaced(found: re.Match[bytes]) -> bytes:
+            name = found[2].decode(errors="replace")
+            if name not in waiting:
+                return found[0]
+            value = waiting.pop(name)
+            return b"" if value is None else b"".join(found.group(1, 2, 3)) + self._quoted(value)
+
+        text = _ATTRIBUTE.sub(replaced, opening["attributes"])
+        for name, value in waiting.items():
+            text += b"" if value is None else b" %b=%b" % (name.encode(), self._quoted(value))
+        return element.start + 1, opening.end("attributes"), tag.encode() + text
+
+    def _quoted(self, value: str) -> bytes:
+        return self._encoded(cvat.quoted(value))
+
+    def _encoded(self, text: str) -> bytes:
+        return text.encode(self._encoding, "xmlcharrefreplace")
+
+    def _opening(self, element: Element) -> re.Match[bytes]:
+        opening = _OPENING.match(self._content, element.start)
+        assert opening is not None  # the parser has accepted it
+        return opening
+
+    def _end(self, element: Element) -> int:
+        opening = self._opening(element)
+        return opening.end() if opening["empty"] else self._content.index(b">", element.close) + 1
+
+    def _indent_start(self, at: int) -> int:
+        while self._content[at - 1 : at].isspace():
+            at -= 1
+        return at
+
+    def _indent(self, at: int) -> bytes:
+        return self._content[self._indent_start(at) : at]
