@@ -1,11 +1,13 @@
-"""Opening an image, whether it is a file or a cell of a Parquet file.
+"""Opening an image, whether it is a file, a cell of a Parquet file or a part of a labelme file.
 
 A cell's path leads through its file, as in `train-0.parquet/image-17-of-900/cat.png`. Nothing is
 unpacked to a lasting place, so a manifest of such paths holds for as long as the Parquet file
 does. The count of rows keeps a path from naming another image once rows have been removed.
 """
 
+import base64
 import io
+import json
 import os
 import re
 import tempfile
@@ -18,6 +20,7 @@ from typing import IO, Any, BinaryIO
 from urllib.parse import quote, unquote
 
 _CELL = re.compile(r"(.+\.parquet)[/\\]([^/\\]+)-(\d+)-of-(\d+)[/\\][^/\\]+", re.IGNORECASE)
+_IN_LABELME = re.compile(r"(.+\.json)[/\\]imageData[/\\][^/\\]+", re.IGNORECASE)
 _HELD_BYTES = 256 << 20
 # A row group is decoded whole, so a larger one is copied once to an unnamed temporary file.
 _LARGEST_HELD_GROUP_BYTES = 32 << 20
@@ -29,10 +32,21 @@ def cell_path(file: str, column: str, row: int, rows: int, name: str) -> str:
     return os.path.join(file, f"{quote(column, safe='')}-{row}-of-{rows}", name)
 
 
+def labelme_path(file: str, name: str) -> str:
+    """Name the image that a labelme file holds."""
+    return os.path.join(file, "imageData", name or "image.png")
+
+
 def open_image(path: str) -> BinaryIO | None:
     """Open an image for reading, or return None if there is none. May raise OSError."""
     if os.path.isfile(path):  # also keeps us from waiting on a pipe
         return open(path, "rb")
+    if (inside := _IN_LABELME.fullmatch(path)) and os.path.isfile(inside[1]):
+        with open(inside[1], "rb") as stream:
+            try:
+                return io.BytesIO(base64.b64decode(json.load(stream)["imageData"]))
+            except (ValueError, LookupError, TypeError, RecursionError) as error:
+                raise OSError(0, "its imageData is damaged") from error
     cell = _CELL.fullmatch(path)
     if cell is None or not os.path.isfile(cell[1]):
         return None

@@ -9,6 +9,7 @@ from pathlib import Path
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, hrsc, voc, yolo
+from labelclean.formats.annotators.writers import WRITERS
 from labelclean.formats.collecting import split_in
 from labelclean.formats.memory import InMemory
 from labelclean.formats.recognise import read_any
@@ -25,6 +26,7 @@ OBJECT_FORMATS = {
     "rolabelimg": voc.ROLABELIMG_FORMAT,
     "dior": voc.DIOR_FORMAT,
     "hrsc": hrsc.FORMAT,
+    **WRITERS,
 }
 
 

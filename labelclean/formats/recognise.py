@@ -9,6 +9,7 @@ import pandas as pd
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
+from labelclean.formats.annotators import cvat, label_studio, labelme
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tables import reading as tables
@@ -22,6 +23,9 @@ READERS = (
     dota.READER,
     hrsc.READER,
     voc.READER,
+    cvat.READER,
+    labelme.READER,
+    label_studio.READER,
     coco.READER,
     yolo.READER,
     tables.READER,

@@ -9,17 +9,19 @@ from xml.sax.saxutils import quoteattr
 
 from labelclean.dataset.shapes import ObjectShape
 from labelclean.errors import InputError
-from labelclean.formats import collecting, xml_tree
+from labelclean.formats import collecting, splits, xml_tree
 from labelclean.formats.annotators import outlines
 from labelclean.formats.annotators.entries import (
     RECORD,
     AnnotationFile,
     Entry,
     TaggedImage,
+    find_images,
     read_entries,
     refuse_tasks,
+    split_of_file,
 )
-from labelclean.formats.annotators.finding import ImageFinder
+from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.coco import MAX_BYTES
 from labelclean.formats.objects import (
@@ -35,7 +37,6 @@ from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.xml_tree import Element
 from labelclean.settings import ReadOptions
-from labelclean.wording import listing
 
 FILE_NAME = "annotations.xml"
 IGNORE_NAMES = ("ignore", "is_crowd", "iscrowd")  # of attributes
@@ -52,9 +53,9 @@ def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
 
 
 def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
-    finder, files = ImageFinder(tree, options), []
+    finder, files = ImageFinder(tree, options.images), []
     classes: dict[str, None] = {}
-    unknown: dict[str, None] = {}
+    parts: dict[str, str] = {}  # each subset's split
     for relpath in relpaths:
         file = tree.path(relpath)
         content = read_annotation_file(file, MAX_BYTES)
@@ -65,30 +66,32 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         if RECORD in classes:
             raise refuse_tasks(file)
         own = next((part.value("subset") for part in meta.children if part.value("subset")), "")
-        by_name = collecting.split_in([os.path.splitext(relpath[-1])[0], *relpath[-2::-1]])
-        described = entries_in(root)
-        for entry, element in described:
-            subset, name = element.attributes.get("subset", own), element.attributes.get("name", "")
-            entry.split = collecting.split_in([subset]) or by_name * (len(relpaths) > 1)
-            if not entry.split and subset.lower() not in _NO_SUBSET:
-                unknown[subset] = None
-            stem = os.path.splitext(relpath[-1])[0]
-            folders = (f"images/{subset}", "images", f"images/{stem}", subset, "")
-            entry.image = finder.find(name, file, folders)
-        files.append(AnnotationFile(file, zlib.crc32(content), [entry for entry, _ in described]))
-    finder.require_most()
-    entries = [entry for file in files for entry in file.entries]
-    if classes:
-        classes |= dict.fromkeys(a.label for entry in entries for a in entry.objects if a.label)
-        classes |= dict.fromkeys(label for entry in entries for label in entry.tags.get("", ()))
-    dataset, notes = read_entries(tree.source, "cvat", files, _ADVICE, class_order=classes)
-    if unknown:
-        notes.append(
-            f"The subset {listing(list(map(repr, unknown)))} is no split that labelclean knows, so "
-            "its images count as training data and may be changed. To have them only reported, "
-            "name it Validation or Test."
-        )
-    return dataset, notes
+        by_name = split_of_file(relpath) * (len(relpaths) > 1)
+        entries = []
+        for entry, image in entries_in(root):
+            subset = image.attributes.get("subset", own)
+            entry.split = collecting.split_in([subset]) or by_name
+            if entry.split or subset.lower() not in _NO_SUBSET:
+                parts[subset or entry.split] = entry.split
+            entry.image = _name_of(image, subset or os.path.splitext(relpath[-1])[0], file)
+            entries.append(entry)
+        find_images(entries, file, finder)
+        files.append(AnnotationFile(file, zlib.crc32(content), entries))
+    if classes:  # a file that was edited by hand may use more
+        for entry in (entry for file in files for entry in file.entries):
+            used = (*entry.tags.get("", ()), *(annotation.label for annotation in entry.objects))
+            classes |= dict.fromkeys(filter(None, used))
+    notes = splits.unnamed_parts(parts, tree.source)
+    dataset, more = read_entries(tree.source, "cvat", files, _ADVICE, class_order=classes)
+    return dataset, notes + more
+
+
+def _name_of(image: Element, subset: str, file: str) -> str:
+    """A task's export has its images in images/, and a project's in a folder for each subset."""
+    name = image.attributes.get("name", "")
+    likely = (f"images/{subset}/{name}", f"images/{name}")
+    folder = os.path.dirname(file)
+    return next((path for path in likely if os.path.isfile(os.path.join(folder, path))), name)
 
 
 def load(content: bytes, file: str) -> Element:
@@ -196,7 +199,7 @@ def element_text(tag: str, attributes: Mapping[str, object], inner: str = "") ->
 
 
 def quoted(text: str) -> str:
-    return quoteattr(xml_tree.writable(text), {'"': "&quot;"})
+    return quoteattr(xml_tree.legal(text), {'"': "&quot;"})
 
 
 def value_text(name: str, value: str) -> str:

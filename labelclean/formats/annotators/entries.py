@@ -9,12 +9,15 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from labelclean.dataset.paths import locate
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting
 from labelclean.formats.annotators.outlines import enclose
 from labelclean.formats.objects import Annotation, Parsed
 from labelclean.formats.reader import Reading
+from labelclean.formats.tables.finding import ImageFinder
+from labelclean.formats.tree import RelPath
 from labelclean.wording import counted, listing
 
 # Under this name, the files of `export --only-problems` record what was sent.
@@ -28,7 +31,7 @@ class Entry:
     """One image, as a tool describes it."""
 
     ref: str  # its place in the file; the `source_ref` of its label, if it has no objects
-    image: str = ""  # the file, once it is found
+    image: str = ""  # as the tool names it, and then its file
     split: str = ""
     size: tuple[float, float] | None = None
     objects: list[Annotation] = field(default_factory=list)
@@ -59,6 +62,19 @@ def refuse_tasks(file: str) -> InputError:
         f"{file} holds only the problems that were sent to annotators. Name the dataset itself, "
         "and pass this file as --decisions."
     )
+
+
+def split_of_file(relpath: RelPath) -> str:
+    """Return the split that a file's name says, or else the nearest of its folders."""
+    return collecting.split_in([os.path.splitext(relpath[-1])[0], *relpath[-2::-1]])
+
+
+def find_images(entries: Sequence[Entry], file: str, finder: ImageFinder) -> None:
+    """Turn each entry's `image` from the name in the file into a path."""
+    names, splits = [entry.image for entry in entries], [entry.split for entry in entries]
+    found = finder.find(names, splits, Path(file)) if entries else None
+    for entry, image in zip(entries, found or locate(names, Path(file).parent), strict=True):
+        entry.image = image
 
 
 def read_entries(

@@ -10,12 +10,13 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from labelclean.dataset.images import is_image_file, shape_of
-from labelclean.errors import InputError
-from labelclean.formats import collecting, json_pointers
+from labelclean.errors import InputError, refuse_faults
+from labelclean.formats import collecting, json_pointers, splits
 from labelclean.formats.annotators import outlines
 from labelclean.formats.annotators.cvat import quoted
 from labelclean.formats.annotators.entries import (
@@ -23,10 +24,12 @@ from labelclean.formats.annotators.entries import (
     AnnotationFile,
     Entry,
     TaggedImage,
+    find_images,
     read_entries,
     refuse_tasks,
+    split_of_file,
 )
-from labelclean.formats.annotators.finding import ImageFinder
+from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.coco import MAX_BYTES
 from labelclean.formats.json_pointers import step, text_in
@@ -90,7 +93,7 @@ class Task:
     def ref(self) -> str:
         return self.pointers[-1] or "/data"  # a file may be one task
 
-    @property
+    @cached_property
     def image(self) -> str:
         """The image's address, or "" if there is none."""
         texts = {key: value for key, value in self.data.items() if isinstance(value, str)}
@@ -131,27 +134,31 @@ def _is_export(head: str) -> bool:
 
 
 def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
-    finder, files, several = ImageFinder(tree, options), [], []
+    finder, files, several = ImageFinder(tree, options.images), [], []
+    parts: dict[str, str] = {}
     configs = [tree.path(r) for r in relpaths if r[-1].lower().endswith(".xml")]
     relpaths = [r for r in relpaths if tree.path(r) not in configs]
     for relpath in relpaths:
-        file, entries = tree.path(relpath), []
+        file = tree.path(relpath)
         content = read_annotation_file(file, MAX_BYTES)
-        by_name = collecting.split_in([os.path.splitext(relpath[-1])[0], *relpath[-2::-1]])
-        for task in tasks_in(json_pointers.load(content, file), file):
-            if RECORD in task.data:
-                raise refuse_tasks(file)
-            image = finder.find(local_name(task.image), file, ("", "images"))
-            entry = entry_of(task, task.size_for(image) if task.results else None)
-            if not task.image:
-                entry.faults.append((task.ref, "the task names no image"))
-            entry.image = image
-            entry.split = collecting.split_in(str(task.data.get(key, "")) for key in _SPLIT_KEYS)
-            entry.split = entry.split or by_name * (len(relpaths) > 1)
-            entries.append(entry)
-            several += [os.path.basename(image)] * (task.annotations > 1)
+        tasks = tasks_in(json_pointers.load(content, file), file)
+        if any(RECORD in task.data for task in tasks):
+            raise refuse_tasks(file)
+        refuse_faults([f"{file}:{t.ref}: the task names no image." for t in tasks if not t.image], _ADVICE)
+        by_name, named = split_of_file(relpath) * (len(relpaths) > 1), []
+        for task in tasks:
+            part = next((str(task.data[key]) for key in _SPLIT_KEYS if task.data.get(key)), "")
+            split = collecting.split_in([part]) or by_name
+            parts |= {part or split: split} if part or split else {}
+            named.append(Entry(task.ref, local_name(task.image), split))
+        find_images(named, file, finder)
+        entries = []
+        for task, found in zip(tasks, named, strict=True):
+            has_shapes = any(result.kind for result in task.results)
+            entries.append(entry_of(task, task.size_for(found.image) if has_shapes else None))
+            entries[-1].image, entries[-1].split = found.image, found.split
+            several += [os.path.basename(found.image)] * (task.annotations > 1)
         files.append(AnnotationFile(file, zlib.crc32(content), entries))
-    finder.require_most()
     dataset, notes = read_entries(tree.source, "label-studio", files, _ADVICE, companions=configs)
     if several:
         note = (
@@ -159,7 +166,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
             f"judged: {listing(several, 3)}. The ground truth counts, or else the latest."
         )
         dataset = replace(dataset, unchecked=(*dataset.unchecked, note))
-    return dataset, notes
+    return dataset, splits.unnamed_parts(parts, tree.source) + notes
 
 
 def local_name(address: str) -> str:

@@ -7,15 +7,18 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+from labelclean.dataset import embedded
+from labelclean.dataset.paths import locate, tail
 from labelclean.dataset.shapes import ObjectShape, bounds_of
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats import collecting, json_pointers
+from labelclean.formats import collecting, json_pointers, splits
 from labelclean.formats.annotators import outlines
-from labelclean.formats.annotators.entries import AnnotationFile, Entry, TaggedImage, read_entries
-from labelclean.formats.annotators.finding import ImageFinder, file_name
+from labelclean.formats.annotators.entries import AnnotationFile, Entry, TaggedImage, find_images, read_entries
+from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.json_pointers import JsonPatch
 from labelclean.formats.objects import Annotation, Box, ExportedImage, Patch, finite, upright_box
@@ -52,10 +55,10 @@ def _stem(path: str) -> str:
 
 
 def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
-    finder, files, faults = ImageFinder(tree, options), [], []
+    finder, files, faults = ImageFinder(tree, options.images), [], []
     around = tree.with_images
     images = list(map(around.path, around.images))
-    beside = defaultdict(list)
+    beside, elsewhere = defaultdict(list), defaultdict(list)
     for image in images:
         beside[_stem(image)].append(image)
     for relpath in relpaths:
@@ -70,16 +73,23 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         entry.split = collecting.split_in(relpath[-2::-1])
         # A file that was renamed or copied with its image still has the old name inside.
         if twins := beside.get(_stem(file)):
-            entry.image = max(twins, key=lambda image: file_name(image) == file_name(name))
+            entry.image = max(twins, key=lambda image: tail(image, 1) == tail(name, 1))
+        elif document.get("imageData") and not os.path.isfile(locate([name], Path(file).parent)[0]):
+            entry.image = embedded.labelme_path(file, tail(name, 1))
         else:
-            entry.image = finder.find(name or _stem(relpath[-1]), file, ("",))
+            entry.image = name or _stem(relpath[-1])
+            elsewhere[os.path.dirname(file)].append((entry, file))
         files.append(AnnotationFile(file, zlib.crc32(content), [entry]))
     refuse_faults(faults, _ADVICE)
-    finder.require_most(len(files))
+    for own in elsewhere.values():
+        find_images([entry for entry, _ in own], own[0][1], finder)
     labelled = {file.entries[0].image for file in files}
     folders = set() if tree.is_file else set(map(os.path.dirname, labelled))
     unlabelled = [i for i in images if i not in labelled and os.path.dirname(i) in folders]
-    return read_entries(tree.source, "labelme", files, _ADVICE, unlabelled)
+    parts = {"/".join(r[:-1]): file.entries[0].split for r, file in zip(relpaths, files, strict=True)}
+    notes = splits.unnamed_parts(parts, tree.source)
+    dataset, more = read_entries(tree.source, "labelme", files, _ADVICE, unlabelled)
+    return dataset, notes + more
 
 
 def _load(content: bytes, file: str) -> dict[str, Any]:
