@@ -14,10 +14,11 @@ from pathlib import Path
 
 from labelclean.dataset import geometry
 from labelclean.dataset.images import shape_of
+from labelclean.dataset.paths import relative_if_possible
 from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
-from labelclean.formats import collecting, dota, objects, text_files, yolo_config, yolo_layout
+from labelclean.formats import collecting, objects, text_files, yolo_config, yolo_layout, yolo_names
 from labelclean.formats.objects import Annotation, Box, Edit, ExportedImage, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
@@ -35,22 +36,17 @@ _FARTHEST = 3
 
 
 def claim_described(tree: Tree, options: ReadOptions) -> list[RelPath]:
-    """Claim a dataset that has a yaml. Some tools also put one beside DOTA's label files."""
+    """Claim label files that have a yaml, which is the best evidence of any format."""
     if tree.is_file:
         return yolo_layout.darknet_files(tree)
-    inside, beside, _ = yolo_config.candidates(tree)
-    if not (files := list(filter(yolo_config.is_complete, inside + beside))):
-        return []
-    labels = claim(tree, options)
-    return (
-        [*((file.name,) for file in files), *labels]
-        if labels or not _is_dota(tree, options)
-        else []
-    )
+    yamls = claim_yaml(tree, options)
+    return [*yamls, *labels] if yamls and (labels := claim(tree, options)) else []
 
 
-def _is_dota(tree: Tree, options: ReadOptions) -> bool:
-    return options.input_format not in _NAMES and bool(dota.claim(tree, options))
+def claim_yaml(tree: Tree, options: ReadOptions) -> list[RelPath]:
+    """A yaml alone is the weakest: tools also put one beside other formats and class folders."""
+    inside, beside, _ = ([], [], []) if tree.is_file else yolo_config.candidates(tree)
+    return [(file.name,) for file in inside + beside if yolo_config.is_complete(file)]
 
 
 def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
@@ -114,7 +110,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     if unused := sorted({*spare} - used - {*strays, *(config.labels or {}).values()}):
         table.unchecked.append(
             f"{counted(len(unused), 'label file')} of images in no split: "
-            f"{listing([os.path.relpath(file, config.root) for file in unused], 3)}"
+            f"{listing([relative_if_possible(file, config.root) for file in unused], 3)}"
         )
     table.format = "yolo-obb" if widths and widths <= {8, 9} else "yolo"
     distinct = list(dict.fromkeys(lists.values()))
@@ -268,11 +264,12 @@ def _annotation(ref: str, label: str, values: list[float], size: tuple[int, int]
 
 
 def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
+    if is_list_name(os.path.basename(changes.file)) and changes.file in original.companions:
+        return yolo_names.completed(content, changes.file, original)
+
     def rewrite(parts: list[str], edit: Edit) -> None:
         if edit.label is not None:
-            _, order = original.class_lists.get(
-                os.path.dirname(changes.file), ("", original.class_order)
-            )
+            order = yolo_names.numbering(original, changes.file)
             parts[0] = str(order.index(edit.label)) if order else edit.label
             if not parts[0].isdigit():
                 raise InputError(
@@ -316,5 +313,6 @@ def _image_folder(split: str) -> str:
 
 DESCRIBED_READER = Reader(_NAMES, claim_described, read, suffixes=yolo_config.SUFFIXES)
 READER = Reader(_NAMES, claim, read)
+YAML_READER = Reader(_NAMES, claim_yaml, read, yields_to_folders=True)
 FORMAT = Writer(_image_folder, partial(_write, False), patch, frozenset())
 ORIENTED_FORMAT = Writer(_image_folder, partial(_write, True), patch, frozenset({"oriented"}))
