@@ -12,7 +12,8 @@ import labelclean
 from labelclean import GateOptions, InputError
 from labelclean.dataset.geometry import box_corners, canonical, corners_of
 from labelclean.formats import OBJECT_FORMATS
-from labelclean.formats.objects import Edit, NewBox, Patch, box_at
+from labelclean.formats.annotators.outlines import box_at
+from labelclean.formats.objects import Edit, NewBox, Patch
 
 TOOLS = ("cvat", "label-studio", "labelme")
 UPRIGHT = box_corners(20, 12, 60, 36)

@@ -234,11 +234,12 @@ def document(
     subsets: dict[str, None] = {}
     for image, shapes in images:
         attributes = {"id": len(lines), "name": os.path.basename(image.image)}
-        attributes |= {"subset": image.split} if image.split else {}
+        subsets[image.split] = None
+        if image.split:
+            attributes |= {"subset": image.split, "task_id": list(subsets).index(image.split)}
         attributes |= {"width": image.size[0], "height": image.size[1]}
         inner = "".join(f"\n    {shape}" for shape in shapes)
         lines.append("  " + element_text("image", attributes, inner + "\n  ") + "\n")
-        subsets[image.split] = None
     declared = [
         {
             "name": label["name"],
@@ -251,7 +252,8 @@ def document(
     ]
     about = {"name": "labelclean", "labels": {"label": declared}}
     if any(subsets):
-        meta = {"project": about | {"subsets": "\n".join(subsets)}}
+        tasks = [{"id": n, "name": name, "subset": name} for n, name in enumerate(subsets)]
+        meta: dict[str, Any] = {"project": about | {"tasks": {"task": tasks}, "subsets": "\n".join(subsets)}}
     else:
         meta = {"task": about | {"size": str(len(lines)), "mode": "annotation"}}
     head = '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n  <version>1.1</version>\n'

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
 from labelclean.dataset import geometry
 from labelclean.dataset.shapes import ObjectShape
 from labelclean.formats.objects import Annotation, Box, finite, upright_box
@@ -65,6 +67,11 @@ def enclose(lists: Sequence[list[Annotation]]) -> None:
     enclosing = geometry.enclosing_corners(polygons).tolist()
     for (own, n, _), corners in zip(places, enclosing, strict=True):
         own[n] = own[n]._replace(corners=corners)
+
+
+def box_at(label: str, corners: Sequence[float]) -> Box:
+    fitted = geometry.rectangles(np.array(corners, dtype=float).reshape(1, 4, 2))
+    return Box(label, list(corners), np.column_stack(fitted)[0].tolist(), False, False)
 
 
 def rectangle_around(box: Box) -> Rectangle:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from labelclean.errors import InputError
-from labelclean.formats.objects import Box, ExportedImage, box_at
+from labelclean.formats.annotators.outlines import box_at
+from labelclean.formats.objects import Box, ExportedImage
 
 RECORD_VERSION = 1
 # The tools get these beside the dataset's classes.
