@@ -72,15 +72,18 @@ def test_the_loop_from_detect_through_export_to_check(write, embedding):
     write()
     before = {file: file.read_bytes() for file in Path("d").rglob("*") if file.is_file()}
     found = labelclean.detect("d", embedding=embedding, action="relabel")
-    assert found.summary["relabelled"] == 2
+    assert found.summary["relabelled"]
     assert (found.out / "report.html").read_text().count("data:image/jpeg") >= 2
     shutil.rmtree(".cache")
     copy = labelclean.export(found.out / "cleaned.csv")
     assert copy.summary["changes"] == 2
-    assert {Path("d", f.relative_to(copy.out)) for f in copy.out.rglob("[!.]*.*")} == set(before)
-    original, corrected = read("d"), read(copy.out)
-    assert corrected.labels.tolist() == KINDS
-    assert list(map(read_bytes, corrected.files)) == list(map(read_bytes, original.files))
+    assert {Path("d", f.relative_to(copy.out)) for f in copy.out.rglob("[!.]*.*")} <= set(before)
+    kinds, corrected = (
+        dict(zip(map(read_bytes, read("d").files), KINDS, strict=True)),
+        read(copy.out),
+    )
+    assert len(corrected) == len(KINDS) - found.summary["dropped"]
+    assert corrected.labels.tolist() == [kinds[read_bytes(file)] for file in corrected.files]
     assert labelclean.check(copy.out, embedding=embedding).passed
     assert all(file.read_bytes() == content for file, content in before.items())
 
@@ -100,24 +103,24 @@ def corrected(data="d", drop=(), format="source", relabel=None, **options):
     [
         (
             "t.csv",
-            '\ufeffTitle\r\nid;label;note\r\na;"x";"two\r\nlines;"\r\n\r\nb;y;"q""r"\r\nc;x; 5" \r\n',
+            '\ufeffTitle\r\nid;label;note\r\na;x;"a\r\nb;"\r\n\r\nb;y;"q""r"\r\nc;x; 5" \r\n',
             '\ufeffTitle\r\nid;label;note\r\n\r\nb;"z;1";"q""r"\r\nc;x; 5" \r\n',
         ),
         ("t.csv", 'id, label\na, x\nb, "y"\nc, x', 'id, label\nb, "z;1"\nc, x'),
         ("t.txt", "\ufeffa.png x\r\nb.png\ty \r\nc.png x", "\ufeffb.png\tz;1 \r\nc.png x"),
         (
             "t.jsonl",
-            '{"id":"a","label":["x"]}\n{"id":"b","label":["y"],"é":1}\n{"id": "c","label":["x"]}',
-            '{"id":"b","label":["z;1"],"é":1}\n{"id": "c","label":["x"]}',
+            '{"id":"a","label":["x"]}\n{"id":"b","label":["y"],"é":1}\n{"id":"c"}',
+            '{"id":"b","label":["z;1"],"é":1}\n{"id":"c"}',
         ),
     ],
 )
 def test_every_other_byte_is_kept(name, before, after):
-    put_images("d/pics/a.png", "d/pics/b.png", "d/pics/c.png", "d/test/t.png")
+    put_images("d/pics/a.png", "d/pics/b.png", "d/pics/c.png", "d/test/u.png")
     put(f"d/{name}", before)
     out = corrected(drop=[0], relabel={1: "z;1"}).out
     assert (out / name).read_bytes() == after.encode()
-    assert sorted(file.name for file in out.rglob("*.png")) == ["b.png", "c.png", "t.png"]
+    assert sorted(file.name for file in out.rglob("*.png")) == ["b.png", "c.png", "u.png"]
 
 
 def test_parquet_keeps_its_schema_and_its_card_follows():

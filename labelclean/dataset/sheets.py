@@ -23,6 +23,11 @@ class Sheet:
     class_names: Mapping[str, list[str]] = field(default_factory=dict)  # for columns of numbers
 
 
+def named_columns(line: Sequence[str]) -> int:
+    """Count the columns that a line would name as the header. pandas gives its index no name."""
+    return len(line) if all(line[1:]) and line[1:] else sum(map(bool, line))
+
+
 def under_header(header: Sequence[str], cells: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, int]]:
     """Name numbered columns of text, and leave out those with neither a name nor a value."""
     wanted = [n for n, name in enumerate(header) if name.strip() or cells[n].str.strip().any()]

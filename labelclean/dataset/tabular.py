@@ -13,7 +13,13 @@ from zipfile import BadZipFile
 import pandas as pd
 
 from labelclean.dataset.parquet import read_parquet
-from labelclean.dataset.sheets import HEADER_SEARCH_LINES, HeaderTest, Sheet, under_header
+from labelclean.dataset.sheets import (
+    HEADER_SEARCH_LINES,
+    HeaderTest,
+    Sheet,
+    named_columns,
+    under_header,
+)
 from labelclean.dataset.table import NUMBER
 from labelclean.dataset.workbooks import WORKBOOK_SUFFIXES, read_workbook
 from labelclean.errors import InputError
@@ -79,11 +85,11 @@ def read_sheets(
 
 
 def read_without_header(
-    path: Path, header: list[str], delimiter: str, rows: int | None = None
+    path: Path, header: list[str], delimiter: str, above: int, rows: int | None = None
 ) -> Sheet:
-    """Read delimited text whose columns are known."""
+    """Read delimited text whose columns are known, from under the lines `above`."""
     with _faults_named(path), path.open(encoding="utf-8-sig", newline="") as lines:
-        records = (r for r in _records(path, lines, 0, delimiter, True) if "".join(r[1]).strip())
+        records = _records(path, islice(lines, above, None), above, delimiter, True)
         return _delimited_sheet(path, islice(records, rows), header, delimiter, True)
 
 
@@ -190,7 +196,7 @@ def _find_header(head: list[str], is_header: HeaderTest) -> tuple[int, str]:
     ]
     headers = [candidate for candidate in candidates if is_header(candidate[2])]
     # With no header in sight, take the widest line, so that the caller can name its columns.
-    widest = max(candidates, key=lambda candidate: sum(map(bool, candidate[2])))
+    widest = max(candidates, key=lambda candidate: named_columns(candidate[2]))
     return (headers[0] if headers else widest)[:2]
 
 

@@ -132,20 +132,27 @@ def _table_over_folders(
     tree: Tree, claims: Claims, by_folder: Dataset, options: ReadOptions
 ) -> tuple[Reader, Reading] | None:
     """Return the table's reading, unless the folders are classes."""
-    if not folders.may_be_classes(by_folder.classes):
+    if options.images or not folders.may_be_classes(by_folder.classes):
         return _best_reading(tree, claims, options)
     try:
         reader, (table, notes) = _best_reading(tree, claims, options)
     except InputError:
+        if 2 * sum(map(folders.may_only_divide, by_folder.classes)) > len(by_folder.classes):
+            raise
         return None
     folder_of = dict(zip(by_folder.files, by_folder.annotations["label"], strict=True))
     pairs = pd.DataFrame(
         {"folder": map(folder_of.get, table.files), "label": table.annotations["label"]}
     ).dropna()
-    if 2 * len(pairs) < len(by_folder):
+    # A competition's table says nothing of the folder of test images.
+    reached = by_folder.annotations["label"].isin(pairs["folder"]).sum()
+    if pairs.empty or 2 * len(pairs) < reached:
         return None
     predicted = pairs.value_counts().groupby("folder").max().sum()
-    agree = predicted >= _AGREEMENT * len(pairs) or pairs["label"].isin(by_folder.classes).any()
+    agree = predicted >= _AGREEMENT * len(pairs) and (
+        pairs["folder"].nunique() > 1 or pairs["label"].nunique() == 1
+    )
+    agree = agree or bool(pairs["label"].isin(by_folder.classes).any())
     return None if agree and not table.has_objects else (reader, (table, notes))
 
 

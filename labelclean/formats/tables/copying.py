@@ -12,7 +12,7 @@ from labelclean.dataset.tabular import TABLE_SUFFIXES
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.export.files import ExportFolder
 from labelclean.formats.tables import dataset_cards
-from labelclean.formats.tables.editing import RowChanges, write_edited
+from labelclean.formats.tables.editing import Cells, RowChanges, write_edited
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.joining import IMAGE_TABLE
 from labelclean.formats.tables.reading import read_tables, recorded_options
@@ -92,7 +92,7 @@ def _compare(dataset: Dataset, tables: list[Table], target: ExportFolder) -> lis
         rows = keys.get_indexer(pd.Index(table.location + ":" + table.refs))
         lines, is_kept = table.rows.index.to_numpy(), rows >= 0
         differs = is_kept & (labels[rows] != table.rows["label"].to_numpy())
-        edited = {
+        edited: dict[int, Cells] = {
             line: table.spelling.cells(label, table.file)
             for line, label in zip(lines[differs].tolist(), labels[rows[differs]], strict=True)
         }
