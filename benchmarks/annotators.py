@@ -78,17 +78,27 @@ def measure(data: Path, python: str, work: Path) -> Iterator[list[object]]:
 
     def check(*decisions: Path) -> labelclean.Detection:
         out = work / "check"
-        return labelclean.check(work / "rows.csv", out=out, gate=gate, decisions=decisions).detection
+        return labelclean.check(
+            work / "rows.csv", out=out, gate=gate, decisions=decisions
+        ).detection
 
     for format in ("cvat", "label-studio"):
-        problems, sent, back = len(check().problems), work / f"{format}-sent", work / f"{format}-done"
+        problems, sent, back = (
+            len(check().problems),
+            work / f"{format}-sent",
+            work / f"{format}-done",
+        )
         labelclean.export(work / "check", only_problems=True, format=format, out=sent)
         consume(python, format, sent, back)
         for file in sorted(back.glob("*.*")):
             result = check(file)
             if len(result.problems) or result.summary["warnings"]:
                 raise SystemExit(f"{file} left problems: {result.summary['warnings']}")
-            yield [data.name, f"{LIBRARIES[format]}, {file.name}", f"settles all {problems} problems"]
+            yield [
+                data.name,
+                f"{LIBRARIES[format]}, {file.name}",
+                f"settles all {problems} problems",
+            ]
 
 
 def main() -> None:

@@ -201,8 +201,7 @@ def test_a_relabel_changes_only_the_bytes_of_the_name(name):
     write_sample(name)
     dataset = read()
     before, after = patched(dataset, edits={dataset.column("source_ref")[0]: Edit("bus")})
-    start = next(n for n, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1])
-    assert after.replace(b'"bus"', b'"car"').replace(b"'bus'", b"'car'") == before, start
+    assert after.replace(b"bus", b"car") == before
     assert boxes_in(read()) == [at("bus", UPRIGHT), *boxes_in(dataset)[1:]]
 
 
@@ -221,7 +220,9 @@ def test_every_shape_is_moved_and_removed_and_boxes_are_added(name):
     moved = read()
     assert sorted(boxes_in(moved)) == sorted(expected)
     assert moved.files.count(last) >= 2
-    _, after = patched(moved, edits=dict.fromkeys(moved.column("source_ref")[:2], Edit(remove=True)))
+    _, after = patched(
+        moved, edits=dict.fromkeys(moved.column("source_ref")[:2], Edit(remove=True))
+    )
     assert sorted(boxes_in(read())) == sorted(boxes_in(moved)[2:])
     assert read().unchecked == dataset.unchecked
     assert [word for word in (b"relation", b'"red"') if word in after] == []
@@ -280,6 +281,7 @@ def test_the_classes_of_json_min_are_told_from_the_data_and_from_free_text():
     dataset = read()
     assert dataset.annotations["label"].tolist() == list("xxyy")
     assert "under 'why'" in dataset.unchecked[0]
+    assert len(read(input_format="label-studio", label_column="why").classes) == 4
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,10 @@ def detect(photos, embedding):
 
 def test_cvat_settles_only_what_was_edited_or_chosen(detect, photos):
     folder = sent(photos, "cvat")
-    assert sorted(file.name for file in (folder / "images").iterdir()) == ["stray0.png", "stray1.png"]
+    assert sorted(file.name for file in (folder / "images").iterdir()) == [
+        "stray0.png",
+        "stray1.png",
+    ]
     assert "Proposed: relabel it as blue." in (folder / "annotations.xml").read_text()
     untouched = detect(through_cvat(folder))
     assert (decided(untouched), untouched.summary["flagged"]) == ([], 2)

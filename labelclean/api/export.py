@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from labelclean.cleaning.open_problems import find_run, open_problems
 from labelclean.dataset.contents import identify
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, numbers_in
@@ -12,7 +13,8 @@ from labelclean.dataset.tabular import write_exact
 from labelclean.dataset.tiles import Tiling
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS, read_dataset
-from labelclean.formats.export import class_folders, corrections, source
+from labelclean.formats.annotators.writers import TAG_WRITERS
+from labelclean.formats.export import class_folders, corrections, problems, source, whole_images
 from labelclean.formats.export.files import ExportFolder, added_by_hand
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
 from labelclean.formats.manifest import MANIFEST_NAME
@@ -46,6 +48,7 @@ def export(
     link: bool = False,
     rebuild: bool = False,
     bands: tuple[int, ...] | None = None,
+    only_problems: bool = False,
     reading: ReadOptions | None = None,
     observer: Observer | None = None,
 ) -> Export:
@@ -62,21 +65,28 @@ def export(
         link: Link to the images, instead of copying them.
         rebuild: Write from the manifest alone, even where the source's files could be patched.
         bands: The bands to show, when objects of multi-band scenes become class folders.
+        only_problems: Write the images that need work, as tasks for `cvat` or `label-studio`.
+            `data` is then the output of `detect` or `check`, or the dataset that they last read.
 
     The other arguments are those of `detect`. What a conversion loses is in `summary["warnings"]`.
     """
     require_choice("--format", format, ExportFormat)
     tiling = None if tile is None else Tiling(tile, overlap)
     recorder = Recorder(observer)
+    if only_problems:
+        if tiling or classes:
+            raise InputError("--only-problems sends whole images. Leave out --tile and --classes.")
+        return _export_problems(Path(data), format, OutputFolder(out, "export"), link, recorder)
     dataset = read_dataset(data, reading or ReadOptions(), recorder)
-    origin = corrections.source_format(dataset)
+    origin = corrections.source_format(dataset) or whole_images.source_tool(dataset)
     chosen = _resolve_format(format, origin, dataset)
-    if chosen not in OBJECT_FORMATS and (tiling or classes):
+    if (chosen not in OBJECT_FORMATS or not dataset.has_objects) and (tiling or classes):
         raise InputError(
             f"--tile and --classes are for the object formats: {', '.join(OBJECT_FORMATS)}."
         )
     folder = OutputFolder(out, "export")
-    _require_new(folder, dataset, recorder)
+    inputs = [dataset.source, *dataset.annotation_files(), *dataset.companions]
+    _require_new(folder, dataset.image_files, inputs, recorder)
 
     content: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
@@ -102,9 +112,12 @@ def export(
             class_folders.write_folders(dataset, target, rendering)
         elif chosen == "patch" or (chosen == origin and not (rebuild or tiling or classes)):
             assert origin is not None
-            found = corrections.compare(dataset, origin, target)
+            compare = corrections.compare if dataset.has_objects else whole_images.compare
+            found = compare(dataset, origin, target)
             content |= {"changes": found.count, "root": found.root}
             (source.write_patch if chosen == "patch" else source.write_copy)(found, target)
+        elif not dataset.has_objects:
+            whole_images.rebuild(dataset, chosen, target)
         else:
             order = _class_order(dataset, classes, recorder)
             write_rebuilt(dataset, chosen, order, tiling, target)
@@ -119,14 +132,46 @@ def export(
     return Export(folder.path, content)
 
 
+def _export_problems(
+    data: Path, format: str, folder: OutputFolder, link: bool, recorder: Recorder
+) -> Export:
+    run = find_run(data)
+    chosen = run.source_format if format == "source" else format
+    if chosen not in problems.TOOLS:
+        raise InputError(f"--only-problems needs --format {' or '.join(problems.TOOLS)}.")
+    recorder.info(f"Read the problems in {run.folder}")
+    images, classes = open_problems(run, recorder)
+    files = [content.file for content, _ in images]
+    _require_new(folder, files, [run.folder / "problems.csv"], recorder)
+    tool = problems.TOOLS[chosen]
+    with folder.publishing() as scratch:
+        target = ExportFolder(scratch, link, recorder)
+        sent = problems.write_problems(images, classes, run.rendering, tool, target)
+        target.report()
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "source": str(run.source),
+        "format": chosen,
+        "images": len(sent),
+        "problems": sum(
+            len(m.findings) for each in sent for m in (each.whole, *(each.boxes or ()))
+        ),
+        "steps": [step.format(out=folder.path.resolve()) for step in tool.steps] * bool(sent),
+        "warnings": recorder.warnings,
+    }
+    return Export(folder.path, summary)
+
+
 def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
     """Resolve `source`, `patch` and `moves` to the format that suits the dataset."""
     if not dataset.has_objects:
-        if format in OBJECT_FORMATS:
+        if format in OBJECT_FORMATS and format not in TAG_WRITERS:
             raise InputError(
                 f"{dataset.source} labels whole images, and {format} needs boxes. "
-                "Use --format folders, csv or parquet."
+                f"Use --format folders, csv, parquet, {', '.join(TAG_WRITERS)}."
             )
+        if origin is not None and format in ("source", "patch"):
+            return origin if format == "source" else format
         if format == "source" and copying.is_from_tables(dataset):
             return IMAGE_TABLE
         return {"source": "folders", "patch": "moves"}.get(format, format)
@@ -140,12 +185,14 @@ def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
     return origin if format == "source" else "patch"
 
 
-def _require_new(folder: OutputFolder, dataset: Dataset, observer: Observer) -> None:
+def _require_new(
+    folder: OutputFolder, files: list[str], others: Sequence[AnyPath], observer: Observer
+) -> None:
     """An export replaces the earlier one in its folder, which must hold neither input nor work."""
-    out, files = folder.path.resolve(), dataset.image_files
+    out = folder.path.resolve()
     if any(Path(file).is_relative_to(out) for file in files[:: len(files) // 100 + 1]):
         raise InputError(f"{folder.path} holds this run's input. Pass --out with a new folder.")
-    folder.reserve((), [dataset.source, *files, *dataset.annotation_files(), *dataset.companions])
+    folder.reserve((), [*others, *files])
     if earlier := Ledger.read(folder.path).files_of("export"):
         if added := added_by_hand(folder.path, earlier):
             folder.refuse_edits(added)

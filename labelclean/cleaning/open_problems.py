@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter, defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,26 +29,29 @@ _IDENTITY = ("file", "label", *CORNER_COLUMNS, "source_ref")
 _LEAST_SIDE_PX = 4  # tools discard a box without area, which would look like a decision
 
 
-class OpenProblems(NamedTuple):
-    images: list[tuple[Content, Sent]]
-    classes: list[str]
+class FinishedRun(NamedTuple):
+    """The output folder of `detect` or `check`, and what its summary says."""
+
+    folder: Path
+    source: Path
+    source_format: str
     rendering: Rendering
-    source: str
-    folder: Path  # of the run
 
 
-def run_folder(data: Path) -> Path:
-    """Return the output folder that is named, or else the latest usual one made from `data`."""
+def find_run(data: Path) -> FinishedRun:
+    """Return the run whose output is named, or else the latest usual one on `data`."""
     named = data.parent if data.name in _TABLES else data
     if _is_run(named):
-        return named
-    runs = sorted(
-        filter(_is_run, (Path(OUTPUT_ROOT, command) for command in ("detect", "check"))),
-        key=lambda folder: (folder / "summary.json").stat().st_mtime,
-    )
-    for folder in reversed(runs):
-        if data.resolve() in (Path.cwd().resolve(), Path(_summary(folder)["source"]).resolve()):
-            return folder
+        return _read_run(named)
+    usual = filter(_is_run, (Path(OUTPUT_ROOT, command) for command in ("detect", "check")))
+    for folder in sorted(usual, key=lambda folder: -(folder / "summary.json").stat().st_mtime):
+        run = _read_run(folder)
+        if data.resolve() in (
+            Path.cwd().resolve(),
+            run.source.resolve(),
+            run.source.resolve().parent,
+        ):
+            return run
     raise InputError(
         f"--only-problems needs the results of detect or check, and there are none for {data}. "
         "Run `labelclean detect` on it, and name that run's output folder."
@@ -60,22 +62,27 @@ def _is_run(folder: Path) -> bool:
     return all((folder / name).is_file() for name in (*_TABLES, "summary.json"))
 
 
-def _summary(folder: Path) -> Any:
-    with suppress(OSError, ValueError):
+def _read_run(folder: Path) -> FinishedRun:
+    try:
         summary = json.loads((folder / "summary.json").read_bytes())
-        if isinstance(summary, dict) and "source" in summary:
-            return summary
-    raise InputError(f"{folder / 'summary.json'} cannot be read. Run detect again.")
+        rendering = Rendering.of(summary["settings"])
+        return FinishedRun(folder, Path(summary["source"]), summary["input_format"], rendering)
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{folder / 'summary.json'} cannot be read. Run detect again.") from error
 
 
-def open_problems(folder: Path, observer: Observer) -> OpenProblems:
-    """Name in warnings the problems that no annotator can be shown."""
-    summary, problems = _summary(folder), _table(folder / "problems.csv", ("rule", "fix"))
+def open_problems(
+    run: FinishedRun, observer: Observer
+) -> tuple[list[tuple[Content, Sent]], list[str]]:
+    """Return the images and the classes. Warnings name the problems that nobody can be shown."""
+    problems = _table(run.folder / "problems.csv", ("rule", "fix"))
     problems = problems.reindex(columns=list(dict.fromkeys([*problems, "sample"])), fill_value="")
-    is_of_image = [bool(path) and is_image_file(file) for path, file in problems[["path", "file"]].values]
+    is_of_image = [
+        bool(path) and is_image_file(file) for path, file in problems[["path", "file"]].values
+    ]
     shown = problems[np.array(is_of_image, dtype=bool) | (problems["label"] != "")]
     _warn_of(problems.drop(shown.index), "of no one image", observer)
-    dataset, labels = _dataset(folder, shown, Path(summary["source"]))
+    dataset, labels = _dataset(run.folder, shown, run.source)
     contents = identify(dataset.image_files, observer)
     found = _by_item(shown, dataset)
     sizes = {
@@ -83,12 +90,18 @@ def open_problems(folder: Path, observer: Observer) -> OpenProblems:
         for image in sorted({item.image for item in found})
         if not contents[image].fault and (shape := shape_of(dataset.image_files[image]))
     }
-    unreadable = [row.Index for item, rows in found.items() if item.image not in sizes for row in rows]
+    unreadable = [
+        row.Index for item, rows in found.items() if item.image not in sizes for row in rows
+    ]
     _warn_of(problems.loc[unreadable], "of images that cannot be read", observer)
 
     wholes = [dataset.image_item(image) for image in sizes]
     boxes = {
-        whole: [dataset.annotation_item(n) for n in dataset.annotations_of(whole) if labels[n] is not None]
+        whole: [
+            dataset.annotation_item(n)
+            for n in dataset.annotations_of(whole)
+            if labels[n] is not None
+        ]
         for whole in wholes
     }
     items = [*wholes, *(item for own in boxes.values() for item in own)]
@@ -115,7 +128,7 @@ def open_problems(folder: Path, observer: Observer) -> OpenProblems:
         for whole in wholes
     ]
     classes = sorted({label for label in labels if label and label.strip()})
-    return OpenProblems(images, classes, Rendering.of(summary.get("settings", {})), summary["source"], folder)
+    return images, classes
 
 
 def _warn_of(problems: pd.DataFrame, kind: str, observer: Observer) -> None:
@@ -129,7 +142,9 @@ def _warn_of(problems: pd.DataFrame, kind: str, observer: Observer) -> None:
 
 def _table(file: Path, needed: tuple[str, ...] = ()) -> pd.DataFrame:
     """Read one of a run's tables, with each row's absolute `file`."""
-    table = unescaped(read_table(file, lambda names: "path" in names, may_be_empty=True).astype(str))
+    table = unescaped(
+        read_table(file, lambda names: "path" in names, may_be_empty=True).astype(str)
+    )
     if absent := [name for name in ("path", "label", *needed) if name not in table]:
         raise InputError(f"{file} has no column {listing(absent)}. Run detect again.")
     return table.assign(file=pd.array(locate(table["path"].tolist(), file.parent), dtype=str))
@@ -142,14 +157,18 @@ def _identities(table: pd.DataFrame) -> list[tuple[str, ...]]:
     return list(columns.itertuples(index=False, name=None))
 
 
-def _dataset(folder: Path, problems: pd.DataFrame, source: Path) -> tuple[Dataset, list[str | None]]:
+def _dataset(
+    folder: Path, problems: pd.DataFrame, source: Path
+) -> tuple[Dataset, list[str | None]]:
     """Return the run's dataset, and the labels as its decisions leave them. None is dropped."""
     rows = _table(folder / "findings.csv")
     rows = rows[[name for name in ("path", "id", "split", *_IDENTITY) if name in rows]]
     rows = rows.sort_values("file", kind="stable")
     if "x1" in rows:  # findings.csv has no row for an image without objects
         empty = sorted(set(problems["file"]) - set(rows["file"]))
-        blank = pd.DataFrame({"file": empty}, dtype=str).reindex(columns=rows.columns, fill_value="")
+        blank = pd.DataFrame({"file": empty}, dtype=str).reindex(
+            columns=rows.columns, fill_value=""
+        )
         rows = pd.concat([rows, blank], ignore_index=True)
     from_root = paths_from(source if source.is_dir() else source.parent)
     rows = rows.assign(path=pd.array(list(map(from_root, rows["file"])), dtype=str))
@@ -157,14 +176,16 @@ def _dataset(folder: Path, problems: pd.DataFrame, source: Path) -> tuple[Datase
 
     changes, decided = _table(folder / "changes.csv", ("action", "new_label", "reason")), {}
     changes = changes[changes["reason"].str.startswith("decided")]
-    for name, action, label in zip(_identities(changes), changes["action"], changes["new_label"], strict=True):
+    for name, action, label in zip(
+        _identities(changes), changes["action"], changes["new_label"], strict=True
+    ):
         decided.setdefault(name, []).append(None if action == "drop" else label)
     own = zip(_identities(dataset.annotations), dataset.annotations["label"], strict=True)
     return dataset, [decided[name].pop() if decided.get(name) else label for name, label in own]
 
 
 def _by_item(problems: pd.DataFrame, dataset: Dataset) -> dict[Item, list[Any]]:
-    """Find each problem's annotation, or else its image. Of equal rows, training ones come first."""
+    """Find each problem's annotation, or else its image. Of equal rows, training's come first."""
     rows = defaultdict(list)
     identities = _identities(dataset.annotations)
     for row in np.argsort(dataset.splits, kind="stable").tolist():
@@ -184,7 +205,9 @@ def _mark(blank: Decision, label: str, problems: list[Any]) -> Mark:
     """As in the report, a class that the sample looks like is proposed instead of dropping it."""
     findings, proposals = [], [(False, False, "")]
     for problem in problems:
-        twin = f" The other is {problem.other_path}." * (problem.other_path not in ("", problem.path))
+        twin = f" The other is {problem.other_path}." * (
+            problem.other_path not in ("", problem.path)
+        )
         is_of_label = problem.rule in LABEL_RULES
         findings.append(Finding(problem.rule, problem.message + twin, is_of_label, problem.sample))
         proposal = problem.new_label if label or problem.label else ""

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -18,6 +18,7 @@ EXAMPLES = options.examples(
     "labelclean export labelclean-out/detect/cleaned.csv",
     "labelclean export labelclean-out/detect/cleaned.csv --format patch",
     "labelclean export dota/ --format yolo-obb --tile 1024 --overlap 200",
+    "labelclean export labelclean-out/detect --only-problems --format cvat",
 )
 
 
@@ -51,12 +52,20 @@ def run(
     bands: Annotated[
         str | None, typer.Option(metavar="R,G,B", help="For crops of multi-band scenes.")
     ] = None,
+    only_problems: Annotated[
+        bool,
+        typer.Option(
+            "--only-problems",
+            help="Write only the images that need work, as tasks for cvat or label-studio.",
+        ),
+    ] = False,
     reading: ReadOptions,
     terminal: Terminal,
 ) -> None:
     """Write a cleaned manifest back in your own format, or in another."""
     only_copies = format in ("source", "patch", "moves") and not (tile or classes or rebuild)
-    mention_earlier_run(context, terminal, ["inject", "detect", "check"], even_if_named=only_copies)
+    if not only_problems:
+        mention_earlier_run(context, terminal, ["inject", "detect", "check"], only_copies)
     result = labelclean.export(
         data,
         out=out,
@@ -67,10 +76,14 @@ def run(
         link=link,
         rebuild=rebuild,
         bands=options.numbers("--bands", bands, int),
+        only_problems=only_problems,
         reading=reading,
         observer=terminal,
     )
     summary = result.summary
+    if only_problems:
+        _say_steps(summary, result.out, terminal)
+        return
     changes = f", with {counted(summary['changes'], 'change')}" if "changes" in summary else ""
     files = counted(summary["files"], "file")
     terminal.say(f"Wrote {summary['format']}{changes}: {files} in {result.out}", "bold")
@@ -83,6 +96,14 @@ def run(
         terminal.finish(summary, *opener(result.out / "moves.csv"))
     else:
         terminal.finish(summary, "labelclean", "check", result.out)
+
+
+def _say_steps(summary: dict[str, Any], out: Path, terminal: Terminal) -> None:
+    sent = f"{counted(summary['problems'], 'problem')} in {counted(summary['images'], 'image')}"
+    terminal.say(f"Wrote {sent} to {out}" if summary["images"] else "No image needs work.", "bold")
+    for number, step in enumerate(summary["steps"], 1):
+        terminal.say(f"{number}. {step}")
+    terminal.finish(summary)
 
 
 def _class_names(text: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Annotation XML, read with the place of every element, so that it can be patched in place."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 from xml.parsers import expat
@@ -21,6 +21,7 @@ class Element:
     close: int = 0  # and its closing tag
     text: str = ""
     children: list["Element"] = field(default_factory=list)
+    attributes: dict[str, str] = field(default_factory=dict)
 
     def child(self, tag: str) -> "Element | None":
         for child in self.children:
@@ -51,10 +52,11 @@ def parse(content: bytes, file: object) -> Element:
     parser.buffer_text = True
     open_elements = [Element("", 0, 0)]
 
-    def start(tag: str, _: object) -> None:
+    def start(tag: str, attributes: dict[str, str]) -> None:
         if len(open_elements) > _DEEPEST:
             raise InputError(f"{file}:{parser.CurrentLineNumber}: nested over {_DEEPEST} deep.")
-        element = Element(tag, parser.CurrentLineNumber, parser.CurrentByteIndex)
+        line, at = parser.CurrentLineNumber, parser.CurrentByteIndex
+        element = Element(tag, line, at, attributes=attributes)
         open_elements[-1].children.append(element)
         open_elements.append(element)
 
@@ -84,10 +86,14 @@ def parse(content: bytes, file: object) -> Element:
 
 
 def by_ref(root: Element, tag: str) -> dict[str, Element]:
+    return by_line(root.named(tag))
+
+
+def by_line(elements: Iterable[Element]) -> dict[str, Element]:
     """Name objects by their line; the second on one line is LINE.2."""
     found: dict[str, Element] = {}
     line = repeat = 0
-    for element in root.named(tag):
+    for element in elements:
         repeat, line = repeat + 1 if element.line == line else 1, element.line
         found[f"{line}.{repeat}" if repeat > 1 else str(line)] = element
     return found
@@ -162,3 +168,12 @@ def declared_size(
     except ValueError:
         return None
     return width, height
+
+
+def legal(text: str) -> str:
+    return text
+
+
+def encoding_for(content: bytes) -> str:
+    """Character references are right in whatever encoding the file declares."""
+    return "ascii" if re.match(rb"[^>]*encoding=.(?!utf-?8)", content, re.IGNORECASE) else "utf-8"

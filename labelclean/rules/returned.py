@@ -171,7 +171,9 @@ def _paired(
         return {}
     before, after = (_bounds([each.corners for each in own]) for own in (marks, answers))
     before, after = before[:, None], after[None]
-    sides = np.minimum(before[..., 2:], after[..., 2:]) - np.maximum(before[..., :2], after[..., :2])
+    sides = np.minimum(before[..., 2:], after[..., 2:]) - np.maximum(
+        before[..., :2], after[..., :2]
+    )
     shared = sides.clip(0).prod(axis=2)
     areas = [(bounds[..., 2:] - bounds[..., :2]).prod(axis=2) for bounds in (before, after)]
     iou = shared / np.maximum(areas[0] + areas[1] - shared, 1e-9)

@@ -21,7 +21,6 @@ from labelclean.formats.annotators.entries import (
     refuse_tasks,
     split_of_file,
 )
-from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.coco import MAX_BYTES
 from labelclean.formats.objects import (
@@ -33,6 +32,7 @@ from labelclean.formats.objects import (
     upright_box,
 )
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.xml_tree import Element
@@ -82,7 +82,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
             used = (*entry.tags.get("", ()), *(annotation.label for annotation in entry.objects))
             classes |= dict.fromkeys(filter(None, used))
     notes = splits.unnamed_parts(parts, tree.source)
-    dataset, more = read_entries(tree.source, "cvat", files, _ADVICE, class_order=classes)
+    dataset, more = read_entries(tree, options, "cvat", files, _ADVICE, class_order=classes)
     return dataset, notes + more
 
 
@@ -253,7 +253,9 @@ def document(
     about = {"name": "labelclean", "labels": {"label": declared}}
     if any(subsets):
         tasks = [{"id": n, "name": name, "subset": name} for n, name in enumerate(subsets)]
-        meta: dict[str, Any] = {"project": about | {"tasks": {"task": tasks}, "subsets": "\n".join(subsets)}}
+        meta: dict[str, Any] = {
+            "project": about | {"tasks": {"task": tasks}, "subsets": "\n".join(subsets)}
+        }
     else:
         meta = {"task": about | {"size": str(len(lines)), "mode": "annotation"}}
     head = '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n  <version>1.1</version>\n'

@@ -103,7 +103,11 @@ class _File:
             if name not in waiting:
                 return found[0]
             value = waiting.pop(name)
-            return b"" if value is None else b"".join(found.group(1, 2, 3)) + self._quoted(value)
+            if value is None:
+                return b""
+            mark, inner = found[4][:1], self._quoted(value)[1:-1]
+            inner = inner.replace(b"'", b"&apos;") if mark == b"'" else inner
+            return b"".join((*found.group(1, 2, 3), mark, inner, mark))
 
         text = _ATTRIBUTE.sub(replaced, opening["attributes"])
         for name, value in waiting.items():

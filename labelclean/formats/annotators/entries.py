@@ -17,7 +17,9 @@ from labelclean.formats.annotators.outlines import enclose
 from labelclean.formats.objects import Annotation, Parsed
 from labelclean.formats.reader import Reading
 from labelclean.formats.tables.finding import ImageFinder
-from labelclean.formats.tree import RelPath
+from labelclean.formats.tables.reading import with_options_recorded
+from labelclean.formats.tree import RelPath, Tree
+from labelclean.settings import ReadOptions
 from labelclean.wording import counted, listing
 
 # Under this name, the files of `export --only-problems` record what was sent.
@@ -78,7 +80,8 @@ def find_images(entries: Sequence[Entry], file: str, finder: ImageFinder) -> Non
 
 
 def read_entries(
-    source: Path,
+    tree: Tree,
+    options: ReadOptions,
     format: str,
     files: Sequence[AnnotationFile],
     advice: str,
@@ -87,13 +90,13 @@ def read_entries(
     class_order: Iterable[str] = (),
 ) -> Reading:
     """Read the objects, unless most images have only a label of their own. Name the rest."""
-    entries = [entry for file in files for entry in file.entries]
+    source, entries = tree.source, [entry for file in files for entry in file.entries]
     refuse_faults(
         [f"{f.path}:{at}: {fault}." for f in files for e in f.entries for at, fault in e.faults],
         advice,
     )
     _refuse_repeats(files)
-    question, unjudged = question_in(entries), _passed_over(files)
+    question, unjudged = _question(entries, options.label_column, source), _passed_over(files)
     boxed = sum(bool(entry.objects) for entry in entries)
     tagged = sum(question in entry.tags for entry in entries)
     if not boxed and not tagged:
@@ -101,42 +104,53 @@ def read_entries(
         raise InputError(
             f"{source}: found no boxes, polygons or labels of whole images{found}. {advice}"
         )
-    has_objects = 2 * boxed >= tagged
+    has_objects = 2 * boxed >= tagged and not options.label_column
     for file in files:
         for entry in file.entries:
             others = [name for name in entry.tags if has_objects or name != question]
             kinds = [f"image label{f' under {name!r}' * bool(name)}" for name in others]
             for kind in kinds + ["box or polygon"] * (0 if has_objects else len(entry.objects)):
                 unjudged[kind].append(file.path)
-    details = {"companions": tuple(companions), "class_order": tuple(class_order)}
     if has_objects:
         table = _objects(source, format, files)
         table.unlabelled += unlabelled
-        dataset, notes = table.finish(advice, **details)
+        dataset, notes = table.finish(advice)
     else:
         dataset = _whole_images(source, format, files, question, list(unlabelled))
-        dataset, notes = replace(dataset, **details), []  # type: ignore[arg-type]
+        dataset, notes = replace(dataset, role_columns=(question,)), []
     unchecked = [
         f"{counted(len(paths), 'annotation')} of the kind {kind}, kept but not judged, in "
         f"{listing([os.path.basename(path) for path in dict.fromkeys(paths)], 3)}."
         for kind, paths in unjudged.items()
     ]
-    return replace(dataset, unchecked=(*dataset.unchecked, *unchecked)), notes
+    dataset = replace(
+        dataset,
+        companions=tuple(companions),
+        class_order=tuple(class_order),
+        unchecked=(*dataset.unchecked, *unchecked),
+    )
+    return with_options_recorded(dataset, options, tree.root), notes
 
 
-def question_in(entries: Sequence[Entry]) -> str:
+def _question(entries: Sequence[Entry], named: str | None, source: Path) -> str:
     """Return the name under which the classes are: its answers repeat, as free text does not."""
     answers: dict[str, Counter[str]] = defaultdict(Counter)
     for entry in entries:
         for name, labels in entry.tags.items():
             answers[name].update(labels[:1])
 
+    if named and named not in answers:
+        raise InputError(
+            f"--label-column {named}: {source} has no choices of that name. "
+            f"Its names are: {listing(list(filter(None, answers))) or 'none'}."
+        )
+
     def likelihood(name: str) -> tuple[bool, bool, int]:
         counts = answers[name]
         has_classes = 1 < len(counts) <= counts.total() / 2
         return has_classes, name.lower().startswith(_USUAL_QUESTIONS), counts.total()
 
-    return max(answers, key=likelihood, default="")
+    return named or max(answers, key=likelihood, default="")
 
 
 def _passed_over(files: Sequence[AnnotationFile]) -> dict[str, list[str]]:

@@ -29,12 +29,12 @@ from labelclean.formats.annotators.entries import (
     refuse_tasks,
     split_of_file,
 )
-from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.coco import MAX_BYTES
 from labelclean.formats.json_pointers import step, text_in
 from labelclean.formats.objects import Annotation, Box, ExportedImage, finite
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
@@ -47,7 +47,9 @@ CONTROLS = {"rectanglelabels": "label", "polygonlabels": "polygon", "choices": "
 Size = tuple[float, float]
 
 _ADVICE = "Export the project as JSON. Predictions and cancelled annotations are not read."
-_SIGNS = re.compile(r'"(?:from_name|annotation_id|lead_time|was_cancelled|(?:rectangle|polygon)labels)"')
+_SIGNS = re.compile(
+    r'"(?:from_name|annotation_id|lead_time|was_cancelled|(?:rectangle|polygon)labels)"'
+)
 _TASK_KEYS = re.compile(r'"(?:annotations|completions|predictions)"\s*:\s*\[')
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 _SPLIT_KEYS = ("split", "subset")
@@ -69,7 +71,9 @@ class Result(NamedTuple):
         """The kind of shape, told by the keys, since JSON-MIN has no types."""
         value = self.value
         if "x" in value and "y" in value:
-            return "ellipse" if "radiusX" in value else "rectangle" if "height" in value else "point"
+            return (
+                "ellipse" if "radiusX" in value else "rectangle" if "height" in value else "point"
+            )
         return "polygon" if "points" in value else "brush" if "rle" in value else ""
 
     @property
@@ -114,7 +118,9 @@ class Task:
 
     def size_for(self, image: str) -> Size:
         """Percentages still hold for an image that was resized, so its own size comes first."""
-        sizes = ((r.whole.get("original_width"), r.whole.get("original_height")) for r in self.results)
+        sizes = (
+            (r.whole.get("original_width"), r.whole.get("original_height")) for r in self.results
+        )
         numbers = (size for size in sizes if all(isinstance(side, int | float) for side in size))
         declared: Any = next(numbers, None)
         shape = shape_of(image)
@@ -144,7 +150,9 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         tasks = tasks_in(json_pointers.load(content, file), file)
         if any(RECORD in task.data for task in tasks):
             raise refuse_tasks(file)
-        refuse_faults([f"{file}:{t.ref}: the task names no image." for t in tasks if not t.image], _ADVICE)
+        refuse_faults(
+            [f"{file}:{t.ref}: the task names no image." for t in tasks if not t.image], _ADVICE
+        )
         by_name, named = split_of_file(relpath) * (len(relpaths) > 1), []
         for task in tasks:
             part = next((str(task.data[key]) for key in _SPLIT_KEYS if task.data.get(key)), "")
@@ -159,7 +167,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
             entries[-1].image, entries[-1].split = found.image, found.split
             several += [os.path.basename(found.image)] * (task.annotations > 1)
         files.append(AnnotationFile(file, zlib.crc32(content), entries))
-    dataset, notes = read_entries(tree.source, "label-studio", files, _ADVICE, companions=configs)
+    dataset, notes = read_entries(tree, options, "label-studio", files, _ADVICE, companions=configs)
     if several:
         note = (
             f"The other annotations of {counted(len(several), 'task')} with several, kept but not "
@@ -315,7 +323,12 @@ def geometry_of(box: Box, kind: str, size: Size) -> dict[str, Any]:
 
 
 def result_of(type: str, value: dict[str, Any], control: str = "") -> dict[str, Any]:
-    return {"from_name": control or CONTROLS[type], "to_name": "image", "type": type, "value": value}
+    return {
+        "from_name": control or CONTROLS[type],
+        "to_name": "image",
+        "type": type,
+        "value": value,
+    }
 
 
 def region_of(box: Box, size: Size, id: str) -> dict[str, Any]:
@@ -348,7 +361,9 @@ def files_of(tasks: Iterable[dict[str, Any]], controls: str) -> Iterator[tuple[s
 def shape_controls(classes: Sequence[str], tasks: Iterable[list[dict[str, Any]]]) -> str:
     """Polygons get a control only if some task's results have one."""
     used = {"rectanglelabels"} | {result["type"] for results in tasks for result in results}
-    return "".join(control_text(t, classes) for t in ("rectanglelabels", "polygonlabels") if t in used)
+    return "".join(
+        control_text(t, classes) for t in ("rectanglelabels", "polygonlabels") if t in used
+    )
 
 
 def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:

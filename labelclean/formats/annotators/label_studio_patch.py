@@ -6,7 +6,6 @@ from typing import Any
 from labelclean.dataset.table import Dataset
 from labelclean.formats import json_pointers
 from labelclean.formats.annotators import label_studio, outlines
-from labelclean.formats.annotators.entries import question_in
 from labelclean.formats.annotators.label_studio import Result, Task, geometry_of
 from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.json_pointers import JsonPatch, step
@@ -32,7 +31,7 @@ def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
             regions.add(tasks[new.image_ref], new)
         regions.finish()
         return result.result()
-    question = question_in([label_studio.entry_of(task, None) for task in tasks.values()])
+    (question,) = original.role_columns
     answers = (each for task in tasks.values() for each in task.results if each.control == question)
     usual = next(answers, None)
     for task in kept:
@@ -47,7 +46,7 @@ def _choose(task: Task, label: str, usual: Result | None, document: Any, result:
     answers = [each for each in task.results if each.control == question and not each.kind]
     for answer in answers:
         if answer.value_pointer:
-            result.set(answer.value_pointer, "choices", [label])
+            _set_name(answer, "choices", label, result)
         else:
             result.set(pointer, question, label)
     if answers:
@@ -61,6 +60,14 @@ def _choose(task: Task, label: str, usual: Result | None, document: Any, result:
         result.append(f"{pointer}/annotations", {"result": [new]})
     else:
         result.set(pointer, "annotations", [{"result": [new]}])
+
+
+def _set_name(answer: Result, key: str, name: str, result: JsonPatch) -> None:
+    """Make a list hold this one name. One that has a name already keeps its layout."""
+    if isinstance(names := answer.value.get(key), list) and len(names) == 1:
+        result.set(answer.value_pointer + step(key), "0", name)
+    else:
+        result.set(answer.value_pointer, key, [name])
 
 
 def _wiring(result: Result | None) -> dict[str, Any]:
@@ -106,7 +113,7 @@ class _Regions:
                     self._result.remove(f"{task.results_pointer}/{position}")
 
     def _relabel(self, first: Result, label: str, is_full: bool) -> None:
-        self._result.set(first.value_pointer, first.labels_key or f"{first.kind}labels", [label])
+        _set_name(first, first.labels_key or f"{first.kind}labels", label, self._result)
         example = self._examples.get((first.kind, label), [first])[0]
         if is_full and first.labels_key and example.control != first.control:
             self._result.set(first.pointer, "from_name", example.control)  # which has that class
@@ -125,7 +132,9 @@ class _Regions:
             if each.labels_key or each.whole.get("type", each.kind) == each.kind:
                 labels = {each.labels_key: [box.label]} if each.labels_key else {}
                 value = geometry_of(box, each.kind, size) | labels
-                self._append(task, own | _wiring(each) | {"from_name": each.control, "value": value})
+                self._append(
+                    task, own | _wiring(each) | {"from_name": each.control, "value": value}
+                )
 
     def _append(self, task: Task, whole: dict[str, Any]) -> None:
         if task.is_full:

@@ -36,7 +36,9 @@ def _write(images: Sequence[tuple[str, Sent]], classes: Sequence[str]) -> Iterat
         controls += label_studio.control_text("choices", [*classes, REMOVE])
     else:
         has_blank = any(not mark.label for _, sent in images for mark in sent.boxes or ())
-        controls += label_studio.shape_controls([*classes, *[NO_CLASS] * has_blank, REMOVE], results)
+        controls += label_studio.shape_controls(
+            [*classes, *[NO_CLASS] * has_blank, REMOVE], results
+        )
         controls += '  <Header value="The whole image"/>\n'
         controls += label_studio.control_text("choices", [REMOVE])
     return label_studio.files_of(written, controls)

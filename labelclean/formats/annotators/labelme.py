@@ -17,12 +17,18 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting, json_pointers, splits
 from labelclean.formats.annotators import outlines
-from labelclean.formats.annotators.entries import AnnotationFile, Entry, TaggedImage, find_images, read_entries
-from labelclean.formats.tables.finding import ImageFinder
+from labelclean.formats.annotators.entries import (
+    AnnotationFile,
+    Entry,
+    TaggedImage,
+    find_images,
+    read_entries,
+)
 from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.json_pointers import JsonPatch
 from labelclean.formats.objects import Annotation, Box, ExportedImage, Patch, finite, upright_box
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
@@ -86,9 +92,11 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     labelled = {file.entries[0].image for file in files}
     folders = set() if tree.is_file else set(map(os.path.dirname, labelled))
     unlabelled = [i for i in images if i not in labelled and os.path.dirname(i) in folders]
-    parts = {"/".join(r[:-1]): file.entries[0].split for r, file in zip(relpaths, files, strict=True)}
+    parts = {
+        "/".join(r[:-1]): file.entries[0].split for r, file in zip(relpaths, files, strict=True)
+    }
     notes = splits.unnamed_parts(parts, tree.source)
-    dataset, more = read_entries(tree.source, "labelme", files, _ADVICE, unlabelled)
+    dataset, more = read_entries(tree, options, "labelme", files, _ADVICE, unlabelled)
     return dataset, notes + more
 
 
@@ -109,7 +117,9 @@ def _size(document: dict[str, Any]) -> tuple[float, float] | None:
 
 def _set_flags(owner: dict[str, Any]) -> list[str]:
     flags = owner.get("flags")
-    return [name for name, value in flags.items() if value is True] if isinstance(flags, dict) else []
+    return (
+        [name for name, value in flags.items() if value is True] if isinstance(flags, dict) else []
+    )
 
 
 def _entry(document: dict[str, Any]) -> Entry:
@@ -194,7 +204,10 @@ def _geometry(box: Box) -> dict[str, Any]:
     if isinstance(drawing, Rectangle) and not drawing.degrees:
         return {"points": outlines.pairs(bounds_of(box.corners)), "shape_type": "rectangle"}
     points = box.corners if isinstance(drawing, Rectangle) else drawing
-    return {"points": outlines.pairs([round(value, 4) for value in points]), "shape_type": "polygon"}
+    return {
+        "points": outlines.pairs([round(value, 4) for value in points]),
+        "shape_type": "polygon",
+    }
 
 
 def _shape(box: Box) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """How each tool's format is written and patched."""
 
-from labelclean.formats import xml_tree
 from labelclean.formats.annotators import (
     cvat,
     cvat_patch,

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from labelclean.formats.tables.joining import BOX_TABLE
 from labelclean.formats.tables.reading import recorded_options
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.runtime.observer import Observer
-from labelclean.settings import ReadOptions
+from labelclean.settings import ReadOptions, ToolFormat
 from labelclean.wording import listing
 
 _PROVENANCE = ("source", "source_ref", "source_hash", "source_dataset", "source_format")
@@ -136,7 +137,7 @@ def _read_source(dataset: Dataset) -> Dataset:
     if not os.path.exists(first["source_dataset"]):
         raise InputError(f"{first['source_dataset']} is gone. Put it back, {_OR_REBUILD}")
     options = ReadOptions(input_format=name, class_level=int(level) if level.isdigit() else 3)
-    if name == BOX_TABLE:
+    if name == BOX_TABLE or name in get_args(ToolFormat):
         options = recorded_options(first["source_format"], Path(first["source_dataset"]))
     return read_dataset(first["source_dataset"], options, Observer())
 

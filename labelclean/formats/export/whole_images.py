@@ -10,7 +10,8 @@ from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.annotators.entries import TaggedImage
 from labelclean.formats.annotators.writers import TAG_WRITERS, WRITERS
-from labelclean.formats.export.corrections import Corrections, read_source
+from labelclean.formats.export.corrections import Corrections
+from labelclean.formats.export.corrections import _read_source as read_source
 from labelclean.formats.export.files import ExportFolder, UniqueNames, safe_name
 from labelclean.formats.objects import Edit, Patch
 from labelclean.wording import listing
@@ -49,14 +50,19 @@ def rebuild(dataset: Dataset, format: str, target: ExportFolder) -> None:
 def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     """Read the source again, and find the images that the manifest has relabelled or lost."""
     original = dataset if dataset.format == format else read_source(dataset)
-    hashes = [set(zip(d.column("source"), d.column("source_hash"), strict=True)) for d in (dataset, original)]
+    hashes = [
+        set(zip(d.column("source"), d.column("source_hash"), strict=True))
+        for d in (dataset, original)
+    ]
     if stale := sorted(file for file, _ in hashes[0] - hashes[1] if file):
         raise InputError(
             f"{listing(stale, 3)} changed after {dataset.source} was made. "
             f"Run detect again, {_OR_REBUILD}"
         )
     before, after = (
-        pd.Index(list(map(str, zip(d.files, d.column("source"), d.column("source_ref"), strict=True))))
+        pd.Index(
+            list(map(str, zip(d.files, d.column("source"), d.column("source_ref"), strict=True)))
+        )
         for d in (original, dataset)
     )
     refuse_faults(
@@ -79,6 +85,10 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
             patches.setdefault(file, Patch(file)).edits[ref] = edit
         elif row >= 0 and (is_edited or split != dataset.splits[row]):
             unpatched.append(path)
-    target.lose("changes of split, blanked labels or labels without a file need --rebuild", unpatched)
+    target.lose(
+        "changes of split, blanked labels or labels without a file need --rebuild", unpatched
+    )
     listings = set(zip(dataset.files, dataset.column("source"), strict=True))
-    return Corrections(original, format, patches, set(dataset.files), listings)
+    return Corrections(
+        original, format, images=set(dataset.files), listings=listings, patches=patches
+    )

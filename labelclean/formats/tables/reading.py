@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 from urllib.parse import parse_qsl, urlencode
 
 from labelclean.dataset.table import Dataset
@@ -18,7 +19,7 @@ from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.joining import BOX_TABLE, join_boxes, join_images
 from labelclean.formats.tables.table import Table, TableReader
 from labelclean.formats.tree import RelPath, Tree
-from labelclean.settings import ReadOptions
+from labelclean.settings import ReadOptions, ToolFormat
 from labelclean.wording import counted, listing
 
 # `source_format` records these, so that `export` reads the source as it was read before.
@@ -48,12 +49,14 @@ def read(tree: Tree, _: list[RelPath], options: ReadOptions) -> Reading:
         )
     if has_boxes:
         (dataset, more), form = join_boxes(tables, tree.source, tree.root, options.box_format)
-        dataset = _recording(dataset, replace(options, box_format=form), tree.root)
+        dataset = with_options_recorded(dataset, replace(options, box_format=form), tree.root)
         notes += more
     elif _is_manifest(tables, tree):
         dataset = manifest_of(first.rows, first.files, first.roles, first.file)
     else:
-        dataset = _recording(join_images(tables, tree.source, tree.root), options, tree.root)
+        dataset = with_options_recorded(
+            join_images(tables, tree.source, tree.root), options, tree.root
+        )
     if not tree.is_file and dataset.format != "manifest":
         notes += _unlisted_images(tree, dataset)
     return replace(dataset, unchecked=(*dataset.unchecked, *unchecked)), notes
@@ -115,7 +118,7 @@ def _is_manifest(tables: list[Table], tree: Tree) -> bool:
     )
 
 
-def _recording(dataset: Dataset, options: ReadOptions, root: str) -> Dataset:
+def with_options_recorded(dataset: Dataset, options: ReadOptions, root: str) -> Dataset:
     given = {
         name: value for name in _RECORDED if (value := getattr(options, name)) not in (None, "auto")
     }
@@ -130,9 +133,10 @@ def _recording(dataset: Dataset, options: ReadOptions, root: str) -> Dataset:
 def recorded_options(source_format: str, source: Path) -> ReadOptions:
     """Return the options that a source was read with."""
     root = Tree(source).root
-    given = dict(parse_qsl(source_format.partition(":")[2]))
+    name, _, query = source_format.partition(":")
+    given = dict(parse_qsl(query))
     return ReadOptions(
-        input_format="manifest",
+        input_format=name if name in get_args(ToolFormat) else "manifest",  # type: ignore[arg-type]
         path_column=given.get("path_column"),
         label_column=given.get("label_column"),
         images=os.path.normpath(os.path.join(root, given["images"])) if "images" in given else None,
