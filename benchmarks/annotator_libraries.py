@@ -23,7 +23,7 @@ def cvat(folder: Path, back: Path) -> Iterator[Row]:
     for item in dataset:
         assert item.media.has_data, item.id
         for shape in item.annotations:
-            is_turned = isinstance(shape, datumaro.RotatedBbox)
+            is_turned = shape.type == datumaro.AnnotationType.rotated_bbox
             points = shape.as_polygon() if is_turned else getattr(shape, "points", (0, 0))
             yield item.id, names[shape.label].name, points
             if shape.attributes.get("problem"):

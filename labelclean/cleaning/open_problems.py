@@ -219,14 +219,12 @@ def _mark(blank: Decision, label: str, problems: list[Any]) -> Mark:
 
 
 def _drawn(corners: Floats, size: tuple[int, int]) -> list[float]:
-    """Tools cut upright boxes at the image's edge, so they are sent as they will come back."""
+    """Tools cut shapes at the image's edge, so they are sent as they will come back."""
+    corners = corners.clip(0, size)
     low, high = corners.min(axis=0), corners.max(axis=0)
-    is_upright = geometry.areas(corners[None])[0] >= (high - low).prod() - 1e-6
     is_valid = not geometry.faults(corners[None], np.array([size], dtype=float))[0]
-    if is_valid and not is_upright:
+    if is_valid and geometry.areas(corners[None])[0] >= _LEAST_SIDE_PX:
         return list(corners.ravel().tolist())
-    low, high = np.clip(low, 0, size), np.clip(high, 0, size)
-    if not is_valid or (high - low).min() < 1:
-        low = np.minimum(low, np.subtract(size, _LEAST_SIDE_PX)).clip(0)
-        high = np.maximum(high, low + _LEAST_SIDE_PX).clip(0, size)
+    low = np.minimum(low, np.subtract(size, _LEAST_SIDE_PX)).clip(0)
+    high = np.maximum(high, low + _LEAST_SIDE_PX).clip(0, size)
     return geometry.box_corners(*low.tolist(), *high.tolist())

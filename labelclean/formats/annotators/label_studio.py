@@ -14,6 +14,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
+import numpy as np
+
 from labelclean.dataset.images import is_image_file, shape_of
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import collecting, json_pointers, splits
@@ -332,7 +334,14 @@ def result_of(type: str, value: dict[str, Any], control: str = "") -> dict[str, 
 
 
 def region_of(box: Box, size: Size, id: str) -> dict[str, Any]:
-    kind = "rectangle" if isinstance(outlines.drawing_of(box), Rectangle) else "polygon"
+    """Label Studio's validation rejects any figure over 100%, so a shape is cut at the edges."""
+    drawing = outlines.drawing_of(box)
+    points = np.reshape(drawing.corners if isinstance(drawing, Rectangle) else drawing, (-1, 2))
+    if points.min() < -1e-6 or (points - size).max() > 1e-6:
+        box = box.mapped(lambda own: own.clip(0, size))
+        drawing = outlines.drawing_of(box)
+    fits = isinstance(drawing, Rectangle) and drawing.width <= size[0] and drawing.height <= size[1]
+    kind = "rectangle" if fits else "polygon"
     value = geometry_of(box, kind, size) | {f"{kind}labels": [box.label]}
     declared = {"original_width": size[0], "original_height": size[1], "image_rotation": 0}
     return {"id": id, **declared, **result_of(f"{kind}labels", value)}
