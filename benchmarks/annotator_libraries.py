@@ -63,7 +63,9 @@ def label_studio(folder: Path, back: Path) -> Iterator[Row]:
 
 def labelme(folder: Path, back: Path) -> Iterator[Row]:
     from labelme._label_file import read_label_file
+    from loguru import logger
 
+    logger.remove()
     for file in folder.rglob("[!.]*.json"):
         content = read_label_file(str(file))  # which also checks the image's size
         yield from ((file.stem, shape["label"], shape["points"]) for shape in content.shapes)

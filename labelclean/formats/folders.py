@@ -1,5 +1,6 @@
 """Class folders, with or without split folders."""
 
+import os
 import re
 from collections import defaultdict
 
@@ -12,16 +13,18 @@ from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
 
 _BATCH = re.compile(
-    r"(?:.*[-_. ])?(?:images?|imgs?|jpegimages|photos|pictures|frames|data|files|masks|labels"
-    r"|annotations|part|batch|chunk|shard|fold|folder|set|job|task|upload)[-_. ]?\d*"
-    r"|\d{4}[-_.]\d\d[-_.]\d\d",
+    r"(?:images?|imgs?|jpegimages|photos|pictures|frames|data|files|masks|labels|annotations|part"
+    r"|batch|chunk|shard|fold|folder|set|job|task|upload)[-_. ]?\d*|\d{4}[-_.]\d\d[-_.]\d\d",
     re.IGNORECASE,
 )
 
 
 def may_be_classes(names: list[str]) -> bool:
     """Folders such as `images_part_1`, `batch2` and `2024-05-01` only divide the files."""
-    return len(names) > 1 and not all(map(_BATCH.fullmatch, names))
+    shared = re.sub(r"[^-_. ]*$", "", os.path.commonprefix(names))  # noqa: RUF071
+    starts = [0, *(found.end() for found in re.finditer("[-_. ]", shared))]
+    are_batches = (all(_BATCH.fullmatch(name, start) for name in names) for start in starts)
+    return len(names) > 1 and not any(are_batches)
 
 
 def may_only_divide(name: str) -> bool:
@@ -53,6 +56,20 @@ def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:
         rows, files, tree.source, "class folders", unchecked=tuple(unchecked)
     )
     return dataset, []
+
+
+def repeated_subfolders(tree: Tree) -> list[str]:
+    """Return the names that every top folder has a subfolder of."""
+    children = _children(tree.images).values()
+    return sorted(set.intersection(*children)) if children else []
+
+
+def _children(relpaths: list[RelPath]) -> dict[str, set[str]]:
+    children = defaultdict[str, set[str]](set)
+    for relpath in relpaths:
+        if len(relpath) > 1:
+            children[relpath[0]].update(relpath[1:-1][:1])
+    return children
 
 
 def require_known_splits(tree: Tree, dataset: Dataset) -> list[str]:
@@ -100,10 +117,8 @@ def _split_ending(name: str) -> str | None:
 
 def _split_folders(relpaths: list[RelPath]) -> dict[str, str]:
     """Return the top folders that are splits: none, if the top folders are classes."""
-    tops = {relpath[0] for relpath in relpaths if len(relpath) > 1}
-    children: dict[str, set[str]] = defaultdict(set)
-    for relpath in relpaths:
-        children[relpath[0]].update(relpath[1:-1][:1])
+    children = _children(relpaths)
+    tops = set(children)
     exact = {top: split for top in tops if (split := split_named(top))}
     if exact.keys() == tops:
         return exact

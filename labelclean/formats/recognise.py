@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.table import Dataset, split_named
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
 from labelclean.formats.annotators import cvat, label_studio, labelme
+from labelclean.formats.collecting import split_in
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tables import reading as tables
@@ -101,8 +102,21 @@ def _recognise(tree: Tree, claims: Claims, options: ReadOptions) -> Reading:
         _require_images(tree, reading, unknown)
         notes += _require_classes(tree, dataset, unknown)
         notes += folders.require_known_splits(tree, dataset)
-    unchecked = (*dataset.unchecked, *unread.unread_notes(rivals, unknown))
+    unchecked = (
+        *dataset.unchecked,
+        *unread.unread_notes(rivals, unknown),
+        *unread.packed_parts(tree),
+    )
+    if dataset.has_objects and not dataset.unchecked:
+        unchecked += tuple(_empty_splits(tree))
     return replace(dataset, unchecked=unchecked), notes
+
+
+def _empty_splits(tree: Tree) -> list[str]:
+    """Name the empty folders of a split that holds no image at all."""
+    filled = set(map(split_in, {relpath[:-1] for relpath in tree.images}))
+    empty = [r for r in tree.empty_folders if split_in(r) not in {"", *filled}]
+    return [f"These folders are empty: {unread.named(empty)}"] * bool(empty)
 
 
 def _best_reading(tree: Tree, claims: Claims, options: ReadOptions) -> tuple[Reader, Reading]:
@@ -157,9 +171,10 @@ def _table_over_folders(
 
 
 def _require_images(tree: Tree, reading: Reading, unknown: list[RelPath]) -> Reading:
-    if len(reading[0]):
+    archives = tree.ending_in(*unread.ARCHIVES)
+    if len(reading[0]) and (len(reading[0].classes) > 1 or not archives or unknown):
         return reading
-    if archives := tree.ending_in(*unread.ARCHIVES):
+    if archives:
         raise InputError(
             f"{os.path.join(tree.source, *archives[0])} is an archive. Unpack it, and name the "
             "folder."
@@ -180,10 +195,18 @@ def _require_classes(tree: Tree, by_folder: Dataset, unknown: list[RelPath]) -> 
     if 2 * len(sidecars) > len(by_folder):
         values = (f"{mark}{name}" for name in names for mark in '">')
         are_classes &= any(value in tree.head(sidecars[0]) for value in values)
-    if are_classes:
-        return []
     doubt = f"The folders ({listing(names)}) do not look like classes."
     advice = "If they are, pass --input-format folders."
+    may_divide = not are_classes or any(map(split_named, names))
+    if may_divide and len(names) > 1 and "split" not in by_folder.columns:
+        inner = folders.repeated_subfolders(tree)
+        if len(inner) > 1:
+            raise InputError(
+                f"{tree.source}: {doubt} {advice} Each holds {listing(inner)}. If those are the "
+                "classes, add _train, _val or _test to each folder's name, or name one folder."
+            )
+    if are_classes:
+        return []
     if unknown:
         raise InputError(
             f"{tree.source}: {_not_understood(unknown)}" + f" {doubt} {advice}" * (len(names) > 1)
@@ -194,5 +217,6 @@ def _require_classes(tree: Tree, by_folder: Dataset, unknown: list[RelPath]) -> 
 def _not_understood(unknown: list[RelPath]) -> str:
     return (
         f"the labels seem to be in {unread.named(unknown)}, in no format that labelclean "
-        "recognises. Name the file to learn why; for a table, add --path-column and --label-column."
+        "recognises. To learn why, name the file or pass --input-format. For a table, add "
+        "--path-column and --label-column."
     )
