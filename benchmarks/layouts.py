@@ -77,6 +77,44 @@ def coco(count: int, per_file: int = 0, scale: int = 1) -> Files:
         yield f"part{start}.json", json.dumps(document)
 
 
+def cvat(count: int) -> Files:
+    yield from ((f"images/{n}.png", None) for n in range(count))
+    boxes = "".join(
+        f'<box label="c{x}" xtl="{x}" ytl="9" xbr="{x + 30}" ybr="49"/>\n' for x in LEFTS
+    )
+    images = (
+        f'<image name="{n}.png" width="{SIDE}" height="{SIDE}">\n{boxes}</image>'
+        for n in range(count)
+    )
+    yield "annotations.xml", f"<annotations>{''.join(images)}</annotations>"
+
+
+def label_studio(count: int, is_minimal: bool = False) -> Files:
+    yield from ((f"images/{n}.png", None) for n in range(count))
+    size = {"y": 2, "width": 7, "height": 10, "rotation": 0}
+    values = [{"x": x / 4, **size, "rectanglelabels": [f"c{x}"]} for x in LEFTS]
+    results = [{"id": str(v["x"]), "from_name": "label", "value": v} for v in values]
+    images = ({"image": f"/data/upload/1/{n:08x}-{n}.png"} for n in range(count))
+    tasks = [
+        data | {"id": n, "label": values}
+        if is_minimal
+        else {"id": n, "annotations": [{"result": results}], "data": data}
+        for n, data in enumerate(images)
+    ]
+    yield "project.json", json.dumps(tasks)
+
+
+def labelme(count: int) -> Files:
+    shapes = [
+        {"label": f"c{x}", "points": [[x, 9], [x + 30, 49]], "shape_type": "rectangle"}
+        for x in LEFTS
+    ]
+    document = {"shapes": shapes, "imageWidth": SIDE, "imageHeight": SIDE}
+    for n in range(count):
+        yield f"{n // IMAGES_PER_BATCH}/{n}.png", None
+        yield f"{n // IMAGES_PER_BATCH}/{n}.json", json.dumps(document | {"imagePath": f"{n}.png"})
+
+
 def folders(count: int) -> Files:
     for n in range(count * BOXES_PER_IMAGE):
         yield f"{'val' if n % 7 == 0 else 'train'}/{NAMES[n % len(NAMES)]}/{n}.png", None
@@ -89,6 +127,10 @@ LAYOUTS: dict[str, Callable[[int], Files]] = {
     "coco": coco,
     "coco, in many files": partial(coco, per_file=IMAGES_PER_BATCH),
     "coco, images resized": partial(coco, scale=2),
+    "cvat": cvat,
+    "label-studio": label_studio,
+    "label-studio, JSON-MIN": partial(label_studio, is_minimal=True),
+    "labelme": labelme,
     "yolo": yolo,
     "yolo, images in the yaml": partial(yolo, lists_images=True),
     "yolo, Darknet": darknet,
