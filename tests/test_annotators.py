@@ -188,6 +188,22 @@ def test_labelme_batches_are_no_classes_and_an_image_may_be_inside_its_file():
     assert contents(converted)["images/a.png"] == Path("x.png").read_bytes()
 
 
+def test_a_coco_file_that_was_converted_from_these_tools_is_still_coco():
+    write_sample("labelme")
+    box = {"image_id": 1, "category_id": 1, "bbox": [1, 1, 9, 9]}
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "categories": [{"id": 1, "name": "car"}],
+        "annotations": [box | {"shape_type": "rectangle", "annotation_id": 4}],
+    }
+    write({"d/coco.json": json.dumps(coco)})
+    dataset = read()
+    assert (dataset.format, "1 file in the labelme format" in dataset.unchecked[0]) == (
+        "coco",
+        True,
+    )
+
+
 def patched(dataset, **changes):
     file = dataset.images["source"].iloc[0]
     before = Path(file).read_bytes()

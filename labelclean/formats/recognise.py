@@ -24,11 +24,11 @@ READERS = (
     dota.READER,
     hrsc.READER,
     voc.READER,
-    cvat.READER,
-    labelme.READER,
-    label_studio.READER,
+    label_studio.READER,  # its tasks have `annotations`, as COCO has
     coco.READER,
     yolo.READER,
+    cvat.READER,
+    labelme.READER,
     tables.READER,
     yolo.YAML_READER,
 )

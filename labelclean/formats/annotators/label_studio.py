@@ -49,9 +49,8 @@ CONTROLS = {"rectanglelabels": "label", "polygonlabels": "polygon", "choices": "
 Size = tuple[float, float]
 
 _ADVICE = "Export the project as JSON. Predictions and cancelled annotations are not read."
-_SIGNS = re.compile(
-    r'"(?:from_name|annotation_id|lead_time|was_cancelled|(?:rectangle|polygon)labels)"'
-)
+_RESULTS = re.compile(r'"result"\s*:\s*\[')
+_SIGNS = re.compile(r'"(?:annotation_id|lead_time|(?:rectangle|polygon)labels)"')
 _TASK_KEYS = re.compile(r'"(?:annotations|completions|predictions)"\s*:\s*\[')
 _BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 _SPLIT_KEYS = ("split", "subset")
@@ -137,8 +136,12 @@ def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
 
 
 def _is_export(head: str) -> bool:
-    has_tasks = '"data"' in head and _TASK_KEYS.search(head) and head.lstrip().startswith("[")
-    return bool(has_tasks or _SIGNS.search(head))
+    has_tasks = bool(_TASK_KEYS.search(head))
+    if has_tasks and _RESULTS.search(head):
+        return True
+    return head.lstrip().startswith("[") and (
+        (has_tasks and '"data"' in head) or bool(_SIGNS.search(head))
+    )
 
 
 def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:

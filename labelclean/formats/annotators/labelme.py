@@ -53,7 +53,10 @@ def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
 
 def _is_labelme(head: str) -> bool:
     has_shapes = all(f'"{key}"' in head for key in ("shapes", "label", "points"))
-    return head.lstrip().startswith("{") and (has_shapes or bool(_SIGNS.search(head)))
+    is_coco = '"category_id"' in head or '"file_name"' in head  # converters keep labelme's keys
+    return (
+        head.lstrip().startswith("{") and not is_coco and (has_shapes or bool(_SIGNS.search(head)))
+    )
 
 
 def _stem(path: str) -> str:
