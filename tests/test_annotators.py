@@ -307,6 +307,7 @@ def test_the_classes_of_json_min_are_told_from_the_data_and_from_free_text():
         ("cvat", 'xtl="68"', 'xtl="6,8"', "xml:9: '6,8' is not a coordinate"),
         ("cvat", '"Validation"', '"batch2"', "cannot tell the split of batch2"),
         ("cvat", '"Validation"', '"Train"', "annotated twice"),
+        ("cvat", CVAT.replace("\r", ""), "", "annotations.xml:1: not valid"),
         ("cvat", "</image>", "", "not valid UTF-8 XML"),
         ("label-studio", '"height": 20', '"height": null', "/0/annotations/0/result/0: 'None'"),
         ("label-studio", '"annotations"', '"predictions"', "no boxes.*Predictions"),

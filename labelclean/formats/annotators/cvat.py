@@ -49,6 +49,7 @@ _NO_SUBSET = ("", "default")
 def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
     """A file that shows no root is broken, and is claimed so that it is reported."""
     heads = {r: tree.head(r).replace("\0", "") for r in tree.xml_files("annotations")}
+    heads |= {r: "" for r in tree.ending_in(FILE_NAME) if "<" not in tree.head(r)}
     return [r for r, head in heads.items() if _SIGNS.search(head) or "<" not in head]
 
 
