@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from samples import Listener, write_classes
-from scenes import contents, read, write
+from scenes import contents, read, write, write_dota
 
 import labelclean
 from labelclean import GateOptions, InputError
 from labelclean.dataset.geometry import box_corners, canonical, corners_of
+from labelclean.dataset.table import CORNER_COLUMNS, DOUBTED_LABEL, LIKELY_LABEL
 from labelclean.formats import OBJECT_FORMATS
 from labelclean.formats.annotators.outlines import box_at
 from labelclean.formats.objects import Edit, NewBox, Patch
@@ -229,7 +230,7 @@ def test_every_shape_is_moved_and_removed_and_boxes_are_added(name):
     places = [corners_of(50 + 9 * n, 50, 30, 10, 0.5 * (n % 2)) for n in range(len(refs))]
     moves = [Edit("r&d", moved=NewBox(box_at("r&d", place), image)) for place in places]
     last = dataset.image_files[-1]
-    (image_ref,) = dataset.image_refs[dataset.images["source"].iloc[0], last]
+    (image_ref,) = dataset.image_refs.get((dataset.images["source"].iloc[0], last), [""])
     added = [NewBox(box_at("van", place), last, image_ref) for place in places[:2]]
     patched(dataset, edits=dict(zip(refs, moves, strict=True)), added=added)
     expected = [at("r&d", place) for place in places] + [at("van", place) for place in places[:2]]
@@ -262,6 +263,30 @@ def test_export_gives_the_files_back_with_the_decisions_made(name):
     copy = labelclean.export(run / "cleaned.csv").out
     assert contents(copy).keys() == contents("d").keys()
     assert boxes_in(read(copy)) == [at("van", UPRIGHT), *boxes_in(read())[1:]]
+
+
+@pytest.mark.parametrize("name", [*TOOLS, "minimal"])
+def test_a_dropped_image_leaves_no_entry_and_a_new_row_becomes_a_box(name):
+    write_sample(name)
+    write(
+        {"d/labels/b c.json": json.dumps(LABELME | {"shapes": [], "imagePath": "b c.png"})}
+        if name == "labelme"
+        else {}
+    )
+    rows = read().to_rows(Path())
+    rows = rows.tail(1).assign(label="car", **dict(zip(CORNER_COLUMNS, TURNED, strict=True)))
+    rows.to_csv("rows.csv", index=False)
+    copy = read(labelclean.export("rows.csv").out)
+    assert (boxes_in(copy), len(copy.images)) == ([at("car", TURNED)], 1)
+
+
+@pytest.mark.parametrize("format", TOOLS)
+def test_a_label_that_detect_found_wrong_is_mended_although_the_tool_ignores_nothing(format):
+    labelclean.export(write_dota(Path("dota"), scenes=1), format=format, out="d")
+    rows = read().to_rows(Path())
+    rows.loc[0, ["ignore", DOUBTED_LABEL, LIKELY_LABEL]] = "1", "red", "blue"
+    rows.to_csv("rows.csv", index=False)
+    assert read(labelclean.export("rows.csv").out).annotations["label"][0] == "blue"
 
 
 @pytest.mark.parametrize("format", TOOLS)

@@ -14,8 +14,19 @@ from labelclean.dataset.tiles import Tiling
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS, read_dataset
 from labelclean.formats.annotators.writers import TAG_WRITERS
-from labelclean.formats.export import class_folders, corrections, problems, source, whole_images
+from labelclean.formats.collecting import keeping_shapes
+from labelclean.formats.export import (
+    class_folders,
+    corrections,
+    problems,
+    provenance,
+    source,
+    whole_images,
+)
+from labelclean.formats.export.boxes import shapes_of
 from labelclean.formats.export.files import ExportFolder, added_by_hand
+from labelclean.formats.export.likely_labels import with_likely_labels
+from labelclean.formats.export.rebuild import WRITERS
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.tables import copying
@@ -57,8 +68,8 @@ def export(
     Args:
         data: Usually the `cleaned.csv` of `detect`.
         out: The folder to write into; by default `labelclean-out/export`.
-        format: `source` is the format that the objects were read from, and class folders for
-            images. `patch` and `moves` write only the changes to the original.
+        format: `source` is a corrected copy of what the samples were read from, or else class
+            folders. `patch` and `moves` write only the changes to the original.
         classes: The order of the classes, in formats that number them.
         tile: Cut scenes into squares of this many pixels.
         overlap: The pixels that neighbouring tiles share.
@@ -77,24 +88,29 @@ def export(
         if tiling or classes:
             raise InputError("--only-problems sends whole images. Leave out --tile and --classes.")
         return _export_problems(Path(data), format, OutputFolder(out, "export"), link, recorder)
-    dataset = read_dataset(data, reading or ReadOptions(), recorder)
-    origin = corrections.source_format(dataset) or whole_images.source_tool(dataset)
+    with keeping_shapes(format in WRITERS or bool(rebuild or tiling or classes)):
+        dataset = read_dataset(data, reading or ReadOptions(), recorder)
+    origin = provenance.source_format(dataset)
     chosen = _resolve_format(format, origin, dataset)
-    if (chosen not in OBJECT_FORMATS or not dataset.has_objects) and (tiling or classes):
+    if not (chosen in WRITERS and dataset.has_objects) and (tiling or classes):
         raise InputError(
-            f"--tile and --classes are for the object formats: {', '.join(OBJECT_FORMATS)}."
+            f"--tile and --classes are for boxes, in the formats {', '.join(WRITERS)}."
         )
     folder = OutputFolder(out, "export")
     inputs = [dataset.source, *dataset.annotation_files(), *dataset.companions]
     _require_new(folder, dataset.image_files, inputs, recorder)
 
+    decided = provenance.decided_for(dataset)
     content: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "source": str(dataset.source),
         "format": chosen,
+        "decision_files": decided.decision_files,
     }
     with folder.publishing() as scratch:
-        target = ExportFolder(scratch, link, recorder)
+        target = ExportFolder(scratch, folder.path.resolve(), link, recorder)
+        if writer := WRITERS.get(origin or "" if chosen == "patch" else chosen):
+            dataset, content["relabelled"] = with_likely_labels(dataset, writer.keeps, target)
         if chosen in ("csv", "parquet"):
             _write_table(dataset, chosen, folder.path, target)
         elif chosen == "moves":
@@ -102,26 +118,20 @@ def export(
         elif chosen == IMAGE_TABLE:
             content["changes"] = copying.write_copy(dataset, target)
         elif chosen == "folders":
-            contents = identify(dataset.image_files, recorder) if dataset.has_objects else []
-            rendering = choose_rendering(
-                contents,
-                dataset.image_splits[: len(contents)] == 0,
-                EmbedOptions(bands=bands),
-                recorder,
-            )
-            class_folders.write_folders(dataset, target, rendering)
+            content |= _write_folders(dataset, format == "source" and not rebuild, bands, target)
         elif chosen == "patch" or (chosen == origin and not (rebuild or tiling or classes)):
             assert origin is not None
             compare = corrections.compare if dataset.has_objects else whole_images.compare
             found = compare(dataset, origin, target)
-            content |= {"changes": found.count, "root": found.root}
-            (source.write_patch if chosen == "patch" else source.write_copy)(found, target)
+            content |= {"changes": found.count, "root": source.folders_of(found.original)[0]}
+            if chosen == "patch":
+                source.write_patch(found, target, decided.dropped_files)
+            else:
+                source.write_copy(found, target, decided.dropped_files)
         elif not dataset.has_objects:
             whole_images.rebuild(dataset, chosen, target)
         else:
-            order = _class_order(dataset, classes, recorder)
-            write_rebuilt(dataset, chosen, order, tiling, target)
-            content["classes"] = order
+            content["classes"] = _convert(dataset, chosen, classes, tiling, target)
         target.report()
     files = sum(owner == "export" for owner in owners_in(folder.path).values())
     content |= {
@@ -145,7 +155,7 @@ def _export_problems(
     _require_new(folder, files, [run.folder / "problems.csv"], recorder)
     tool = problems.TOOLS[chosen]
     with folder.publishing() as scratch:
-        target = ExportFolder(scratch, link, recorder)
+        target = ExportFolder(scratch, folder.path.resolve(), link, recorder)
         sent = problems.write_problems(images, classes, run.rendering, tool, target)
         target.report()
     summary = {
@@ -165,7 +175,7 @@ def _export_problems(
 def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
     """Resolve `source`, `patch` and `moves` to the format that suits the dataset."""
     if not dataset.has_objects:
-        if format in OBJECT_FORMATS and format not in TAG_WRITERS:
+        if format in WRITERS and format not in TAG_WRITERS:
             raise InputError(
                 f"{dataset.source} labels whole images, and {format} needs boxes. "
                 f"Use --format folders, csv, parquet, {', '.join(TAG_WRITERS)}."
@@ -199,14 +209,48 @@ def _require_new(
         observer.info(f"Replacing the earlier export in {folder.path}")
 
 
-def _class_order(dataset: Dataset, given: Sequence[str] | None, observer: Observer) -> list[str]:
+def _write_folders(
+    dataset: Dataset, keeps_layout: bool, bands: tuple[int, ...] | None, target: ExportFolder
+) -> dict[str, Any]:
+    original = class_folders.original_of(dataset) if keeps_layout else None
+    if original is not None and class_folders.can_mirror(dataset, original):
+        changes = class_folders.write_copy(dataset, original, target)
+        return {"changes": changes, "root": str(original.source.resolve())}
+    contents = identify(dataset.image_files, target.observer) if dataset.has_objects else []
+    training = dataset.image_splits[: len(contents)] == 0
+    rendering = choose_rendering(contents, training, EmbedOptions(bands=bands), target.observer)
+    class_folders.write_folders(dataset, target, rendering)
+    return {}
+
+
+def _convert(
+    dataset: Dataset,
+    format: str,
+    classes: Sequence[str] | None,
+    tiling: Tiling | None,
+    target: ExportFolder,
+) -> list[str]:
+    """Write the dataset anew, and return its classes in the order written."""
+    original = provenance.source_if_useful(dataset, target.observer)
+    order = _class_order(dataset, classes, original.class_order if original is not None else ())
+    is_current = original is not None and not provenance.changed_files(dataset, original)
+    shapes = shapes_of(dataset, original if is_current else None)
+    if format == "yolo" == provenance.source_format(dataset):  # a rebuilt one keeps its task
+        kinds = {kind for shape in shapes.values() for kind in shape.kinds}
+        format = "yolo-pose" if "keypoints" in kinds else "yolo-seg" if kinds else format
+    write_rebuilt(dataset, shapes, format, order, tiling, target)
+    return order
+
+
+def _class_order(
+    dataset: Dataset, given: Sequence[str] | None, declared: Sequence[str]
+) -> list[str]:
     """Keep the source's own order where there is one, so that class numbers keep their meaning."""
     if given is None:
-        declared = corrections.declared_classes(dataset, observer)
         numbered = all(
             name.isascii() and name.isdigit() and len(name) < 5 for name in dataset.classes
         )
-        if not declared and numbered and corrections.source_format(dataset) in ("yolo", "yolo-obb"):
+        if not declared and numbered and provenance.source_format(dataset) in ("yolo", "yolo-obb"):
             declared = [str(n) for n in range(max(map(int, dataset.classes), default=-1) + 1)]
         return list(dict.fromkeys([*declared, *dataset.classes]))
     if len(set(given)) < len(given):

@@ -37,6 +37,10 @@ def labelme_path(file: str, name: str) -> str:
     return os.path.join(file, "imageData", name or "image.png")
 
 
+def is_in_labelme(path: str) -> bool:
+    return bool(_IN_LABELME.fullmatch(path)) and not os.path.exists(path)
+
+
 def open_image(path: str) -> BinaryIO | None:
     """Open an image for reading, or return None if there is none. May raise OSError."""
     if os.path.isfile(path):  # also keeps us from waiting on a pipe

@@ -142,6 +142,9 @@ def _decisions(sent: Sent, mark: Mark, outcome: str, keeps_the_rest: bool) -> It
     first = next((finding.rule for finding in mark.findings if not finding.key), "")
     if outcome == REMOVE:
         yield blank._replace(decision="drop", rule=(of_label or [first])[0])
+        # An image without a label file is known by its problem alone.
+        strays = (finding for finding in others if finding.key)
+        yield from (blank._replace(decision="drop", sample=f.key, rule=f.rule) for f in strays)
         return
     if outcome == mark.label:
         yield from (blank._replace(decision="keep", rule=rule) for rule in of_label)

@@ -48,6 +48,7 @@ class AnnotationFile(NamedTuple):
     path: str
     checksum: int
     entries: list[Entry]
+    is_of_one_image: bool = False  # and so goes when that is dropped
 
 
 class TaggedImage(NamedTuple):
@@ -180,10 +181,11 @@ def _objects(source: Path, format: str, files: Sequence[AnnotationFile]) -> coll
     entries = [entry for file in files for entry in file.entries]
     enclose([entry.objects for entry in entries])
     annotated = {entry.image for entry in entries if entry.is_annotated}
-    for path, checksum, own in files:
+    for path, checksum, own, is_of_one_image in files:
         for entry in own:
             if entry.is_annotated:
-                parsed = Parsed(entry.objects, size=entry.size, image_ref=entry.ref)
+                ref = "" if is_of_one_image else entry.ref
+                parsed = Parsed(entry.objects, size=entry.size, image_ref=ref)
                 table.add(entry.image, entry.split, path, checksum, parsed)
             elif entry.image not in annotated:
                 table.unlabelled.append(entry.image)
@@ -195,7 +197,7 @@ def _whole_images(
 ) -> Dataset:
     root = os.path.join((source if source.is_dir() else source.parent).resolve(), "")
     rows, faults = [], []
-    for path, checksum, entries in files:
+    for path, checksum, entries, _ in files:
         for entry in entries:
             labels = list(dict.fromkeys(entry.tags.get(question, ())))
             if len(labels) > 1:

@@ -39,10 +39,12 @@ from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
+from labelclean.formats.xml_tree import legal
 from labelclean.settings import ReadOptions
 from labelclean.wording import counted, listing
 
 FILE_NAME, CONFIG_NAME = "tasks.json", "label_config.xml"
+ONLY_TASK = "/data"  # the ref of a file that is one task, and no list
 # The names of the controls in the label config that labelclean writes.
 CONTROLS = {"rectanglelabels": "label", "polygonlabels": "polygon", "choices": "choice"}
 
@@ -96,7 +98,7 @@ class Task:
 
     @property
     def ref(self) -> str:
-        return self.pointers[-1] or "/data"  # a file may be one task
+        return self.pointers[-1] or ONLY_TASK
 
     @cached_property
     def image(self) -> str:
@@ -171,7 +173,8 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
             entries.append(entry_of(task, task.size_for(found.image) if has_shapes else None))
             entries[-1].image, entries[-1].split = found.image, found.split
             several += [os.path.basename(found.image)] * (task.annotations > 1)
-        files.append(AnnotationFile(file, zlib.crc32(content), entries))
+        is_one_task = any(task.ref == ONLY_TASK for task in tasks[:1])
+        files.append(AnnotationFile(file, zlib.crc32(content), entries, is_one_task))
     dataset, notes = read_entries(tree, options, "label-studio", files, _ADVICE, companions=configs)
     if several:
         note = (
@@ -345,7 +348,7 @@ def region_of(box: Box, size: Size, id: str) -> dict[str, Any]:
         drawing = outlines.drawing_of(box)
     fits = isinstance(drawing, Rectangle) and drawing.width <= size[0] and drawing.height <= size[1]
     kind = "rectangle" if fits else "polygon"
-    value = geometry_of(box, kind, size) | {f"{kind}labels": [box.label]}
+    value = geometry_of(box, kind, size) | {f"{kind}labels": [legal(box.label)]}  # as in the config
     declared = {"original_width": size[0], "original_height": size[1], "image_rotation": 0}
     return {"id": id, **declared, **result_of(f"{kind}labels", value)}
 
@@ -389,7 +392,7 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
 
 def write_tagged(images: list[TaggedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
     def task(image: TaggedImage) -> dict[str, Any]:
-        annotation = {"result": [result_of("choices", {"choices": [image.label]})]}
+        annotation = {"result": [result_of("choices", {"choices": [legal(image.label)]})]}
         return {"data": data_of(image), "annotations": [annotation] * bool(image.label)}
 
     return files_of(map(task, images), control_text("choices", classes))

@@ -28,7 +28,7 @@ def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
         for task in kept:
             regions.edit(task, changes.edits)
         for new in changes.added:
-            regions.add(tasks[new.image_ref], new)
+            regions.add(tasks[new.image_ref or label_studio.ONLY_TASK], new)
         regions.finish()
         return result.result()
     (question,) = original.role_columns

@@ -13,6 +13,7 @@ from labelclean.formats.annotators import label_studio, outlines, tasks
 from labelclean.formats.annotators.entries import RECORD
 from labelclean.formats.annotators.label_studio import CONFIG_NAME, CONTROLS, FILE_NAME, Task
 from labelclean.formats.annotators.tasks import NO_CLASS, REMOVE, Answer, Mark, Returned, Sent, Tool
+from labelclean.formats.xml_tree import legal
 
 _BOX_ID = "box"
 
@@ -51,7 +52,7 @@ def _results(sent: Sent) -> list[dict[str, Any]]:
         for number, mark in enumerate(sent.boxes or (), 1)
     ]
     if label := _shown(sent.whole):
-        results.append(label_studio.result_of("choices", {"choices": [label]}))
+        results.append(label_studio.result_of("choices", {"choices": [legal(label)]}))
     return results
 
 

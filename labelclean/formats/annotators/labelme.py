@@ -88,7 +88,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         else:
             entry.image = name or _stem(relpath[-1])
             elsewhere[os.path.dirname(file)].append((entry, file))
-        files.append(AnnotationFile(file, zlib.crc32(content), [entry]))
+        files.append(AnnotationFile(file, zlib.crc32(content), [entry], is_of_one_image=True))
     refuse_faults(faults, _ADVICE)
     for own in elsewhere.values():
         find_images([entry for entry, _ in own], own[0][1], finder)

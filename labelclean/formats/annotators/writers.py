@@ -7,18 +7,22 @@ from labelclean.formats.annotators import (
     label_studio_patch,
     labelme,
 )
-from labelclean.formats.objects import Writer
+from labelclean.formats.objects import UNHEEDED_IGNORE, Writer
+from labelclean.formats.xml_tree import legal
 
-# A mark of `ignore` is read and written, but neither the tools nor their converters heed it. So
-# it is not among what they keep, and a wrong label gets the more probable class instead.
 _SHAPES = frozenset({"oriented", "polygon"})
+_MARKED = _SHAPES | {"difficult", "ignore", UNHEEDED_IGNORE}
 
 WRITERS = {
-    "cvat": Writer(cvat.image_folder, cvat.write, cvat_patch.patch, _SHAPES | {"difficult"}),
+    "cvat": Writer(cvat.image_folder, cvat.write, cvat_patch.patch, _MARKED, spelling=legal),
     "label-studio": Writer(
-        label_studio.image_folder, label_studio.write, label_studio_patch.patch, _SHAPES
+        label_studio.image_folder,
+        label_studio.write,
+        label_studio_patch.patch,
+        _SHAPES,
+        spelling=legal,
     ),
-    "labelme": Writer(labelme.image_folder, labelme.write, labelme.patch, _SHAPES | {"difficult"}),
+    "labelme": Writer(labelme.image_folder, labelme.write, labelme.patch, _MARKED),
 }
 # For datasets that label whole images.
 TAG_WRITERS = {

@@ -7,26 +7,13 @@ import pandas as pd
 
 from labelclean.dataset.contents import image_sizes
 from labelclean.dataset.table import SPLITS, Dataset
-from labelclean.errors import InputError, refuse_faults
+from labelclean.errors import refuse_faults
 from labelclean.formats.annotators.entries import TaggedImage
 from labelclean.formats.annotators.writers import TAG_WRITERS, WRITERS
-from labelclean.formats.export.corrections import Corrections
-from labelclean.formats.export.corrections import _read_source as read_source
+from labelclean.formats.export.corrections import Corrections, unchanged_source
 from labelclean.formats.export.files import ExportFolder, UniqueNames, safe_name
+from labelclean.formats.export.provenance import OR_REBUILD
 from labelclean.formats.objects import Edit, Patch
-from labelclean.wording import listing
-
-_PROVENANCE = ["source_dataset", "source_format", "source", "source_hash", "source_ref"]
-_OR_REBUILD = "or pass --rebuild to write the dataset from the manifest alone."
-
-
-def source_tool(dataset: Dataset) -> str | None:
-    """Return the one tool's format that all of a manifest's whole images were read from."""
-    if dataset.has_objects or any(name not in dataset.columns for name in _PROVENANCE):
-        return None
-    origins = dataset.images[_PROVENANCE[:2]].drop_duplicates()
-    name = origins["source_format"].iloc[0].partition(":")[0]
-    return name if len(origins) == 1 and name in TAG_WRITERS else None
 
 
 def rebuild(dataset: Dataset, format: str, target: ExportFolder) -> None:
@@ -49,16 +36,7 @@ def rebuild(dataset: Dataset, format: str, target: ExportFolder) -> None:
 
 def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     """Read the source again, and find the images that the manifest has relabelled or lost."""
-    original = dataset if dataset.format == format else read_source(dataset)
-    hashes = [
-        set(zip(d.column("source"), d.column("source_hash"), strict=True))
-        for d in (dataset, original)
-    ]
-    if stale := sorted(file for file, _ in hashes[0] - hashes[1] if file):
-        raise InputError(
-            f"{listing(stale, 3)} changed after {dataset.source} was made. "
-            f"Run detect again, {_OR_REBUILD}"
-        )
+    original = unchanged_source(dataset)
     before, after = (
         pd.Index(
             list(map(str, zip(d.files, d.column("source"), d.column("source_ref"), strict=True)))
@@ -70,10 +48,8 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
             f"{dataset.source}: the row of {path} is new or repeated."
             for path in dataset.paths[~after.isin(before) | after.duplicated()]
         ],
-        f"Only labels and removals can be put into the source. Undo that, {_OR_REBUILD}",
+        f"Only labels and removals can be put into the source. Undo that, {OR_REBUILD}",
     )
-    if original.class_order and (new := sorted({*dataset.classes} - {*original.class_order})):
-        raise InputError(f"The source has no class {listing(new)}. Mend the label, {_OR_REBUILD}")
     patches: dict[str, Patch] = {}
     labels, unpatched = dataset.annotations["label"].tolist(), []
     columns = (original.column(name) for name in ("path", "label", "source", "source_ref"))
