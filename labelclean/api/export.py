@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from labelclean.cleaning.open_problems import find_run, open_problems
 from labelclean.dataset.contents import identify
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, numbers_in
@@ -97,7 +96,7 @@ def export(
             f"--tile and --classes are for boxes, in the formats {', '.join(WRITERS)}."
         )
     folder = OutputFolder(out, "export")
-    inputs = [dataset.source, *dataset.annotation_files(), *dataset.companions]
+    inputs = [str(dataset.source), *dataset.annotation_files(), *dataset.companions]
     _require_new(folder, dataset.image_files, inputs, recorder)
 
     decided = provenance.decided_for(dataset)
@@ -145,6 +144,8 @@ def export(
 def _export_problems(
     data: Path, format: str, folder: OutputFolder, link: bool, recorder: Recorder
 ) -> Export:
+    from labelclean.cleaning.open_problems import find_run, open_problems  # loads every rule
+
     run = find_run(data)
     chosen = run.source_format if format == "source" else format
     if chosen not in problems.TOOLS:

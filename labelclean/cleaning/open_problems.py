@@ -174,7 +174,8 @@ def _dataset(
     rows = rows.assign(path=pd.array(list(map(from_root, rows["file"])), dtype=str))
     dataset = Dataset.from_rows(rows, rows["file"].tolist(), source, "manifest")
 
-    changes, decided = _table(folder / "changes.csv", ("action", "new_label", "reason")), {}
+    changes = _table(folder / "changes.csv", ("action", "new_label", "reason"))
+    decided: dict[tuple[str, ...], list[str | None]] = {}
     changes = changes[changes["reason"].str.startswith("decided")]
     for name, action, label in zip(
         _identities(changes), changes["action"], changes["new_label"], strict=True

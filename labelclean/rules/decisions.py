@@ -14,7 +14,7 @@ from labelclean.dataset.tabular import column_key, read_table, unescaped, write_
 from labelclean.errors import InputError, refuse_faults
 from labelclean.rules.identity import KEY, PROBLEM_KEY, Keys, items_by_key
 from labelclean.rules.typed_rows import Address, Gone, TypedRows
-from labelclean.settings import RuleName
+from labelclean.settings import AnyPath, RuleName
 from labelclean.wording import listing
 
 FORMAT_VERSION = 2
