@@ -198,6 +198,8 @@ def _by_item(problems: pd.DataFrame, dataset: Dataset) -> dict[Item, list[Any]]:
             seen[name, problem.rule] += 1
             found[item].append(problem)
         elif name[0] in images:
+            if problem.x1:  # its fix is for a place in the scene, and never for the whole scene
+                problem = problem._replace(fix="", new_label="")  # type: ignore[operator]
             found[dataset.image_item(images[name[0]])].append(problem)
     return found
 
@@ -211,8 +213,7 @@ def _mark(blank: Decision, label: str, problems: list[Any]) -> Mark:
         )
         is_of_label = problem.rule in LABEL_RULES
         findings.append(Finding(problem.rule, problem.message + twin, is_of_label, problem.sample))
-        proposal = problem.new_label if label or problem.label else ""
-        if proposal := proposal or REMOVE * (problem.fix in ("drop", "ignore")):
+        if proposal := problem.new_label or REMOVE * (problem.fix in ("drop", "ignore")):
             is_sure = problem.status == "wrong" and bool(problem.fix)
             proposals.append((is_sure, proposal == REMOVE, proposal))
     is_sure, _, proposal = max(proposals)

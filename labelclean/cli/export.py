@@ -105,7 +105,8 @@ def run(
         here = os.path.join(Path.cwd().resolve(), "")
         paths = [file.removeprefix(here) for file in summary["decision_files"]]
         decisions = [word for file in paths for word in ("--decisions", file)]
-        terminal.finish(summary, "labelclean", "check", result.out, *decisions)
+        columns = summary.get("column_options", ())
+        terminal.finish(summary, "labelclean", "check", result.out, *columns, *decisions)
 
 
 def _say_steps(summary: dict[str, Any], out: Path, terminal: Terminal) -> None:

@@ -142,8 +142,8 @@ def judging_options(
         list[Path] | None,
         typer.Option(
             metavar="FILE",
-            help="Decisions saved from report.html, which overrule the method. Repeatable; the "
-            "last wins.",
+            help="Decisions saved from report.html, or back from CVAT or Label Studio. They "
+            "overrule the method. Repeatable; the last wins.",
         ),
     ] = None,
     report_limit: Annotated[
