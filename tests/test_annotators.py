@@ -310,6 +310,8 @@ def test_whole_images_are_written_read_and_patched(format):
     copy = labelclean.export("mended.csv")
     assert (copy.summary["format"], copy.summary["changes"]) == (format, 3)
     assert table(read(copy.out)) == table(read("mended.csv"))
+    patch = labelclean.export("mended.csv", format="patch", out="patch")
+    assert (patch.summary["changes"], b"red" in contents(patch.out)["changes.patch"]) == (3, True)
 
 
 def test_the_classes_of_json_min_are_told_from_the_data_and_from_free_text():

@@ -206,6 +206,43 @@ def test_a_leak_is_dropped_from_training_or_kept(photos):
         assert (result.passed, decided(result.detection)) == (True, changes)
 
 
+@pytest.mark.parametrize(("choice", "dropped"), [("keep", 0), ("drop", 1)])
+def test_an_image_without_a_label_file_is_sent_and_settled(choice, dropped):
+    write_dota(Path("d"), scenes=2)
+    Path("d/labelTxt/s1.txt").unlink()
+
+    def check(*files):
+        gate = GateOptions(select=["missing-label-file"])
+        return labelclean.check("d", decisions=files, gate=gate).detection
+
+    folder = sent(check().out, "cvat")
+    result = check(through_cvat(folder, lambda images: choose(images["s1.png"][0], choice)))
+    assert (len(result.problems), len(result.summary["dropped_files"])) == (0, dropped)
+    assert not any("decision" in warning for warning in result.summary["warnings"])
+
+
+def test_names_stay_text_there_and_back(photos):
+    rows = read(photos).to_rows(Path())
+    rows["label"] = rows["label"].map({"blue": "=1+1", "green": '<a & "b">', "red": "NA"})
+    rows.loc[[*rows.index, 0, 20, 40]].to_csv("rows.csv", index=False)
+
+    def check(*files):
+        gate = GateOptions(select=["duplicate"])
+        reading = labelclean.ReadOptions(literal_labels=True)
+        return labelclean.check("rows.csv", decisions=files, gate=gate, reading=reading).detection
+
+    folder = sent(check().out, "cvat")
+    assert decided(check(through_cvat(folder))) == []
+
+    def edit(images):
+        for image in images.values():
+            image[1].set("label", "=1+1")
+
+    assert [row[2:] for row in decided(check(through_cvat(folder, edit)))] == [
+        ("relabel", "=1+1")
+    ] * 2
+
+
 def test_what_a_browser_cannot_show_is_converted_or_named(check):
     Image.open("d/images/s0.png").save("d/images/s0.tif")
     Path("d/images/s0.png").unlink()

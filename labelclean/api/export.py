@@ -114,7 +114,7 @@ def export(
             _write_table(dataset, chosen, folder.path, target)
         elif chosen == "moves":
             content["changes"] = class_folders.write_moves(dataset, target)
-        elif chosen == IMAGE_TABLE or (chosen == "patch" and not dataset.has_objects):
+        elif chosen == IMAGE_TABLE or (chosen == "patch" and origin is None):
             tables = copying.TableCorrections(dataset, target)
             content |= {"changes": tables.count, "root": tables.root}
             (tables.write_patch if chosen == "patch" else tables.write_copy)()

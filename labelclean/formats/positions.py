@@ -25,11 +25,11 @@ def with_lines(places: Iterable[Place]) -> dict[Place, Place]:
 
 def _in_file(file: str, places: list[Place]) -> Iterator[tuple[Place, Place]]:
     content = read_annotation_file(file, coco.MAX_BYTES)
-    document, text = json_pointers.load(content, file), text_of(content, file)
     pointers = {str(place.id): str(place.id) for place in places}
     if not all(ref.startswith("/") for ref in pointers):
-        refs = enumerate(coco.refs_of(document["annotations"]))
+        refs = enumerate(coco.refs_of(json_pointers.load(content, file)["annotations"]))
         pointers = {ref: f"/annotations/{position}" for position, ref in refs if ref in pointers}
+    text = text_of(content, file)
     starts = json_pointers.starts_of(text, pointers.values())
     line, line_start, passed = 1, 0, 0
     for start, place in sorted((starts[pointers[str(place.id)]], place) for place in places):
