@@ -13,6 +13,7 @@ import labelclean
 Planter = Callable[[pd.DataFrame, Path, int], pd.DataFrame]
 
 RATES = {"nwpu": (0.02, 0.1, 0.2, 0.3, 0.4)}
+YOLO_ROUTES = (("hit-uav", "yolo-obb"), ("hit-uav", "yolo"), ("aquarium", "yolo"))
 LOOK_ALIKES = {
     "dota": ("small-vehicle", "large-vehicle"),
     "nwpu": ("tennis_court", "basketball_court"),
@@ -78,8 +79,43 @@ def lone_class(rows: pd.DataFrame, work: Path, method: str) -> str:
     return f"{flags} of {total}"
 
 
+def yolo_route(args: argparse.Namespace, name: str, format: str) -> tuple[str, ...]:
+    """Plant 10% of noise in a YOLO dataset, clean it, and compare the copy with the truth."""
+    work, counts = args.work, np.zeros(4, dtype=int)
+    clean = labelclean.export(args.data / name, format=format, link=True, out=work / "clean").out
+    for seed in SEEDS:
+        planted = labelclean.inject(clean, rate=0.1, seed=seed, out=work / "scratch").out
+        noisy = labelclean.export(planted, link=True, out=work / "noisy").out
+        found = labelclean.detect(noisy, out=work / "found", report_limit=0)
+        copy = labelclean.export(found.out / "cleaned.csv", link=True, out=work / "copy").out
+        truth, before, after = map(classes_by_box, (clean, noisy, copy))
+        wrong = {box for box in truth if before[box] != truth[box]}
+        gone = sum(after.get(box, truth[box]) == truth[box] for box in wrong)
+        changed = sum(after.get(box, truth[box]) != truth[box] for box in truth.keys() - wrong)
+        counts += gone, len(wrong), changed, len(truth) - len(wrong)
+    shares = (f"{a / b:.2%} of {b / len(SEEDS):,.0f}" for a, b in counts.reshape(2, 2))
+    return name, format, *shares
+
+
+def classes_by_box(dataset: Path) -> dict[tuple[str, str], str]:
+    """Read YOLO's label files without labelclean. A box is known by its file and coordinates."""
+    return {
+        (str(file.relative_to(dataset)), line.partition(" ")[2]): line.partition(" ")[0]
+        for file in dataset.rglob("labels/**/*.txt")
+        for line in file.read_text().splitlines()
+    }
+
+
 def main() -> None:
-    args = arguments(__doc__, ("nwpu", "hit-uav", "dota"), peer=False)
+    args = arguments(__doc__, ("nwpu", "hit-uav", "dota"), peer=False, parts=("quality", "yolo"))
+    if "quality" in args.parts:
+        quality(args)
+    if "yolo" in args.parts:
+        header = ("Set", "Format", "Wrong labels gone", "Right labels changed")
+        print_table(header, (yolo_route(args, *route) for route in YOLO_ROUTES))
+
+
+def quality(args: argparse.Namespace) -> None:
     tables = {}
     for name in args.sets:
         rows = clean_rows(args.data / name, args.work).query("label != ''")

@@ -159,3 +159,8 @@ def test_the_printed_check_takes_typed_decisions_that_the_copy_carries(photos, t
     assert run("detect", photos, *rules, "--decisions", "my review.csv").exit_code == 0
     printed = run("export", "labelclean-out/detect/cleaned.csv").stdout.splitlines()[-1]
     assert printed.endswith("check labelclean-out/export --decisions 'my review.csv'")
+
+
+def test_a_missing_image_does_not_shift_the_layout():
+    write({"d/a.xml": LAYOUTS["voc"]["d/Annotations/a.xml"]})
+    assert contents(labelclean.export("d").out) == contents("d")

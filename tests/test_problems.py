@@ -151,6 +151,11 @@ def test_a_wrong_label_that_an_export_cannot_ignore_gets_its_likely_class(detect
         copy = labelclean.export(result.out / "cleaned.csv")
         assert len(copy.summary["relabelled"]) == is_lost
         assert read(copy.out).annotations["label"][0] == ("blue" if is_lost else "red")
+    monkeypatch.setattr(checks.labels, "_LIKELY", 2)
+    result = detect("yolo")
+    assert (result.summary["ignored"], result.summary["ignored_with_likely_label"]) == (1, 0)
+    assert result.summary["noise_in_cleaned"] > 0.015
+    assert contents(labelclean.export(result.out / "cleaned.csv").out) == contents("yolo")
 
 
 def test_fix_adds_rules_or_leaves_only_decisions(delivery, detect):

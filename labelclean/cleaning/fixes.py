@@ -10,7 +10,7 @@ import pandas as pd
 from labelclean.arrays import Mask, Names
 from labelclean.dataset.paths import paths_from
 from labelclean.dataset.table import CORNER_COLUMNS, DOUBTED_LABEL, LIKELY_LABEL, Dataset
-from labelclean.rules.problem import Outcome, Problem, Relabel
+from labelclean.rules.problem import Ignore, Outcome, Problem, Relabel
 from labelclean.rules.rule import Context
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED
 
@@ -24,6 +24,7 @@ class Cleaning:
 
     original: Dataset
     actions: Names  # on each annotation: ignore, relabel, drop or ""
+    has_likely_label: Mask  # ignored, with a class for formats that cannot ignore
     cleaned: pd.DataFrame
     changes: pd.DataFrame
     outcomes: list[Outcome]
@@ -35,6 +36,7 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     actions = np.where(review.actions == "keep", "", review.actions)
     labels, reasons = review.labels.copy(), "decided: " + actions
     dropped_images = dict.fromkeys(np.flatnonzero(review.dropped_images).tolist(), "decided: drop")
+    guesses = np.full(len(dataset), "", dtype=object)
     obstacles = [_obstacle(problem, dataset, fixed_rules) for problem in problems]
     for problem, obstacle in zip(problems, obstacles, strict=True):
         if obstacle or problem.item is None or problem.fix is None:
@@ -45,6 +47,7 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
             if _ACTIONS.index(problem.fix.action) > _ACTIONS.index(actions[row]):
                 actions[row], reasons[row] = problem.fix.action, _reason(problem)
                 labels[row] = problem.fix.label if isinstance(problem.fix, Relabel) else labels[row]
+                guesses[row] = problem.fix.likely_label if isinstance(problem.fix, Ignore) else ""
 
     original = dataset.seen_from(out)
     dropped = actions == "drop"
@@ -66,7 +69,7 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     ]
     edited = _edited(original, actions, changes["new_label"])
     if (ignored := actions == "ignore").any():
-        likely = context.assessment.table["suggested_label"].where(ignored, "")
+        likely = pd.Series(guesses, dtype=str).where(ignored, "")
         changes[LIKELY_LABEL] = likely
         doubts = {DOUBTED_LABEL: edited.column("label"), LIKELY_LABEL: likely}
         edited = edited.annotated(
@@ -80,6 +83,7 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     return Cleaning(
         original,
         actions,
+        (guesses != "") & ignored,
         edited.select(~dropped, kept_images).rows_by_position(),
         described,
         # A rule that was not selected may have run, for the sake of its fixes alone.

@@ -48,6 +48,7 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         "dropped": int((actions == "drop").sum()),
         "relabelled": int((actions == "relabel").sum()),
         "ignored": int((actions == "ignore").sum()),
+        "ignored_with_likely_label": int(audit.cleaning.has_likely_label.sum()),
         "export_loses_ignore": loses_ignore(dataset),
         **(_decisions(context) if audit.request.decisions else {}),
         "warnings": warnings,
@@ -136,13 +137,14 @@ def _problems(outcomes: list[Outcome], context: Context) -> dict[str, dict[str, 
 
 
 def _noise_in_cleaned(audit: Audit) -> float | None:
-    """Where the source's format cannot ignore a box, an export gives it its likely class."""
+    """Where the source's format cannot ignore a box, it has its likely class, or its own."""
     context, actions = audit.context, audit.cleaning.actions
-    guessed = (actions == "ignore") & loses_ignore(context.dataset)
-    errors = np.where(actions == "", context.assessment.errors, 0)
+    exposed = (actions == "ignore") & loses_ignore(context.dataset)
+    errors = np.where((actions == "") | exposed, context.assessment.errors, 0)
+    guessed = exposed & audit.cleaning.has_likely_label
     errors[guessed] = 1 - context.assessment.table["suggestion_score"][guessed]
     kept = context.judged | (context.review.decided & (context.assessment.method is not None))
-    kept &= guessed | (actions == "") | (actions == "relabel")
+    kept &= exposed | (actions == "") | (actions == "relabel")
     return share(errors[kept].sum(), kept.sum())
 
 

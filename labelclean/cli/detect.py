@@ -124,9 +124,13 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
     if left := sum(count for each in labels for why, count in each.items() if why != DOUBTFUL):
         terminal.say(f"It keeps {left:,} of the {counted(summary['flagged'], 'wrong label')}.")
     if summary["ignored"] and summary["export_loses_ignore"]:
+        likely = summary["ignored_with_likely_label"]
+        unsure = summary["ignored"] - likely
         terminal.say(
-            "The source's format cannot ignore a box, so an export gives those "
-            f"{summary['ignored']:,} their most likely class. You can review them in the report."
+            "The source's format cannot ignore a box."
+            + f" An export gives {likely:,} of those their most likely class." * bool(likely)
+            + f" No class is likely enough for {unsure:,}: relabel them in the report."
+            * bool(unsure)
         )
     if HELD_OUT in reasons:
         terminal.say("Only your decisions change val and test, since models are measured on them.")

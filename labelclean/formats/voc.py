@@ -130,6 +130,9 @@ def _write(
         }
         yield f"{folder}/{scene.stem}.xml", xml_tree.write(ROOT_TAG, document)
     yield from sets.files("ImageSets/Main")
+    # Without it, Datumaro and CVAT know only VOC's own twenty classes.
+    if dialect == "voc" and not any(re.search(r"[:\x00-\x1f]|^#", name) for name in classes):
+        yield "labelmap.txt", "".join(f"{name}:::\n" for name in classes)
 
 
 def _object(dialect: str, box: Box) -> dict[str, Any]:

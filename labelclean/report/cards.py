@@ -189,8 +189,10 @@ def _if_undecided(context: Context, outcome: Outcome) -> str:
     match outcome.problem.fix if outcome.applied else None:
         case Relabel(label):
             return f"cleaned.csv relabels it as {label}."
+        case Ignore(likely) if likely:
+            return f"cleaned.csv marks it to be ignored. Formats without that mark get {likely}."
         case Ignore():
-            return "cleaned.csv marks it to be ignored. A format that cannot gets its likely class."
+            return "cleaned.csv marks it to be ignored, and its label stays."
         case Remove():
             return "cleaned.csv drops it."
     if outcome.left:

@@ -19,6 +19,7 @@ class Relabel:
 class Ignore:
     """Keep the object, and mark its label as not to be relied on."""
 
+    likely_label: str = ""  # for a format that has no such mark, if one is likely enough
     action: ClassVar[str] = "ignore"
 
 

@@ -24,7 +24,8 @@ _INNER_FOLDER = re.compile("(jpeg)?images|labels", re.IGNORECASE)
 def folders_of(original: Dataset) -> tuple[str, str | None]:
     """Return the folder whose layout a copy keeps, and the one of which it takes everything."""
     source = original.source.resolve()
-    files = {*original.image_files, *original.annotation_files()}
+    # The path of a missing image is only a guess, and may lie outside the dataset.
+    files = {*filter(os.path.lexists, set(original.image_files)), *original.annotation_files()}
     yamls = [file for file in original.companions if file.endswith(yolo_config.SUFFIXES)]
     if not yamls:  # a yaml can be pointed anywhere, so it need not lie with its data
         files |= {*original.companions}

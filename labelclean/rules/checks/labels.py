@@ -13,6 +13,8 @@ from labelclean.settings import Severity
 _CLEARLY_WRONG = 0.9
 # A label is replaced only by a suggestion at least this sure. Objects are relabelled unasked.
 _NEARLY_SURE, _NEARLY_SURE_OF_OBJECTS = 0.95, 0.98
+# Where a box cannot be ignored, a suggestion this sure is better than a label that looks wrong.
+_LIKELY = 0.7
 
 
 def wrong_labels(context: Context) -> Iterator[Problem]:
@@ -63,7 +65,7 @@ def _fix(context: Context, suggested: str, confidence: float) -> Fix:
     if confidence >= (_NEARLY_SURE_OF_OBJECTS if has_objects else _NEARLY_SURE):
         return Relabel(suggested)
     # A removed box would teach a detector that its object is background.
-    return Ignore() if has_objects else Remove()
+    return Ignore(suggested * (confidence >= _LIKELY)) if has_objects else Remove()
 
 
 def _emptied_classes(context: Context) -> Iterator[Problem]:
