@@ -205,6 +205,20 @@ def test_a_coco_file_that_was_converted_from_these_tools_is_still_coco():
     )
 
 
+@pytest.mark.parametrize("format", TOOLS)
+def test_a_polygon_of_two_parts_stays_one_object_with_its_area(format):
+    parts = [[10, 10, 30, 10, 10, 30], [50, 10, 70, 10, 50, 30]]
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png"}],
+        "categories": [{"id": 1, "name": "car"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "segmentation": parts}],
+    }
+    write({"d/coco.json": json.dumps(coco), "d/a.png": None})
+    back = labelclean.export(labelclean.export("d", format=format).out, format="coco", out="back")
+    (annotation,) = json.loads((back.out / "annotations.json").read_text())["annotations"]
+    assert (annotation["bbox"], annotation["area"]) == ([10, 10, 60, 20], 400)
+
+
 def patched(dataset, **changes):
     file = dataset.images["source"].iloc[0]
     before = Path(file).read_bytes()

@@ -192,14 +192,15 @@ def _by_item(problems: pd.DataFrame, dataset: Dataset) -> dict[Item, list[Any]]:
     for row in np.argsort(dataset.splits, kind="stable").tolist():
         rows[identities[row]].append(row)
     images, found, seen = dataset.images_by_file(), defaultdict(list), Counter[object]()
-    for name, problem in zip(_identities(problems), problems.itertuples(), strict=True):
+    records: list[Any] = list(problems.itertuples())
+    for name, problem in zip(_identities(problems), records, strict=True):
         if equal := rows.get(name):
             item = dataset.annotation_item(equal[seen[name, problem.rule] % len(equal)])
             seen[name, problem.rule] += 1
             found[item].append(problem)
         elif name[0] in images:
             if problem.x1:  # its fix is for a place in the scene, and never for the whole scene
-                problem = problem._replace(fix="", new_label="")  # type: ignore[operator]
+                problem = problem._replace(fix="", new_label="")
             found[dataset.image_item(images[name[0]])].append(problem)
     return found
 

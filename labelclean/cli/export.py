@@ -111,7 +111,9 @@ def run(
 
 def _say_steps(summary: dict[str, Any], out: Path, terminal: Terminal) -> None:
     sent = f"{counted(summary['problems'], 'problem')} in {counted(summary['images'], 'image')}"
-    terminal.say(f"Wrote {sent} to {out}" if summary["images"] else "There is no image to send.", "bold")
+    terminal.say(
+        f"Wrote {sent} to {out}" if summary["images"] else "There is no image to send.", "bold"
+    )
     for number, step in enumerate(summary["steps"], 1):
         terminal.say(f"{number}. {step}")
     terminal.finish(summary)

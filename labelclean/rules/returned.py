@@ -49,7 +49,7 @@ def read_returned(path: Path, warn: Callable[[str], None]) -> list[Decision]:
             "and export those tasks as CVAT for images 1.1, or as Label Studio's JSON."
         )
     found = compare(images)
-    changed = [sent.path for sent, *_ in (*found.moved, *found.added)]
+    changed = [sent.path for sent, _, _ in found.moved] + [sent.path for sent, _ in found.added]
     notes = (
         (unusable, f"Passed over {counted(len(unusable), 'image')} of {file}"),
         (found.undecided, f"{file} leaves {counted(len(found.undecided), 'problem')} undecided"),

@@ -83,8 +83,8 @@ def drawing_of(box: Box) -> Rectangle | list[float]:
     """Return the rectangle that a box is, or else its polygon."""
     if parts := box.shape.polygons:
         # These tools have no polygons of several parts, so lines of no width join them.
-        loops = ([*part, *part[:2], *parts[0][:2]] for part in parts[1:])
-        return [*parts[0], *parts[0][:2] * (len(parts) > 1), *chain(*loops)]
+        loops = ([*parts[0][:2], *part, *part[:2]] for part in parts[1:])
+        return [*parts[0], *chain(*loops)]
     rectangle = rectangle_around(box)
     fitted, own = pairs(rectangle.corners), pairs(box.corners)
     error = max(min(math.dist(corner, point) for point in own) for corner in fitted)
