@@ -16,8 +16,9 @@ Device = Literal["auto", "cpu", "cuda", "mps"]
 Effort = Literal["low", "normal", "high"]
 FilterName = Literal["topofilter", "aum", "cl"]
 Flips = Literal["none", "horizontal", "both", "all"]
+ToolFormat = Literal["cvat", "label-studio", "labelme"]
 ObjectFormat = Literal[
-    "dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc", "box-table"
+    "dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc", "box-table", ToolFormat
 ]
 InputFormat = Literal["auto", "folders", "manifest", ObjectFormat]
 ExportFormat = Literal[

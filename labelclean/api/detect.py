@@ -63,7 +63,8 @@ def detect(
             DataFrame.
         pred_probs: The user's own out-of-fold probabilities, likewise.
         from_train: The output folder of `train`, whose evidence is used without training again.
-        decisions: Files saved from a report, the latest last. They overrule the method.
+        decisions: Files saved from a report, or back from annotators, the latest last. They
+            overrule the method.
         report_limit: The most suspects that `report.html` holds.
         seed: Seeds any training.
         reading: How the dataset is read.

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -139,6 +139,14 @@ class Writer:
     keeps: frozenset[str]
     needs_size: bool = True
     spelling: Callable[[str], str] = str  # of a class's name, in the format
+
+
+# In `Writer.keeps`: the format holds a mark of `ignore`, but other programs pass over it.
+UNHEEDED_IGNORE = "unheeded ignore"
+
+
+def heeds_ignore(keeps: Set[str]) -> bool:
+    return "ignore" in keeps and UNHEEDED_IGNORE not in keeps
 
 
 def number(value: float) -> str:

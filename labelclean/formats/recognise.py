@@ -9,6 +9,7 @@ import pandas as pd
 from labelclean.dataset.table import Dataset, split_named
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
+from labelclean.formats.annotators import cvat, label_studio, labelme
 from labelclean.formats.collecting import split_in
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.reader import Reader, Reading
@@ -23,8 +24,11 @@ READERS = (
     dota.READER,
     hrsc.READER,
     voc.READER,
+    label_studio.READER,  # its tasks have `annotations`, as COCO has
     coco.READER,
     yolo.READER,
+    cvat.READER,
+    labelme.READER,
     tables.READER,
     yolo.YAML_READER,
 )

@@ -1,7 +1,7 @@
 """Annotation XML, read with the place of every element, so that it can be patched in place."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from xml.parsers import expat
@@ -11,6 +11,8 @@ from labelclean.errors import InputError
 from labelclean.formats.objects import Box, Patch, finite
 
 _DEEPEST = 32
+ATTRIBUTE = re.compile(rb"""(\s+)([^\s=/>]+)(\s*=\s*)("[^"]*"|'[^']*')""")
+_OPENING = re.compile(rb"<[^\s/>]+(?P<attributes>(?:%b)*)\s*(?P<empty>/?)>" % ATTRIBUTE.pattern)
 _ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -22,6 +24,7 @@ class Element:
     close: int = 0  # and its closing tag
     text: str = ""
     children: list["Element"] = field(default_factory=list)
+    attributes: dict[str, str] = field(default_factory=dict)
 
     def child(self, tag: str) -> "Element | None":
         for child in self.children:
@@ -52,10 +55,11 @@ def parse(content: bytes, file: object) -> Element:
     parser.buffer_text = True
     open_elements = [Element("", 0, 0)]
 
-    def start(tag: str, _: object) -> None:
+    def start(tag: str, attributes: dict[str, str]) -> None:
         if len(open_elements) > _DEEPEST:
             raise InputError(f"{file}:{parser.CurrentLineNumber}: nested over {_DEEPEST} deep.")
-        element = Element(tag, parser.CurrentLineNumber, parser.CurrentByteIndex)
+        line, at = parser.CurrentLineNumber, parser.CurrentByteIndex
+        element = Element(tag, line, at, attributes=attributes)
         open_elements[-1].children.append(element)
         open_elements.append(element)
 
@@ -85,10 +89,14 @@ def parse(content: bytes, file: object) -> Element:
 
 
 def by_ref(root: Element, tag: str) -> dict[str, Element]:
+    return by_line(root.named(tag))
+
+
+def by_line(elements: Iterable[Element]) -> dict[str, Element]:
     """Name objects by their line; the second on one line is LINE.2."""
     found: dict[str, Element] = {}
     line = repeat = 0
-    for element in root.named(tag):
+    for element in elements:
         repeat, line = repeat + 1 if element.line == line else 1, element.line
         found[f"{line}.{repeat}" if repeat > 1 else str(line)] = element
     return found
@@ -106,14 +114,14 @@ class ObjectSchema(NamedTuple):
     parent_tag: str = ""  # if the objects are not the root's own children
 
 
-_Splice = tuple[int, int, bytes]  # a span, and what replaces it
+Splice = tuple[int, int, bytes]  # a span, and what replaces it
 
 
 def patch(content: bytes, changes: Patch, schema: ObjectSchema) -> bytes:
     """Apply the changes to a file's objects, keeping every other byte."""
     root = parse(content, changes.file)
-    elements, size, editor = by_ref(root, schema.tag), schema.size_in(root), _Editor(content, root)
-    splices: list[_Splice] = []
+    elements, size, editor = by_ref(root, schema.tag), schema.size_in(root), Editor(content, root)
+    splices: list[Splice] = []
     for ref, edit in changes.edits.items():
         element, values = elements[ref], {}
         if edit.remove:
@@ -134,6 +142,10 @@ def patch(content: bytes, changes: Patch, schema: ObjectSchema) -> bytes:
         splices.append(
             editor.insertion(parent or root, added if parent else {schema.parent_tag: added})
         )
+    return spliced(content, splices)
+
+
+def spliced(content: bytes, splices: Iterable[Splice]) -> bytes:
     pieces, at = [], 0
     for start, end, replacement in sorted(splices):
         pieces += [content[at:start], replacement]
@@ -141,7 +153,7 @@ def patch(content: bytes, changes: Patch, schema: ObjectSchema) -> bytes:
     return b"".join([*pieces, content[at:]])
 
 
-class _Editor:
+class Editor:
     """Works out splices that follow the document's own encoding and indentation."""
 
     def __init__(self, content: bytes, root: Element) -> None:
@@ -152,10 +164,10 @@ class _Editor:
         first = self._space_before(root.children[0]) if root.children else b""
         self._indent = first.lstrip(b"\r\n")
 
-    def removal(self, element: Element) -> _Splice:
+    def removal(self, element: Element) -> Splice:
         return element.start - len(self._space_before(element)), self._end(element), b""
 
-    def settings(self, parent: Element, values: Mapping[str, Any]) -> Iterator[_Splice]:
+    def settings(self, parent: Element, values: Mapping[str, Any]) -> Iterator[Splice]:
         absent: dict[str, Any] = {}
         for tag, value in values.items():
             if (child := parent.child(tag)) is None:
@@ -169,7 +181,7 @@ class _Editor:
         if absent:
             yield self.insertion(parent, absent)
 
-    def insertion(self, parent: Element, children: Mapping[str, Any]) -> _Splice:
+    def insertion(self, parent: Element, children: Mapping[str, Any]) -> Splice:
         """Put new children after the last one."""
         outer, last = self._space_before(parent), parent.children[-1] if parent.children else None
         space = self._space_before(last) if last else outer and outer + self._indent
@@ -182,14 +194,19 @@ class _Editor:
             return self._filling(parent, text + outer)
         return self._end(last), self._end(last), text
 
-    def _filling(self, element: Element, text: bytes) -> _Splice:
-        inside = self._content.index(b">", element.start) + 1
+    def _filling(self, element: Element, text: bytes) -> Splice:
+        inside = self._opening(element).end()
         if self._content[inside - 2 : inside] == b"/>":
             return inside - 2, inside, b">%b</%b>" % (text, element.tag.encode())
         return inside, element.close, text
 
+    def _opening(self, element: Element) -> re.Match[bytes]:
+        opening = _OPENING.match(self._content, element.start)
+        assert opening is not None  # the parser has accepted it
+        return opening
+
     def _end(self, element: Element) -> int:
-        inside = self._content.index(b">", element.start) + 1
+        inside = self._opening(element).end()
         is_empty = self._content[inside - 2 : inside] == b"/>"
         return inside if is_empty else self._content.index(b">", element.close) + 1
 

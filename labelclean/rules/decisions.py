@@ -62,9 +62,8 @@ def blank_decisions(items: Iterable[Item], dataset: Dataset, keys: Keys) -> dict
     return blanks
 
 
-def read_decisions(files: Sequence[AnyPath], dataset: Dataset, keys: Keys) -> list[Decision]:
-    """Read the files in order. A later decision on a problem replaces an earlier one."""
-    made = [decision for file in files for decision in _read(Path(file), dataset, keys)]
+def still_standing(made: Sequence[Decision]) -> list[Decision]:
+    """A later decision on a problem replaces an earlier one."""
     standing: dict[str, list[Decision]] = {}
     for decision in reversed(made):
         later = standing.setdefault(decision.sample, [])
@@ -98,7 +97,8 @@ def _replaces(later: Decision, earlier: Decision) -> bool:
     return covers and on_same_copy(later, earlier)
 
 
-def _read(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
+def read_decisions(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
+    """Read a table that the report saved, or that a person typed."""
     table = _table_in(file)
     cells = table.reindex(columns=list(map(column_key, Decision._fields)), fill_value="")
     typed = TypedRows(dataset, keys, file)

@@ -73,11 +73,8 @@ class Corrections:
             yield file, old, patch(content, changes, self.original) if changes else content
 
 
-def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
-    """Read the source again, and find where the manifest differs from it.
-
-    A row whose corners are not the source's is moved. A row without a `source_ref` is added.
-    """
+def unchanged_source(dataset: Dataset) -> Dataset:
+    """Read the source again, and require that the manifest still fits it."""
     original = read_source(dataset)
     if stale := changed_files(dataset, original):
         raise InputError(
@@ -88,6 +85,15 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
         raise InputError(
             f"The source has no class {listing(sorted(new))}. Mend the label, {OR_REBUILD}"
         )
+    return original
+
+
+def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
+    """Read the source again, and find where the manifest differs from it.
+
+    A row whose corners are not the source's is moved. A row without a `source_ref` is added.
+    """
+    original = unchanged_source(dataset)
     added = (dataset.column("source_ref").str.strip() == "").to_numpy()
     places = np.where(added, -1, places_in(original, dataset))
     odd = ~added & ((places < 0) | pd.Index(places).duplicated())

@@ -7,6 +7,7 @@ import pandas as pd
 from labelclean.dataset.table import CORNER_COLUMNS, DOUBTED_LABEL, LIKELY_LABEL, Dataset
 from labelclean.dataset.tabular import write_for_spreadsheet
 from labelclean.formats.export.files import ExportFolder
+from labelclean.formats.objects import heeds_ignore
 from labelclean.formats.tree import RELABELLED_NAME
 
 
@@ -20,7 +21,7 @@ def with_likely_labels(
     """
     labels, likely = dataset.column("label"), dataset.column(LIKELY_LABEL)
     chosen = (labels == dataset.column(DOUBTED_LABEL)) & (likely != "") & dataset.ignored
-    if "ignore" in keeps or not chosen.any():
+    if heeds_ignore(keeps) or not chosen.any():
         return dataset, []
     rows = dataset.seen_from(target.destination).annotation_rows()[chosen]
     places = [name for name in ("path", "source", "source_ref", *CORNER_COLUMNS) if name in rows]

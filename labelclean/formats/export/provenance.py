@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple, cast, get_args
 
 import pandas as pd
 
@@ -14,11 +14,12 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS, read_dataset
 from labelclean.formats.collecting import keeping_shapes
+from labelclean.formats.objects import heeds_ignore
 from labelclean.formats.tables.joining import BOX_TABLE
 from labelclean.formats.tables.reading import recorded_options
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import owners_in
-from labelclean.settings import InputFormat, ReadOptions
+from labelclean.settings import InputFormat, ReadOptions, ToolFormat
 
 OR_REBUILD = "or pass --rebuild to write the dataset from the manifest alone."
 
@@ -26,17 +27,22 @@ PROVENANCE_COLUMNS = ("source", "source_ref", "source_hash", "source_dataset", "
 
 
 def source_format(dataset: Dataset) -> str | None:
-    """Return the one format that all of a manifest's objects were read from, if there is one."""
-    if not dataset.has_objects or any(name not in dataset.columns for name in PROVENANCE_COLUMNS):
+    """Return the one format that all of a manifest's labels can be patched into, if any."""
+    if any(name not in dataset.columns for name in PROVENANCE_COLUMNS):
         return None
     name = only_value(dataset, "source_format").partition(":")[0]
-    return name if only_value(dataset, "source_dataset") and name in OBJECT_FORMATS else None
+    formats = OBJECT_FORMATS if dataset.has_objects else get_args(ToolFormat)
+    return name if only_value(dataset, "source_dataset") and name in formats else None
 
 
 def loses_ignore(dataset: Dataset) -> bool:
     """Say whether an ignored box is trained on like any other, once back in the source's format."""
     origin = source_format(dataset)
-    return origin is not None and "ignore" not in OBJECT_FORMATS[origin].keeps
+    return (
+        origin is not None
+        and dataset.has_objects
+        and not heeds_ignore(OBJECT_FORMATS[origin].keeps)
+    )
 
 
 def read_source(dataset: Dataset) -> Dataset:
@@ -50,7 +56,7 @@ def read_source(dataset: Dataset) -> Dataset:
     options = ReadOptions(
         input_format=cast(InputFormat, name), class_level=int(level) if level.isdigit() else 3
     )
-    if name == BOX_TABLE:
+    if name in (BOX_TABLE, *get_args(ToolFormat)):
         options = recorded_options(recorded, Path(path))
     return read_dataset(path, options, Observer())
 
@@ -59,7 +65,7 @@ def source_if_useful(dataset: Dataset, observer: Observer) -> Dataset | None:
     """Read the source with its shapes, if it may have those or an order of classes."""
     has_shapes = (dataset.column("source_shape") != "").any()
     origin = source_format(dataset)
-    if origin is None or not (has_shapes or origin in ("coco", "yolo", "yolo-obb")):
+    if origin is None or not (has_shapes or origin in ("coco", "cvat", "yolo", "yolo-obb")):
         return None if dataset.format == "manifest" else dataset
     try:
         with keeping_shapes():

@@ -120,7 +120,9 @@ class _Scenes:
         losses = {
             "oriented boxes become upright ones": reshaped & ("oriented" not in keeps),
             "quadrilaterals become rectangles": reshaped & (name in ("rolabelimg", "hrsc")),
-            "boxes are clipped to their image": ((negative | beyond) & name.startswith("yolo"))
+            "boxes are clipped to their image": (
+                (negative | beyond) & name.startswith(("yolo", "label-studio"))
+            )
             | (negative & (name == "voc")),
             f"objects lose `difficult`, which {name} lacks": self._difficult
             & ("difficult" not in keeps),

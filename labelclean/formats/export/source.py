@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from labelclean.dataset.contents import image_sizes
+from labelclean.dataset.embedded import is_in_labelme
 from labelclean.dataset.paths import common_folder
 from labelclean.dataset.table import Dataset, split_named
 from labelclean.formats import yolo_config
@@ -23,7 +24,8 @@ _INNER_FOLDER = re.compile("(jpeg)?images|labels", re.IGNORECASE)
 def folders_of(original: Dataset) -> tuple[str, str | None]:
     """Return the folder whose layout a copy keeps, and the one of which it takes everything."""
     source = original.source.resolve()
-    files = {*original.image_files, *original.annotation_files()}
+    # The path of a missing image is only a guess, and may lie outside the dataset.
+    files = {*filter(os.path.lexists, set(original.image_files)), *original.annotation_files()}
     yamls = [file for file in original.companions if file.endswith(yolo_config.SUFFIXES)]
     if not yamls:  # a yaml can be pointed anywhere, so it need not lie with its data
         files |= {*original.companions}
@@ -64,7 +66,8 @@ def write_copy(corrections: Corrections, target: ExportFolder, dropped: Set[str]
             target.write(mirror.name_of(file), content)
             advance(1)
         for image in images:
-            target.place(image, mirror.name_of(image))
+            if not is_in_labelme(image):
+                target.place(image, mirror.name_of(image))
             advance(1)
 
     lost = {*original.image_files, *strays} - corrections.images
