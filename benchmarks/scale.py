@@ -1,4 +1,4 @@
-"""Whole commands on generated features or cached images, at up to a million rows and 5,000 classes."""
+"""Whole commands on generated features or cached images, at up to a million rows."""
 
 import argparse
 import hashlib
