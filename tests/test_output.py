@@ -169,7 +169,7 @@ def test_nothing_is_deleted_through_a_linked_folder(photos):
     assert contents("mine") == contents(photos / "red")
 
 
-@pytest.mark.parametrize("step", range(1, 5))
+@pytest.mark.parametrize("step", range(1, 7))
 def test_ctrl_c_in_the_last_move_leaves_one_whole_export(step, monkeypatch):
     source, replace, calls = write_dota(Path("d")), os.replace, iter(range(1, 99))
 
@@ -194,7 +194,7 @@ from labelclean.runtime.output import OutputFolder
 replace = os.replace
 def fatal(source, target):
     replace(source, target)
-    if Path(target).name == "blue":
+    if Path(target) == Path("out/blue"):
         os.kill(os.getpid(), signal.SIGKILL)
 os.replace = fatal
 with OutputFolder("out", "export").publishing() as scratch:

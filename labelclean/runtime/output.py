@@ -162,6 +162,11 @@ class OutputFolder:
         were_empty *= not keeps_others
         # A file at the top, such as a checkpoint, is replaced in one step and is never absent.
         leaving = [name for name in earlier if "/" in name or name not in digests]
+        # Deleting many files takes minutes, so a folder of nothing else is first moved aside.
+        whole = self._folders_holding_only(set(leaving))
+        leaving = [name for name in leaving if name.partition("/")[0] not in whole]
+        aside = new.with_name("replaced")
+        aside.mkdir()
         note = self.path / _INCOMPLETE.format(self.command)
         ends_note = not (keeps_others and note.exists())
 
@@ -175,6 +180,9 @@ class OutputFolder:
         def finish() -> None:
             """Can be run again, from wherever it was stopped."""
             note.write_text(_INCOMPLETE_NOTE.format(self.command))
+            for name in whole:
+                if not (aside / name).exists():
+                    os.replace(self.path / name, aside / name)
             while leaving:
                 with suppress(FileNotFoundError, NotADirectoryError):
                     os.unlink(os.path.join(self.path, leaving[-1]))
@@ -199,6 +207,15 @@ class OutputFolder:
         except KeyboardInterrupt:  # the earlier output is partly gone, so the only way is on
             finish()
             raise
+
+    def _folders_holding_only(self, names: set[str]) -> set[str]:
+        tops = {name.partition("/")[0] for name in names if "/" in name}
+        return {
+            top
+            for top in tops
+            if (self.path / top).is_dir() and not os.path.ismount(self.path / top)
+            if names.issuperset(f"{top}/{name}" for name in _contents(self.path / top)[0])
+        }
 
     def _refuse_harm(self, ledger: Ledger, names: list[str], keeps_others: bool = False) -> None:
         own = set(ledger.files_of(self.command))
