@@ -78,7 +78,7 @@ def test_the_default_method_never_holds_all_features(monkeypatch, kind):
     monkeypatch.setattr(ridge, "_ROWS_PER_STEP", 512)
     if kind == "shortlists":
         monkeypatch.setattr(contract, "_MOST_LEARNT_CELLS", 1000)
-    narrow, truth = blobs([300] * 15, separation=12, width=160)
+    narrow, truth = blobs([300] * 15, separation=8, width=160)
     labels, asked = mislabel(truth, 0.1), []
     features = Streamed(len(narrow), lambda rows: asked.append(len(rows)) or narrow[rows])
     groups = np.arange(len(truth)) // (2 if kind == "groups" else 1)
