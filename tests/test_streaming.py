@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from samples import Listener, blobs, judged, mislabel
 
 import labelclean
 from labelclean import InputError, search, streaming
 from labelclean.copies import finder, prints
-from labelclean.dataset import contents, stamps
+from labelclean.dataset import contents, images, stamps
 from labelclean.dataset.contents import identify
 from labelclean.dataset.images import Rendering
 from labelclean.methods import contract, indexing, ridge
@@ -160,3 +160,27 @@ def test_a_file_has_no_stamp_while_a_write_could_go_unseen(
         patch.setattr(stamps, "_HAS_CHANGE_TIMES", platform_tells)
         stamp = stamps.stamp_of("a")
     assert bool(stamp) == has_stamp
+
+
+@pytest.mark.parametrize("size", [(64, 48), (500, 400), (640, 520), (1100, 1040), (1101, 1043)])
+@pytest.mark.parametrize(("kind", "orientation"), [("JPEG", 1), ("JPEG", 6), ("PNG", 6)])
+def test_one_decoding_gives_the_pictures_that_two_would(size, kind, orientation):
+    noise = np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(noise).resize(size).save(file := io.BytesIO(), kind, exif=exif)
+    square, fitted = images.render_both(file.getvalue(), "", 98, 256, Rendering())
+    assert np.array_equal(square, images.render(file.getvalue(), "", 98, Rendering()))
+    assert np.array_equal(fitted, images.render(file.getvalue(), "", 256, Rendering(), False))
+
+
+def test_a_cold_run_decodes_each_image_once(photos, embedding, monkeypatch):
+    decoded, load = [], images._load
+    monkeypatch.setattr(images, "_load", lambda *given: decoded.append(given[1]) or load(*given))
+    monkeypatch.setattr("labelclean.cleaning.outputs.write_report", lambda *_, **__: None)
+    count = len(labelclean.detect(photos, embedding=embedding).findings)
+    assert len(decoded) == count
+
+
+def test_a_class_too_small_to_judge_does_not_make_the_others_into_groups():
+    task = judged("posterior", *blobs([30, 4, 30, 5])).indexed.task
+    assert np.array_equal(task.groups, task.copies)

@@ -190,7 +190,7 @@ def _from_images(
     features: Rows | None = None
     pixels = None
     if pixels_in is None:
-        embedder = Embedder(backbone, rendering, options, observer)
+        embedder = Embedder(backbone, rendering, options, observer, with_prints=True)
         settings["precision"], embedded = embedder.precision, embedder.stream(contents)
         features, extremes, faults = embedded.features, embedded.extremes, embedded.faults
     else:

@@ -3,6 +3,7 @@
 They also hold its sharpness and exposure, so that it need not be decoded again for those.
 """
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import islice
@@ -16,8 +17,8 @@ from labelclean.arrays import Ints, Pixels
 from labelclean.copies.imaging import SIDE
 from labelclean.copies.keypoints import COUNT, KEYPOINT, describe
 from labelclean.dataset.contents import Content
-from labelclean.dataset.images import Rendering, resized
-from labelclean.dataset.pictures import pictures
+from labelclean.dataset.images import Rendering, render, render_both, resized
+from labelclean.dataset.pictures import Picture, pictures
 from labelclean.quality import measures
 from labelclean.runtime.cache import RereadCache
 from labelclean.runtime.observer import Observer
@@ -82,6 +83,32 @@ class PrintStore:
             quality[places] = prints["quality"]
         return Streamed(len(numbers), self._reread), quality
 
+    def pictures(self, side: int) -> Iterator[Picture]:
+        """Yield square pictures, and cache any missing prints from the same decoding."""
+        digests = sorted(image.digest for image in self._images)
+        known = {digest for digest, _ in self._cache.fetch(digests)}
+        undescribed: deque[tuple[bytes, Pixels]] = deque()
+
+        def render_whole(image: Content) -> Pixels:
+            content, rendering = image.read(), self._rendering
+            if image.digest in known:
+                return render(content, image.file, side, rendering)
+            square, fitted = render_both(content, image.file, side, measures.SIDE, rendering)
+            undescribed.append((image.digest, fitted))
+            return square
+
+        for picture in pictures(list(self._images), side, self._rendering, True, render_whole):
+            yield picture
+            if len(undescribed) >= _IMAGES_PER_STEP:
+                self._describe(dict(undescribed.popleft() for _ in range(_IMAGES_PER_STEP)))
+        if undescribed:
+            self._describe(dict(undescribed))
+
+    def _describe(self, fitted: dict[bytes, Pixels]) -> Prints:
+        made = make_prints(list(fitted.values()))
+        self._cache.store(zip(fitted, map(np.void.tobytes, made), strict=True))
+        return made
+
     def _reread(self, numbers: Ints) -> Prints:
         distinct, places = np.unique(numbers, return_inverse=True)
         return self._load(distinct, Observer()).view(_BYTES)[places].view(PRINT)
@@ -101,9 +128,7 @@ class PrintStore:
         with observer.progress("Describing images", len(waiting)) as advance:
             decoded = self._decoded(numbers[list(waiting.values())].tolist())
             while batch := dict(islice(decoded, _IMAGES_PER_STEP)):
-                made = make_prints(list(batch.values()))
-                self._cache.store(zip(batch, map(np.void.tobytes, made), strict=True))
-                yield [waiting[digest] for digest in batch], made
+                yield [waiting[digest] for digest in batch], self._describe(batch)
                 advance(len(batch))
 
     def _decoded(self, numbers: list[int]) -> Iterator[tuple[bytes, Pixels]]:

@@ -129,9 +129,38 @@ def render(
 ) -> Pixels:
     """Return (height, width, 3) pixels: the whole image made square, or else fitted inside."""
     with decoded(content, 2 * side if square else side, exact=not square) as image:
-        if isinstance(image, Raster):
-            return _render_raster(image, file, side, rendering, square)
-        pixels = np.asarray(resized(_as_rgb(image), side, square))
+        return _rendered(image, file, side, rendering, square)
+
+
+def render_both(
+    content: bytes, file: str, square_side: int, fitted_side: int, rendering: Rendering
+) -> tuple[Pixels, Pixels]:
+    """Return what `render` gives, square and fitted. Most files are decoded once for the two."""
+    with decoded(content, fitted_side, exact=True) as image:
+        fitted = _rendered(image, file, fitted_side, rendering, False)
+        if isinstance(image, Raster) or _is_drafted_as(
+            content, image, fitted_side, 2 * square_side
+        ):
+            return _rendered(image, file, square_side, rendering, True), fitted
+    return render(content, file, square_side, rendering), fitted
+
+
+def _is_drafted_as(content: bytes, image: Image.Image, side: int, other_side: int) -> bool:
+    """Say whether decoding for `other_side` would give the image that was decoded for `side`."""
+    if min(image.size) < min(side, 2 * other_side):  # too small to be reduced for either
+        return True
+    other = open_picture(io.BytesIO(content))
+    drafted = other.draft(None, (other_side, other_side))
+    is_whole = drafted is None or drafted[1][2:] == other.size
+    return is_whole and sorted(other.size) == sorted(image.size)
+
+
+def _rendered(
+    image: Image.Image | Raster, file: str, side: int, rendering: Rendering, square: bool
+) -> Pixels:
+    if isinstance(image, Raster):
+        return _render_raster(image, file, side, rendering, square)
+    pixels = np.asarray(resized(_as_rgb(image), side, square))
     return pixels if rendering.bands is None else pixels[..., shown_bands(3, rendering.bands, file)]
 
 

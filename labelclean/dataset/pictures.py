@@ -1,6 +1,6 @@
 """Every sample as a square picture, whether it is an image or an object."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -17,11 +17,16 @@ _IMAGES_PER_JOB = 8
 
 
 def pictures(
-    contents: list[Content], side: int, rendering: Rendering, square: bool = True
+    contents: list[Content],
+    side: int,
+    rendering: Rendering,
+    square: bool = True,
+    render_whole: Callable[[Content], Pixels] | None = None,
 ) -> Iterator[Picture]:
     """Yield a picture for every sample, file by file. Each file is decoded once.
 
-    Unless `square`, a whole image keeps its proportions.
+    Unless `square`, a whole image keeps its proportions. `render_whole` takes the place of
+    `render` for whole images, and is called on other threads.
     """
     files: dict[bytes, list[int]] = {}
     for position, content in enumerate(contents):
@@ -30,11 +35,14 @@ def pictures(
         else:
             files.setdefault(content.file_digest, []).append(position)
 
+    def plainly(image: Content) -> Pixels:
+        return render(image.read(), image.file, side, rendering, square)
+
     def decode(positions: list[int]) -> list[Picture]:
         first = contents[positions[0]]
         try:
             if first.corners is None:
-                pixels = render(first.read(), first.file, side, rendering, square)
+                pixels = (render_whole or plainly)(first)
                 return [(position, pixels) for position in positions]
             corners = np.array([contents[position].corners for position in positions])
             with scene(first.read(), first.file, rendering) as image:

@@ -97,7 +97,7 @@ def index_labels(evidence: Evidence, with_small_classes: bool) -> IndexedLabels:
     original = labels
     if evidence.original_labels is not None:
         original = column_of[evidence.original_labels[samples]]
-    train_groups = join_groupings(groups[train], copies)[kept[: len(train)]]
+    train_groups = join_groupings(join_groupings(groups[train], copies)[kept[: len(train)]])
     supplied, trusted = evidence.probabilities, np.zeros(len(distinct), dtype=bool)
     if evidence.trusted is not None:
         trusted[twin[evidence.trusted[readable]]] = True

@@ -10,9 +10,10 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Pixels
+from labelclean.copies.prints import PrintStore
 from labelclean.dataset.contents import Content
 from labelclean.dataset.images import Rendering
-from labelclean.dataset.pictures import pictures
+from labelclean.dataset.pictures import Picture, pictures
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
 from labelclean.probe.precision import settle_precision
@@ -38,11 +39,20 @@ class Embeddings(Generic[Features]):
 
 
 class Embedder:
-    """One backbone and one rendering, with their cache."""
+    """One backbone and one rendering, with their cache.
+
+    `with_prints` saves the search for copies from decoding the embedded images again.
+    """
 
     def __init__(
-        self, backbone: Backbone, rendering: Rendering, options: EmbedOptions, observer: Observer
+        self,
+        backbone: Backbone,
+        rendering: Rendering,
+        options: EmbedOptions,
+        observer: Observer,
+        with_prints: bool = False,
     ) -> None:
+        self._with_prints = with_prints
         self._backbone, self._rendering = backbone, rendering
         self.precision = settle_precision(backbone, options, observer)
         self._options, self._observer = replace(options, precision=self.precision), observer
@@ -139,12 +149,20 @@ class Embedder:
         settings = [*network, self._rendering.bands, self.precision]
         return kind(options.cache_dir, "embeddings", settings, self._observer)
 
+    def _pictures(self, contents: list[Content]) -> Iterator[Picture]:
+        side, rendering = self._backbone.side_px, self._rendering
+        if self._with_prints and contents and contents[0].corners is None:
+            with PrintStore(contents, rendering, self._options.cache_dir, Observer()) as store:
+                yield from store.pictures(side)
+        else:
+            yield from pictures(contents, side, rendering)
+
     def _compute(self, missing: list[Content], cache: Cache) -> Iterator[tuple[bytes, bytes]]:
         """Yield each sample's entry, once it is stored."""
         backbone, observer = self._backbone, self._observer
 
         def decoded() -> Iterator[tuple[int, Pixels]]:
-            for position, picture in pictures(missing, backbone.side_px, self._rendering):
+            for position, picture in self._pictures(missing):
                 if isinstance(picture, str):
                     self._faults[missing[position].digest] = picture
                 else:

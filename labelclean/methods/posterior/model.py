@@ -21,6 +21,7 @@ _PRIOR_SHAPES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0)
 # In fitting, a decision is only this probably mistaken. Were it certain there too, one slip of a
 # key would blur every other sample's scores.
 _SLIP = np.float32(1e-3)
+_MANY_CLASSES = 128
 LARGEST_GAP = 60  # between logits; beyond it, single precision underflows
 
 
@@ -85,9 +86,13 @@ class LabelModel:
     def infer(self, logits: Floats, labels: Labels) -> Inference:
         """Apply Bayes' rule."""
         logits = (logits - logits.max(axis=1, keepdims=True)).clip(min=-LARGEST_GAP)
-        prior, looks = np.exp(logits), np.exp(np.float32(self.resemblance) * logits)
+        prior = np.exp(logits)
         prior /= prior.sum(axis=1, keepdims=True)
-        normalisers = looks @ self.odds.T
+        # Without resemblance all rows are alike, which saves a product that many classes make slow.
+        is_plain = self.resemblance == 0 and len(self.biases) >= _MANY_CLASSES
+        looks = np.exp(np.float32(self.resemblance) * (logits[:1] if is_plain else logits))
+        normalisers = np.broadcast_to(looks @ self.odds.T, logits.shape)
+        looks = np.broadcast_to(looks, logits.shape)
         own, factors = (np.arange(len(logits)), labels.given), labels.pair_factors
         belief = self.pair_odds * (self.pair_factors.T[own[1]] if factors is None else factors)
         belief[own] = 1
