@@ -13,6 +13,10 @@ class TooLittleDataError(InputError):
     """There are too few samples to judge any label."""
 
 
+class WeightsUnavailableError(InputError):
+    """A network's weights are not on this machine, and cannot be downloaded."""
+
+
 def refuse_faults(faults: Sequence[str], advice: str) -> None:
     """Raise one error for all the faulty lines, so that a single pass mends the file."""
     if faults:

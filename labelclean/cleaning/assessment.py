@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from labelclean.arrays import Floats, Ints, Mask, Names, rows_by
 from labelclean.cleaning.evidence import Gathered, with_copies
 from labelclean.cleaning.request import Request
+from labelclean.cleaning.second_look import SecondLook
 from labelclean.cleaning.trainers import TrainerFactory
 from labelclean.copies import Copies
 from labelclean.dataset.codecs import lacks_codec
@@ -59,7 +60,10 @@ def assess(
         records = {name: values[indexed.samples] for name, values in gathered.records.items()}
         if "pred_probs" in records:
             records["pred_probs"] = among(records["pred_probs"], indexed.classes)
-    judgement = judge(method, indexed, records, request.parameters, observer)
+    second_look = SecondLook(request, gathered, observer)
+    judgement = judge(
+        method, second_look.offered_to(indexed), records, request.parameters, observer
+    )
     for caution in _cautions(reviewed, judgement):
         observer.warn(caution)
 
@@ -75,6 +79,7 @@ def assess(
         held_out_accuracy=judgement.verdict.held_out_accuracy,
         weak=judgement.verdict.weak or judgement.verdict.undertrained,
         alike=_alike_names(dataset, judgement),
+        second_look=second_look.record,
         settings=trainers.settings if records and gathered.records is None else {},
     )
 

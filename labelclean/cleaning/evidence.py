@@ -1,5 +1,6 @@
 """Gathering what the methods work from: a dataset's embeddings, or the user's own numbers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ class Gathered:
     pixels: Pixels | None = None  # for fine-tuning
     places: Ints | None = None  # each sample's row in `pixels`, once some have been selected
     records: Records | None = None  # from a saved run, so that nothing is trained again
+    contents: Sequence[Content] = ()  # of the samples that were embedded
 
     def select(self, rows: Ints, dataset: Dataset) -> "Gathered":
         """Keep some samples, under the labels and splits that `dataset` gives them."""
@@ -208,7 +210,7 @@ def _from_images(
         digests=[content.digest for content in contents],
         standardise=True,
     )
-    return Gathered(evidence, faults, rendering, settings, backbone, pixels)
+    return Gathered(evidence, faults, rendering, settings, backbone, pixels, contents=contents)
 
 
 def share_embedding(

@@ -17,6 +17,7 @@ from labelclean.cleaning.fixes import Cleaning, clean
 from labelclean.cleaning.guards import require_apart, require_judgeable, require_room
 from labelclean.cleaning.request import Request
 from labelclean.cleaning.saved_runs import SavedRun, open_run
+from labelclean.cleaning.second_look import first_look
 from labelclean.cleaning.trainers import TrainerFactory
 from labelclean.copies import Copies, find_copies
 from labelclean.dataset.contents import Content, identify
@@ -75,7 +76,7 @@ def audit(
     trainers = TrainerFactory(request.training, request.embedding, folder, observer)
     backbone = None
     if request.uses_images:
-        backbone = evidence.backbone_for(request.embedding, trainers.pixels_in)
+        backbone = evidence.backbone_for(first_look(request), trainers.pixels_in)
     if baseline is not None:
         network = backbone.settings if backbone else {}
         baseline.require_same(baseline.settings | network | {"method": request.method})
@@ -143,6 +144,7 @@ def audit(
     cleaning = clean(context, problems, fixed_rules, folder.path)
     settings = {
         "seed": request.seed,
+        "effort": request.embedding.effort,
         "group_regex": request.reading.group_regex,
         **assessment.settings,
         **gathered.settings,

@@ -41,6 +41,7 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         },
         "held_out_accuracy": assessment.held_out_accuracy,
         "weak": assessment.weak,
+        "second_look": assessment.second_look,
         "confused_pairs": _confused_pairs(dataset.classes, assessment.confusion),
         "indistinguishable": assessment.alike,
         "problems": _problems(audit.cleaning.outcomes, context),

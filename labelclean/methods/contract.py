@@ -30,6 +30,16 @@ def is_too_wide(rows: int, learnt_rows: int, class_count: int) -> bool:
     return rows * class_count > MOST_CELLS or learnt_rows * class_count > _MOST_LEARNT_CELLS
 
 
+class SecondView(NamedTuple):
+    """Stronger features, which cost too much to have for every row, and when to ask for them."""
+
+    # Takes rows, and how many of them are in doubt. Gives their features, or None if it cannot.
+    embed: Callable[[Ints, int], Floats | None]
+    least_risk: float  # a row is looked at if its verdict is a mistake with this chance
+    most_share: float  # of a split's rows
+    tolerated_share: float  # no look is taken for fewer mistakes than this, for each wrong label
+
+
 @dataclass(frozen=True)
 class Task:
     """Distinct samples in an order that depends only on their content.
@@ -50,6 +60,7 @@ class Task:
     features: Floats | None  # (n, d)
     probabilities: Floats | None  # (n, classes) out of fold, from the user's model
     learnt_count: int | None = None  # in a very large set, this many rows are a fair sample
+    second_view: SecondView | None = None
 
     @property
     def train_labels(self) -> Ints:

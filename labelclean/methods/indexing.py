@@ -191,12 +191,19 @@ def _prepared(evidence: Evidence, rows: Ints, train_count: int) -> tuple[Floats 
     if evidence.features is None:
         return None, {}
     features = evidence.features[rows].astype(np.float32, copy=False)
+    return standardised(features, train_count, evidence.standardise)
+
+
+def standardised(
+    features: Floats, train_count: int, each_column: bool = True
+) -> tuple[Floats, Scaling]:
+    """Centre and scale features in place, by their first rows."""
     train = features[:train_count]
     mean = train.mean(axis=0, dtype=np.float64).astype(np.float32)
     features -= mean
     scale = np.full_like(mean, max(train.max(), -train.min(), 1e-30))  # squares must not overflow
     features /= scale
-    if evidence.standardise:
+    if each_column:
         spread = np.sqrt(np.einsum("ij,ij->j", train, train) / train_count)
         spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-30)
         features /= spread

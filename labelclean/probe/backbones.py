@@ -8,6 +8,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
+from labelclean.arrays import Floats
 from labelclean.errors import InputError
 from labelclean.runtime.weights import local_weights
 from labelclean.settings import DEFAULT_BACKBONE, EmbedOptions
@@ -36,6 +37,10 @@ class NativeBackbone:
     patch_px: int = 14
     band_mean: tuple[float, ...] = IMAGENET_MEAN
     band_std: tuple[float, ...] = IMAGENET_STD
+
+    def last_token(self, features: Floats) -> Floats:
+        """Return the last block's class token, which follows two vectors for each tap."""
+        return features[:, -features.shape[1] // (2 * len(self.taps) + 1) :].copy()
 
 
 NATIVE_BACKBONES = {
@@ -94,6 +99,9 @@ def resolve_backbone(options: EmbedOptions, default: str | None = None) -> Backb
             f"Use {below} or {below + native.patch_px}."
         )
     return Backbone(name, side_px, file, sha256 or native.weights_sha256, native)
+
+
+SECOND_BACKBONE = resolve_backbone(EmbedOptions(effort="high"))
 
 
 @contextmanager

@@ -39,6 +39,7 @@ class Assessment:
     held_out_accuracy: float | None = None
     weak: bool = False
     alike: list[list[str]] = field(default_factory=list)  # classes that cannot be told apart
+    second_look: dict[str, Any] = field(default_factory=lambda: {"samples": 0})  # what it took
     settings: dict[str, Any] = field(default_factory=dict)  # of any training
 
 

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from labelclean.errors import InputError
+from labelclean.errors import InputError, WeightsUnavailableError
 from labelclean.runtime.observer import Observer
 
 _WEIGHTS_FILE = "model.safetensors"
@@ -20,7 +20,7 @@ def hub_weights(repository: str, revision: str | None, observer: Observer) -> Pa
     try:
         return Path(hf_hub_download(repository, _WEIGHTS_FILE, revision=revision))
     except Exception as error:  # the hub passes on its HTTP client's errors, which share no base
-        raise InputError(
+        raise WeightsUnavailableError(
             f"The weights of {repository} are not on this machine, and could not be downloaded "
             f"({type(error).__name__}). Fetch "
             f"https://huggingface.co/{repository}/resolve/{revision or 'main'}/{_WEIGHTS_FILE} "

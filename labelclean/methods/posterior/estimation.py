@@ -17,7 +17,7 @@ from labelclean.methods.posterior.fitting import (
     Objective,
     fit,
 )
-from labelclean.methods.posterior.model import LARGEST_GAP, Inference, LabelModel, Labels
+from labelclean.methods.posterior.model import LARGEST_GAP, Inference, LabelModel, Labels, units_of
 from labelclean.methods.posterior.own_error import (
     clear_disputes,
     estimate_own_error,
@@ -25,6 +25,7 @@ from labelclean.methods.posterior.own_error import (
     fitted_on_predictions,
     own_error_of_probabilities,
 )
+from labelclean.methods.posterior.second_look import with_second_look
 from labelclean.methods.posterior.verdicts import Block, verdict_of
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
 from labelclean.methods.separability import screen
@@ -58,10 +59,19 @@ def estimate(task: Task, observer: Observer) -> Estimate:
             return Estimate(screening.no_verdict(task))
         estimation = _Estimation(task, screening.merged, ridge, points, first_scores)
         found = estimation.run(advance)
-    with observer.progress("Scoring labels", len(points)) as advance:
-        blocks = estimation.blocks(found)
-        verdict = verdict_of(task, screening, blocks, estimation.own_error, advance)
+    blocks, own_error = _counted(estimation.blocks(found), task, observer), estimation.own_error
+    if task.second_view is not None:
+        merged_labels = np.append(screening.merged, -1)[task.labels]
+        blocks = with_second_look(task, task.second_view, merged_labels, blocks, own_error)
+    verdict = verdict_of(task, screening, blocks, own_error)
     return Estimate(verdict, partial(estimation.prior_without, found))
+
+
+def _counted(blocks: Iterator[Block], task: Task, observer: Observer) -> Iterator[Block]:
+    with observer.progress("Scoring labels", len(task.labels)) as advance:
+        for block in blocks:
+            yield block
+            advance(len(block.rows))
 
 
 @dataclass(frozen=True)
@@ -184,12 +194,6 @@ class _Estimation:
     def _supplied(self, rows: Ints) -> Floats:
         assert self._task.probabilities is not None
         return sum_by(self._merged, self._task.probabilities[rows].T, self._class_count).T
-
-
-def units_of(scores: Floats) -> Floats:
-    """Return what to divide (kinds, n, classes) scores by, for every kind to have one size."""
-    sizes = np.sqrt(np.einsum("knc,knc->k", scores, scores) / scores.shape[1])
-    return np.asarray(sizes[:, None, None] / 2 + 1e-12)
 
 
 def _first_fit(scores: Floats, labels: Labels, own_error: OwnError) -> tuple[LabelModel, Labels]:

@@ -132,3 +132,9 @@ def _best_shape(counted: Floats, expected: Floats) -> float:
         return float(each.mean() + shape * np.log(shape) - gammaln(shape))
 
     return max(_PRIOR_SHAPES, key=log_likelihood)
+
+
+def units_of(scores: Floats) -> Floats:
+    """Return what to divide (kinds, n, classes) scores by, for every kind to have one size."""
+    sizes = np.sqrt(np.einsum("knc,knc->k", scores, scores) / scores.shape[1])
+    return np.asarray(sizes[:, None, None] / 2 + 1e-12)

@@ -12,9 +12,8 @@ from scipy.sparse import csr_array
 from labelclean.arrays import Floats, Ints, rows_by, softmax, unit_rows
 from labelclean.methods.contract import OwnError, Task, Verdict
 from labelclean.methods.posterior import verdicts
-from labelclean.methods.posterior.estimation import units_of
 from labelclean.methods.posterior.fitting import fit
-from labelclean.methods.posterior.model import LabelModel, Labels
+from labelclean.methods.posterior.model import LabelModel, Labels, units_of
 from labelclean.runtime.observer import Observer
 from labelclean.search import nearest_among
 

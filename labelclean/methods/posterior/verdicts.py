@@ -1,6 +1,6 @@
 """From beliefs to a verdict: scores, suggestions, and how far they can be relied on."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -26,17 +26,24 @@ class Block(NamedTuple):
     prior: Floats  # p(class | image)
     belief: Floats  # p(class | image, label)
 
+    def only(self, kept: Mask) -> "Block":
+        return Block(*(each[kept] for each in self))
+
+    @staticmethod
+    def joined(blocks: list["Block"]) -> "Block":
+        return Block(*map(np.concatenate, zip(*blocks, strict=True)))
+
 
 def verdict_of(
     task: Task,
     screening: Screening,
     blocks: Iterator[Block],
     own_error: OwnError,
-    advance: Callable[[int], None],
 ) -> Verdict:
     """Spread merged classes out again; within one, the given label stands.
 
-    The first block holds the rows that the model was fitted on.
+    The first block holds the rows that the model was fitted on. A later one may revise rows,
+    but the disputes stay those of the first model, since `own_error` is that model's.
     """
     merged, fitted = screening.merged, next(blocks)
     sizes = np.bincount(task.train_labels, minlength=task.class_count)
@@ -46,13 +53,15 @@ def verdict_of(
         one_hot(task.labels, task.class_count),
         np.zeros((2, len(task.labels))),
     )
-    suggestions = spread.copy()
+    suggestions, (disputed, seen) = spread.copy(), np.zeros((2, len(score)), dtype=bool)
     for rows, prior, belief in chain([fitted], blocks):
         labels = task.labels[rows]
         own = np.flatnonzero(labels >= 0)
         columns = merged[labels[own]]
         score[rows[own]] = error_probability(belief[own], columns)
         against[rows[own]] = odds_against(prior[own], columns)
+        disputed[rows] = np.where(seen[rows], disputed[rows], against[rows] > 1)
+        seen[rows] = True
         kept = belief[own, columns]
         belief[own, columns] = 0
         belief = belief[:, merged] * shares
@@ -61,19 +70,18 @@ def verdict_of(
             belief.argmax(axis=1) != labels
         )
         spread[rows], suggestions[rows] = belief, tempered(belief, unusual)
-        advance(len(rows))
     # The disputes that are put down neither to noise nor to the model's likely errors.
-    excused = np.mean(((against > 1) * (1 - score) * ~task.trusted)[fitted.rows])
+    excused = np.mean((disputed * (1 - score) * ~task.trusted)[fitted.rows])
     unexplained = max(0, 1 - own_error.likely / (float(excused) + 1e-9))
     return Verdict(
         score=score,
         flagged=score > 0.5,
         doubtful=is_doubtful(score, against, unexplained),
-        disputed=against > 1,
+        disputed=disputed,
         own_error=own_error,
         belief=spread,
         suggestions=suggestions,
-        held_out_accuracy=float(np.mean(against[fitted.rows] <= 1)),
+        held_out_accuracy=float(np.mean(~disputed[fitted.rows])),
         weak=is_weak(fitted.prior, guessing=float(fitted.prior.mean(axis=0).max())),
         alike=screening.alike,
     )

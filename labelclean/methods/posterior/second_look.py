@@ -1,0 +1,151 @@
+"""Judging the uncertain labels again, through a stronger and costlier view of their images.
+
+The noise process stays as the first look found it. Only p(class | image) is replaced.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from labelclean.arrays import Floats, Ints, Mask, join_groupings, one_hot, rows_by, softmax
+from labelclean.methods.contract import OwnError, SecondView, Task
+from labelclean.methods.indexing import standardised
+from labelclean.methods.posterior.model import units_of
+from labelclean.methods.posterior.verdicts import Block, is_doubtful, odds_against
+from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
+
+_MOST_LOOKS = 15_000  # in a split
+_FEWEST_REFERENCES, _FEWEST_PER_CLASS, _REFERENCES_PER_LOOK = 200, 4, 0.25
+_FEWEST_MISTAKES = 2.0
+_OVERCONFIDENCE_POWER = 1.5
+# The labels' share in the targets of each round. It keeps the first look's errors from being learnt.
+_LABEL_SHARES = (0.5, 0.15, 0.15, 0.15)
+# The prior on the weights of the first look's logits and the second's scores.
+_USUAL_WEIGHTS, _WEIGHT_DEVIATIONS = np.array([0.4, 4.0]), np.array([0.5, 3.0])
+
+
+class _Doubts(NamedTuple):
+    """For each row of a task, what the first look leaves open."""
+
+    risk: Floats  # the chance that flagging it, or not, is a mistake
+    error: Floats  # the chance that its label is wrong
+    is_doubtful: Mask
+
+
+def with_second_look(
+    task: Task, view: SecondView, labels: Ints, blocks: Iterator[Block], own_error: OwnError
+) -> Iterator[Block]:
+    """Yield the blocks, and then one that revises some of their rows.
+
+    The first block holds the rows that are learnt from. `labels` are over the blocks' classes.
+    """
+    first = next(blocks)
+    fitted = Block(first.rows, first.prior, first.belief.copy())
+    # Under look-alike mistakes a model blames the labels for its own errors, and is too sure.
+    expected = float(np.mean(1 - fitted.prior.max(axis=1)))
+    caution = max(own_error.likely / (expected + 1e-3), 1) ** _OVERCONFIDENCE_POWER
+    doubts = _Doubts(*np.zeros((2, len(labels))), np.zeros(len(labels), dtype=bool))
+    _note(doubts, fitted, task, labels, caution)
+    yield first
+    held_out = []
+    for block in blocks:
+        _note(doubts, block, task, labels, caution)
+        held_out.append(block.only(_is_open(doubts, block.rows, view)))
+        yield block
+
+    uncertain, wanted = np.zeros((2, len(labels)), dtype=bool)
+    for rows in filter(len, rows_by(task.splits, task.splits.max() + 1)):
+        chosen = _most_uncertain(doubts, rows, view)
+        uncertain[chosen], wanted[chosen] = True, _is_worthwhile(doubts, rows, view)
+    if not wanted.any():
+        return
+    stands_for = _with_references(fitted.belief.argmax(axis=1), uncertain[fitted.rows])
+    learnt = fitted.only(stands_for > 0)
+    looked = Block.joined([learnt, *(block.only(wanted[block.rows]) for block in held_out)])
+    features = view.embed(looked.rows, int(wanted.sum()))
+    if features is not None:
+        revised = _judged(task, labels, looked, features, stands_for[stands_for > 0])
+        yield revised.only(wanted[looked.rows])
+
+
+def _note(doubts: _Doubts, block: Block, task: Task, labels: Ints, caution: float) -> None:
+    """Enter a block's rows, but for those that are not judged or that a person has settled."""
+    rows, prior, belief = block.only(task.assessable[block.rows] & ~task.trusted[block.rows])
+    error = 1 - belief[np.arange(len(rows)), labels[rows]]
+    doubts.error[rows] = error
+    doubts.risk[rows] = (caution * np.minimum(error, 1 - error)).clip(0, 0.5)
+    doubts.is_doubtful[rows] = is_doubtful(error, odds_against(prior, labels[rows])) & (error < 0.5)
+
+
+def _is_open(doubts: _Doubts, rows: Ints, view: SecondView) -> Mask:
+    return (doubts.risk[rows] > view.least_risk) | doubts.is_doubtful[rows]
+
+
+def _most_uncertain(doubts: _Doubts, rows: Ints, view: SecondView) -> Ints:
+    most = min(max(round(view.most_share * len(rows)), _FEWEST_REFERENCES), _MOST_LOOKS)
+    rows = rows[_is_open(doubts, rows, view)]
+    urgency = np.maximum(doubts.risk[rows], view.least_risk)
+    return rows[np.argsort(-urgency, kind="stable")[:most]]
+
+
+def _is_worthwhile(doubts: _Doubts, rows: Ints, view: SecondView) -> bool:
+    """Say whether the first look's mistakes matter, beside the wrong labels that it finds."""
+    tolerated = max(view.tolerated_share * doubts.error[rows].sum(), _FEWEST_MISTAKES)
+    return bool(doubts.risk[rows].sum() > tolerated)
+
+
+def _with_references(believed: Ints, uncertain: Mask) -> Floats:
+    """Add a few certain rows of each class. Return how many rows each stands for, or 0.
+
+    Rows are in the order of their hashes, so the choice is fair, and added samples hardly move it.
+    """
+    count = max(_FEWEST_REFERENCES, _REFERENCES_PER_LOOK * uncertain.sum())
+    per_class = max(round(count / len(np.unique(believed))), _FEWEST_PER_CLASS)
+    stands_for = uncertain.astype(float)
+    for rows in filter(len, rows_by(np.where(uncertain, -1, believed), believed.max() + 1)):
+        stands_for[rows[:per_class]] = max(len(rows) / per_class, 1)
+    return stands_for
+
+
+def _judged(task: Task, labels: Ints, looked: Block, features: Floats, stands_for: Floats) -> Block:
+    """Learn from the first rows, which are all in `stands_for`, and judge every row."""
+    (rows, prior, belief), learnt = looked, slice(len(stands_for))
+    points, given = standardised(features, len(stands_for))[0], labels[rows[learnt]]
+    copies = join_groupings(task.copies[rows[learnt]])
+    ridge = HeldOutRidge(points[learnt], given, copies, strengths=STRENGTHS[1:2])
+    likelihood = belief / (prior.astype(np.float64) + 1e-30)  # of the label, by class
+    first_logits, label_targets = np.log(prior + 1e-30), one_hot(given, prior.shape[1])
+    for share in _LABEL_SHARES:
+        targets = (share * label_targets + (1 - share) * belief[learnt]).astype(np.float32)
+        scores = ridge.held_out(targets)
+        if len(rows) > len(given):
+            predicted = ridge.predictor(targets)(points[len(given) :])
+            scores = np.concatenate([scores, predicted], axis=1)
+        scores -= scores.mean(axis=2, keepdims=True)
+        kinds = np.stack([first_logits, *scores / units_of(scores[:, learnt])])
+        weights = _weights(kinds[:, learnt], likelihood[learnt], stands_for)
+        prior = softmax(np.tensordot(weights, kinds, 1))
+        belief = prior * likelihood
+        belief /= belief.sum(axis=1, keepdims=True)
+    return Block(rows, prior.astype(np.float32), belief.astype(np.float32))
+
+
+def _weights(kinds: Floats, likelihood: Floats, stands_for: Floats) -> Floats:
+    """Weigh the two looks so that the labels are most probable. A look that is no help gets none.
+
+    The uncertain rows alone would make both look bad, since their labels are the disputed ones.
+    """
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        prior = softmax(np.tensordot(weights, kinds, 1))
+        joint = prior * likelihood + 1e-300
+        evidence, offset = joint.sum(axis=1), (weights - _USUAL_WEIGHTS) / _WEIGHT_DEVIATIONS
+        slope = (prior - joint / evidence[:, None]) * stands_for[:, None]
+        return (
+            float(offset @ offset / 2 - stands_for @ np.log(evidence)),
+            np.einsum("knc,nc->k", kinds, slope) + offset / _WEIGHT_DEVIATIONS,
+        )
+
+    return np.asarray(minimize(loss, _USUAL_WEIGHTS, jac=True, bounds=[(0, None)] * 2).x)
