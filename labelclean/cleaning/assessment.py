@@ -61,9 +61,8 @@ def assess(
         if "pred_probs" in records:
             records["pred_probs"] = among(records["pred_probs"], indexed.classes)
     second_look = SecondLook(request, gathered, observer)
-    judgement = judge(
-        method, second_look.offered_to(indexed), records, request.parameters, observer
-    )
+    indexed = second_look.offered_to(indexed)
+    judgement = judge(method, indexed, records, request.parameters, observer)
     for caution in _cautions(reviewed, judgement):
         observer.warn(caution)
 

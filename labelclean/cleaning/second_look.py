@@ -9,7 +9,7 @@ from labelclean.cleaning.request import Request
 from labelclean.errors import WeightsUnavailableError
 from labelclean.methods.contract import SecondView
 from labelclean.methods.indexing import IndexedLabels
-from labelclean.probe.backbones import SECOND_BACKBONE
+from labelclean.probe.backbones import NATIVE_BACKBONES, SECOND_BACKBONE
 from labelclean.probe.embedding import Embedder
 from labelclean.runtime.observer import Observer
 from labelclean.settings import DEFAULT_BACKBONE, EmbedOptions
@@ -51,35 +51,34 @@ class SecondLook:
         if first == SECOND_BACKBONE:
             return indexed
         view = SecondView(
-            lambda rows, uncertain: self._embed(indexed.samples[rows], uncertain),
+            lambda rows, uncertain: self._look(indexed.samples[rows], uncertain),
             *_PATIENCE[effort],
         )
         return replace(indexed, task=replace(indexed.task, second_view=view))
 
-    def _embed(self, samples: Ints, uncertain: int) -> Floats | None:
-        gathered, options = self.gathered, self.request.embedding
-        assert gathered.backbone is not None
-        assert gathered.rendering is not None
+    def _look(self, samples: Ints, uncertain: int) -> Floats | None:
         labels = counted(uncertain, "uncertain label")
-        if gathered.backbone.weights_file or gathered.backbone.name != DEFAULT_BACKBONE:
-            return self._skip(labels, "the run has its own --weights or --backbone")
-        self.observer.info(f"Taking a second look at {labels}")
-        embedder = Embedder(SECOND_BACKBONE, gathered.rendering, options, self.observer)
-        try:
-            embedded = embedder.embed([gathered.contents[sample] for sample in samples])
-        except WeightsUnavailableError:
-            return self._skip(labels, f"{SECOND_BACKBONE.name} could not be downloaded")
-        if fault := next(filter(None, embedded.faults), ""):
-            return self._skip(labels, f"an image could not be read again ({fault})")
-        self.record = {
-            "samples": uncertain,
-            "embedded": len(samples),
-            **SECOND_BACKBONE.settings,
-            "precision": embedder.precision,
-        }
-        assert SECOND_BACKBONE.native is not None
-        return SECOND_BACKBONE.native.last_token(embedded.features)
+        features = self._embed(samples, labels)
+        if isinstance(features, str):
+            self.observer.warn(f"No second look at {labels}, because {features}.")
+            self.record["skipped"] = features
+            return None
+        self.record |= {"samples": uncertain, "embedded": len(samples), **SECOND_BACKBONE.settings}
+        return features
 
-    def _skip(self, labels: str, reason: str) -> None:
-        self.observer.warn(f"No second look at {labels}, because {reason}.")
-        self.record = {"samples": 0, "skipped": reason}
+    def _embed(self, samples: Ints, labels: str) -> Floats | str:
+        """Return the samples' features, or why there are none."""
+        first, rendering = self.gathered.backbone, self.gathered.rendering
+        assert first is not None
+        assert rendering is not None
+        if first.weights_file or first.name != DEFAULT_BACKBONE:
+            return "the run has its own --weights or --backbone"
+        self.observer.info(f"Taking a second look at {labels}")
+        embedder = Embedder(SECOND_BACKBONE, rendering, self.request.embedding, self.observer)
+        try:
+            embedded = embedder.embed([self.gathered.contents[sample] for sample in samples])
+        except WeightsUnavailableError:
+            return f"{SECOND_BACKBONE.name} could not be downloaded"
+        if fault := next(filter(None, embedded.faults), ""):
+            return f"an image could not be read again ({fault})"
+        return NATIVE_BACKBONES[SECOND_BACKBONE.name].last_token(embedded.features)

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from labelclean.arrays import Floats
 from labelclean.errors import InputError
 from labelclean.runtime.weights import local_weights
-from labelclean.settings import DEFAULT_BACKBONE, EmbedOptions
+from labelclean.settings import DEFAULT_BACKBONE, Effort, EmbedOptions
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -99,6 +99,13 @@ def resolve_backbone(options: EmbedOptions, default: str | None = None) -> Backb
             f"Use {below} or {below + native.patch_px}."
         )
     return Backbone(name, side_px, file, sha256 or native.weights_sha256, native)
+
+
+def effort_of(name: str | None, side_px: int | None) -> Effort | None:
+    """Return the effort that a network stands for, unless that is the default."""
+    if name == _LARGER_BACKBONE:
+        return "high"
+    return "low" if (name, side_px) == _EFFORTS["low"] else None
 
 
 SECOND_BACKBONE = resolve_backbone(EmbedOptions(effort="high"))

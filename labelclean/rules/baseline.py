@@ -18,12 +18,13 @@ import numpy as np
 from labelclean.arrays import Mask
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.errors import InputError, refuse_faults
+from labelclean.probe.backbones import effort_of
 from labelclean.rules.identity import KEY, Keys, image_key
 from labelclean.settings import EmbedOptions
 
 FORMAT_VERSION = 2  # version 1 has the same lines, written under fewer rules
 PINNED = ("method", "backbone", "weights_sha256", "input_size", "bands", "pixel_range")
-RECORDED = (*PINNED, "precision")  # which may differ, so that a baseline holds on any machine
+RECORDED = (*PINNED, "effort", "precision")  # the last two may differ from run to run
 
 _HEADING = (
     "# labelclean baseline. To accept the dataset as it is: labelclean check --update-baseline"
@@ -68,8 +69,10 @@ class Baseline:
     def completing(self, options: EmbedOptions) -> EmbedOptions:
         """Fill in the pinned settings that the user has not given."""
         pinned = {name: self.settings.get(name) for name in ("bands", "pixel_range")}
-        if options.effort is None and options.backbone in (None, self.settings.get("backbone")):
-            pinned |= {name: self.settings.get(name) for name in ("backbone", "input_size")}
+        network = {name: self.settings.get(name) for name in ("backbone", "input_size")}
+        effort = self.settings.get("effort") or effort_of(*network.values())
+        if options.effort in (None, effort) and options.backbone in (None, network["backbone"]):
+            pinned |= network | {"effort": effort}
         missing: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in pinned.items()

@@ -20,10 +20,11 @@ _MOST_LOOKS = 15_000  # in a split
 _FEWEST_REFERENCES, _FEWEST_PER_CLASS, _REFERENCES_PER_LOOK = 200, 4, 0.25
 _FEWEST_MISTAKES = 2.0
 _OVERCONFIDENCE_POWER = 1.5
-# The labels' share in the targets of each round. It keeps the first look's errors from being learnt.
+# The labels' share in the targets of each round, lest the first look's errors be learnt.
 _LABEL_SHARES = (0.5, 0.15, 0.15, 0.15)
 # The prior on the weights of the first look's logits and the second's scores.
 _USUAL_WEIGHTS, _WEIGHT_DEVIATIONS = np.array([0.4, 4.0]), np.array([0.5, 3.0])
+_SHARPENING = 1.0
 
 
 class _Doubts(NamedTuple):
@@ -46,7 +47,7 @@ def with_second_look(
     # Under look-alike mistakes a model blames the labels for its own errors, and is too sure.
     expected = float(np.mean(1 - fitted.prior.max(axis=1)))
     caution = max(own_error.likely / (expected + 1e-3), 1) ** _OVERCONFIDENCE_POWER
-    doubts = _Doubts(*np.zeros((2, len(labels))), np.zeros(len(labels), dtype=bool))
+    doubts = _Doubts(np.zeros(len(labels)), np.zeros(len(labels)), np.zeros(len(labels), bool))
     _note(doubts, fitted, task, labels, caution)
     yield first
     held_out = []
@@ -126,7 +127,7 @@ def _judged(task: Task, labels: Ints, looked: Block, features: Floats, stands_fo
         scores -= scores.mean(axis=2, keepdims=True)
         kinds = np.stack([first_logits, *scores / units_of(scores[:, learnt])])
         weights = _weights(kinds[:, learnt], likelihood[learnt], stands_for)
-        prior = softmax(np.tensordot(weights, kinds, 1))
+        prior = softmax(_SHARPENING * np.tensordot(weights, kinds, 1))
         belief = prior * likelihood
         belief /= belief.sum(axis=1, keepdims=True)
     return Block(rows, prior.astype(np.float32), belief.astype(np.float32))
