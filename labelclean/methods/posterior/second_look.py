@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import expit, logit
 
 from labelclean.arrays import Floats, Ints, Mask, join_groupings, one_hot, rows_by, softmax
 from labelclean.methods.contract import OwnError, SecondView, Task
@@ -19,12 +20,13 @@ from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
 _MOST_LOOKS = 15_000  # in a split
 _FEWEST_REFERENCES, _FEWEST_PER_CLASS, _REFERENCES_PER_LOOK = 200, 4, 0.25
 _FEWEST_MISTAKES = 2.0
-_OVERCONFIDENCE_POWER = 1.5
+_SMALL_ERROR, _CAUTION_POWER = 0.01, 1.4
 # The labels' share in the targets of each round, lest the first look's errors be learnt.
 _LABEL_SHARES = (0.5, 0.15, 0.15, 0.15)
 # The prior on the weights of the first look's logits and the second's scores.
 _USUAL_WEIGHTS, _WEIGHT_DEVIATIONS = np.array([0.4, 4.0]), np.array([0.5, 3.0])
-_SHARPENING = 1.0
+# Likelihood alone puts look-alike mistakes down to the model, so the fitted logits are too soft.
+_SHARPENING = 1.5
 
 
 class _Doubts(NamedTuple):
@@ -46,7 +48,7 @@ def with_second_look(
     fitted = Block(first.rows, first.prior, first.belief.copy())
     # Under look-alike mistakes a model blames the labels for its own errors, and is too sure.
     expected = float(np.mean(1 - fitted.prior.max(axis=1)))
-    caution = max(own_error.likely / (expected + 1e-3), 1) ** _OVERCONFIDENCE_POWER
+    caution = max((own_error.likely + _SMALL_ERROR) / (expected + _SMALL_ERROR), 1) ** _CAUTION_POWER
     doubts = _Doubts(np.zeros(len(labels)), np.zeros(len(labels)), np.zeros(len(labels), bool))
     _note(doubts, fitted, task, labels, caution)
     yield first
@@ -59,7 +61,8 @@ def with_second_look(
     uncertain, wanted = np.zeros((2, len(labels)), dtype=bool)
     for rows in filter(len, rows_by(task.splits, task.splits.max() + 1)):
         chosen = _most_uncertain(doubts, rows, view)
-        uncertain[chosen], wanted[chosen] = True, _is_worthwhile(doubts, rows, view)
+        tolerated = max(view.tolerated_share * doubts.error[rows].sum(), _FEWEST_MISTAKES)
+        uncertain[chosen], wanted[chosen] = True, doubts.risk[chosen].sum() > tolerated
     if not wanted.any():
         return
     stands_for = _with_references(fitted.belief.argmax(axis=1), uncertain[fitted.rows])
@@ -76,7 +79,7 @@ def _note(doubts: _Doubts, block: Block, task: Task, labels: Ints, caution: floa
     rows, prior, belief = block.only(task.assessable[block.rows] & ~task.trusted[block.rows])
     error = 1 - belief[np.arange(len(rows)), labels[rows]]
     doubts.error[rows] = error
-    doubts.risk[rows] = (caution * np.minimum(error, 1 - error)).clip(0, 0.5)
+    doubts.risk[rows] = expit(-np.abs(logit(error.clip(0, 1))) / caution)
     doubts.is_doubtful[rows] = is_doubtful(error, odds_against(prior, labels[rows])) & (error < 0.5)
 
 
@@ -89,12 +92,6 @@ def _most_uncertain(doubts: _Doubts, rows: Ints, view: SecondView) -> Ints:
     rows = rows[_is_open(doubts, rows, view)]
     urgency = np.maximum(doubts.risk[rows], view.least_risk)
     return rows[np.argsort(-urgency, kind="stable")[:most]]
-
-
-def _is_worthwhile(doubts: _Doubts, rows: Ints, view: SecondView) -> bool:
-    """Say whether the first look's mistakes matter, beside the wrong labels that it finds."""
-    tolerated = max(view.tolerated_share * doubts.error[rows].sum(), _FEWEST_MISTAKES)
-    return bool(doubts.risk[rows].sum() > tolerated)
 
 
 def _with_references(believed: Ints, uncertain: Mask) -> Floats:
