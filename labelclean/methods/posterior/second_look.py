@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 
 from labelclean.arrays import Floats, Ints, Mask, join_groupings, one_hot, rows_by, softmax
 from labelclean.methods.contract import OwnError, SecondView, Task
-from labelclean.methods.indexing import standardised
+from labelclean.methods.indexing import fit_scaler
 from labelclean.methods.posterior.model import units_of
 from labelclean.methods.posterior.verdicts import Block, is_doubtful, odds_against
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
@@ -48,7 +48,9 @@ def with_second_look(
     fitted = Block(first.rows, first.prior, first.belief.copy())
     # Under look-alike mistakes a model blames the labels for its own errors, and is too sure.
     expected = float(np.mean(1 - fitted.prior.max(axis=1)))
-    caution = max((own_error.likely + _SMALL_ERROR) / (expected + _SMALL_ERROR), 1) ** _CAUTION_POWER
+    caution = (
+        max((own_error.likely + _SMALL_ERROR) / (expected + _SMALL_ERROR), 1) ** _CAUTION_POWER
+    )
     doubts = _Doubts(np.zeros(len(labels)), np.zeros(len(labels)), np.zeros(len(labels), bool))
     _note(doubts, fitted, task, labels, caution)
     yield first
@@ -110,7 +112,8 @@ def _with_references(believed: Ints, uncertain: Mask) -> Floats:
 def _judged(task: Task, labels: Ints, looked: Block, features: Floats, stands_for: Floats) -> Block:
     """Learn from the first rows, which are all in `stands_for`, and judge every row."""
     (rows, prior, belief), learnt = looked, slice(len(stands_for))
-    points, given = standardised(features, len(stands_for))[0], labels[rows[learnt]]
+    scaled, _ = fit_scaler(features[learnt].copy(), each_column=True)
+    points, given = scaled(features), labels[rows[learnt]]
     copies = join_groupings(task.copies[rows[learnt]])
     ridge = HeldOutRidge(points[learnt], given, copies, strengths=STRENGTHS[1:2])
     likelihood = belief / (prior.astype(np.float64) + 1e-30)  # of the label, by class
