@@ -13,6 +13,7 @@ from labelclean.probe.backbones import NATIVE_BACKBONES, SECOND_BACKBONE
 from labelclean.probe.embedding import Embedder
 from labelclean.runtime.observer import Observer
 from labelclean.settings import DEFAULT_BACKBONE, EmbedOptions
+from labelclean.streaming import mapped
 from labelclean.wording import counted
 
 # By effort: the least risk of a sample that is looked at, the most of a split that is, and the
@@ -76,9 +77,9 @@ class SecondLook:
         self.observer.info(f"Taking a second look at {labels}")
         embedder = Embedder(SECOND_BACKBONE, rendering, self.request.embedding, self.observer)
         try:
-            embedded = embedder.embed([self.gathered.contents[sample] for sample in samples])
+            embedded = embedder.stream([self.gathered.contents[sample] for sample in samples])
         except WeightsUnavailableError:
             return f"{SECOND_BACKBONE.name} could not be downloaded"
         if fault := next(filter(None, embedded.faults), ""):
             return f"an image could not be read again ({fault})"
-        return NATIVE_BACKBONES[SECOND_BACKBONE.name].last_token(embedded.features)
+        return mapped(NATIVE_BACKBONES[SECOND_BACKBONE.name].last_token, embedded.features)

@@ -248,8 +248,8 @@ def embed_options(
     effort: Annotated[
         Effort | None,
         _images(
-            "Time against accuracy. low saves about a third of the time, and high, with a larger "
-            "model, takes about 15 times as long.",
+            "Time against accuracy. low looks once, at a small size. normal looks again at "
+            "uncertain labels, with a larger model, and high does so at many more.",
             show_default="normal",
         ),
     ] = None,

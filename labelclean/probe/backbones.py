@@ -40,7 +40,7 @@ class NativeBackbone:
 
     def last_token(self, features: Floats) -> Floats:
         """Return the last block's class token, which follows two vectors for each tap."""
-        return features[:, -features.shape[1] // (2 * len(self.taps) + 1) :].copy()
+        return features[:, -features.shape[1] // (2 * len(self.taps) + 1) :]
 
 
 NATIVE_BACKBONES = {

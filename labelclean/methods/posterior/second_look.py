@@ -17,16 +17,15 @@ from labelclean.methods.posterior.model import units_of
 from labelclean.methods.posterior.verdicts import Block, is_doubtful, odds_against
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
 
-_MOST_LOOKS = 15_000  # in a split
+_MOST_LOOKS = 10_000  # in a split
 _FEWEST_REFERENCES, _FEWEST_PER_CLASS, _REFERENCES_PER_LOOK = 200, 4, 0.25
 _FEWEST_MISTAKES = 2.0
 _SMALL_ERROR, _CAUTION_POWER = 0.01, 1.4
-# The labels' share in the targets of each round, lest the first look's errors be learnt.
-_LABEL_SHARES = (0.5, 0.15, 0.15, 0.15)
+_ROUNDS = 8
 # The prior on the weights of the first look's logits and the second's scores.
 _USUAL_WEIGHTS, _WEIGHT_DEVIATIONS = np.array([0.4, 4.0]), np.array([0.5, 3.0])
-# Likelihood alone puts look-alike mistakes down to the model, so the fitted logits are too soft.
-_SHARPENING = 1.5
+# The fit takes look-alike mistakes for its own errors, and so trusts the scores too little.
+_SHARPENING = np.array([1, 1.5])
 
 
 class _Doubts(NamedTuple):
@@ -48,9 +47,8 @@ def with_second_look(
     fitted = Block(first.rows, first.prior, first.belief.copy())
     # Under look-alike mistakes a model blames the labels for its own errors, and is too sure.
     expected = float(np.mean(1 - fitted.prior.max(axis=1)))
-    caution = (
-        max((own_error.likely + _SMALL_ERROR) / (expected + _SMALL_ERROR), 1) ** _CAUTION_POWER
-    )
+    overconfidence = (own_error.likely + _SMALL_ERROR) / (expected + _SMALL_ERROR)
+    caution = max(overconfidence, 1) ** _CAUTION_POWER
     doubts = _Doubts(np.zeros(len(labels)), np.zeros(len(labels)), np.zeros(len(labels), bool))
     _note(doubts, fitted, task, labels, caution)
     yield first
@@ -117,9 +115,10 @@ def _judged(task: Task, labels: Ints, looked: Block, features: Floats, stands_fo
     copies = join_groupings(task.copies[rows[learnt]])
     ridge = HeldOutRidge(points[learnt], given, copies, strengths=STRENGTHS[1:2])
     likelihood = belief / (prior.astype(np.float64) + 1e-30)  # of the label, by class
-    first_logits, label_targets = np.log(prior + 1e-30), one_hot(given, prior.shape[1])
-    for share in _LABEL_SHARES:
-        targets = (share * label_targets + (1 - share) * belief[learnt]).astype(np.float32)
+    first_logits = np.log(prior + 1e-30)
+    # Half of the start is the labels, or the first look's errors would be learnt as they are.
+    targets = (one_hot(given, prior.shape[1]) + belief[learnt]) / 2
+    for _ in range(_ROUNDS):
         scores = ridge.held_out(targets)
         if len(rows) > len(given):
             predicted = ridge.predictor(targets)(points[len(given) :])
@@ -127,9 +126,10 @@ def _judged(task: Task, labels: Ints, looked: Block, features: Floats, stands_fo
         scores -= scores.mean(axis=2, keepdims=True)
         kinds = np.stack([first_logits, *scores / units_of(scores[:, learnt])])
         weights = _weights(kinds[:, learnt], likelihood[learnt], stands_for)
-        prior = softmax(_SHARPENING * np.tensordot(weights, kinds, 1))
+        prior = softmax(np.tensordot(_SHARPENING * weights, kinds, 1))
         belief = prior * likelihood
         belief /= belief.sum(axis=1, keepdims=True)
+        targets = belief[learnt].astype(np.float32)
     return Block(rows, prior.astype(np.float32), belief.astype(np.float32))
 
 

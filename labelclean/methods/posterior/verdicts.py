@@ -27,7 +27,7 @@ class Block(NamedTuple):
     belief: Floats  # p(class | image, label)
 
     def only(self, kept: Mask) -> "Block":
-        return Block(*(each[kept] for each in self))
+        return Block(self.rows[kept], self.prior[kept], self.belief[kept])
 
     @staticmethod
     def joined(blocks: list["Block"]) -> "Block":
