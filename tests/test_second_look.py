@@ -30,7 +30,7 @@ def looking(first, second, labels, **fields):
         asked.extend(indexed.samples[rows])
         return None if second is None else second[indexed.samples[rows]]
 
-    task = replace(indexed.task, second_view=SecondView(embed, 0.11, 0.25, 0.08))
+    task = replace(indexed.task, second_view=SecondView(embed, 0.11, 0.1, 0.08))
     posterior = METHODS["posterior"]
     return judge(posterior, replace(indexed, task=task), {}, MethodOptions(), Observer()), asked
 

@@ -18,7 +18,7 @@ from labelclean.wording import counted
 
 # By effort: the least risk of a sample that is looked at, the most of a split that is, and the
 # expected mistakes for each wrong label that are tolerated without a look.
-_PATIENCE = {"normal": (0.11, 0.25, 0.08), "high": (0.004, 0.35, 0.01)}
+_PATIENCE = {"normal": (0.11, 0.1, 0.08), "high": (0.004, 0.35, 0.01)}
 
 
 def first_look(request: Request) -> EmbedOptions:

@@ -17,8 +17,9 @@ from labelclean.methods.posterior.model import units_of
 from labelclean.methods.posterior.verdicts import Block, is_doubtful, odds_against
 from labelclean.methods.ridge import STRENGTHS, HeldOutRidge
 
-_MOST_LOOKS = 10_000  # in a split
-_FEWEST_REFERENCES, _FEWEST_PER_CLASS, _REFERENCES_PER_LOOK = 200, 4, 0.25
+# Whatever its share, a split may have the first number of looks, and never over the second.
+_LOOK_BOUNDS = (1_200, 10_000)
+_FEWEST_REFERENCES, _FEWEST_PER_CLASS, _REFERENCES_PER_LOOK = 200, 4, 1 / 6
 _FEWEST_MISTAKES = 2.0
 _SMALL_ERROR, _CAUTION_POWER = 0.01, 1.4
 _ROUNDS = 8
@@ -88,7 +89,7 @@ def _is_open(doubts: _Doubts, rows: Ints, view: SecondView) -> Mask:
 
 
 def _most_uncertain(doubts: _Doubts, rows: Ints, view: SecondView) -> Ints:
-    most = min(max(round(view.most_share * len(rows)), _FEWEST_REFERENCES), _MOST_LOOKS)
+    most = int(np.clip(view.most_share * len(rows), *_LOOK_BOUNDS))
     rows = rows[_is_open(doubts, rows, view)]
     urgency = np.maximum(doubts.risk[rows], view.least_risk)
     return rows[np.argsort(-urgency, kind="stable")[:most]]
