@@ -59,11 +59,7 @@ def with_second_look(
         held_out.append(block.only(_is_open(doubts, block.rows, view)))
         yield block
 
-    uncertain, wanted = np.zeros((2, len(labels)), dtype=bool)
-    for rows in filter(len, rows_by(task.splits, task.splits.max() + 1)):
-        chosen = _most_uncertain(doubts, rows, view)
-        tolerated = max(view.tolerated_share * doubts.error[rows].sum(), _FEWEST_MISTAKES)
-        uncertain[chosen], wanted[chosen] = True, doubts.risk[chosen].sum() > tolerated
+    uncertain, wanted = _choose(doubts, task.splits, view)
     if not wanted.any():
         return
     stands_for = _with_references(fitted.belief.argmax(axis=1), uncertain[fitted.rows])
@@ -88,11 +84,17 @@ def _is_open(doubts: _Doubts, rows: Ints, view: SecondView) -> Mask:
     return (doubts.risk[rows] > view.least_risk) | doubts.is_doubtful[rows]
 
 
-def _most_uncertain(doubts: _Doubts, rows: Ints, view: SecondView) -> Ints:
-    most = int(np.clip(view.most_share * len(rows), *_LOOK_BOUNDS))
-    rows = rows[_is_open(doubts, rows, view)]
-    urgency = np.maximum(doubts.risk[rows], view.least_risk)
-    return rows[np.argsort(-urgency, kind="stable")[:most]]
+def _choose(doubts: _Doubts, splits: Ints, view: SecondView) -> tuple[Mask, Mask]:
+    """Return each split's most uncertain rows, and those of the splits where a look would pay."""
+    uncertain, wanted = np.zeros((2, len(splits)), dtype=bool)
+    for rows in filter(len, rows_by(splits, splits.max() + 1)):
+        open_rows = rows[_is_open(doubts, rows, view)]
+        urgency = np.maximum(doubts.risk[open_rows], view.least_risk)
+        most = int(np.clip(view.most_share * len(rows), *_LOOK_BOUNDS))
+        chosen = open_rows[np.argsort(-urgency, kind="stable")[:most]]
+        tolerated = max(view.tolerated_share * doubts.error[rows].sum(), _FEWEST_MISTAKES)
+        uncertain[chosen], wanted[chosen] = True, doubts.risk[open_rows].sum() > tolerated
+    return uncertain, wanted
 
 
 def _with_references(believed: Ints, uncertain: Mask) -> Floats:
