@@ -11,14 +11,16 @@ _WEIGHTS_FILE = "model.safetensors"
 
 def hub_weights(repository: str, revision: str | None, observer: Observer) -> Path:
     """Return the repository's weights file, downloading it the first time."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    import huggingface_hub as hub
 
-    cached = try_to_load_from_cache(repository, _WEIGHTS_FILE, revision=revision)
+    cached = hub.try_to_load_from_cache(repository, _WEIGHTS_FILE, revision=revision)
     if isinstance(cached, str):
         return Path(cached)
-    observer.info(f"Downloading {repository}, once.")
     try:
-        return Path(hf_hub_download(repository, _WEIGHTS_FILE, revision=revision))
+        # Without a network this fails at once, where the download would retry for half a minute.
+        hub.get_hf_file_metadata(hub.hf_hub_url(repository, _WEIGHTS_FILE, revision=revision))
+        observer.info(f"Downloading {repository}, once.")
+        return Path(hub.hf_hub_download(repository, _WEIGHTS_FILE, revision=revision))
     except Exception as error:  # the hub passes on its HTTP client's errors, which share no base
         raise WeightsUnavailableError(
             f"The weights of {repository} are not on this machine, and could not be downloaded "
