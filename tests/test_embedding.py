@@ -130,7 +130,7 @@ def test_the_network_is_used_only_when_weights_are_absent(photos, embedding, mon
         raise ConnectionError
 
     by_name = replace(embedding, weights=None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", unreachable)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, **__: None)
     with pytest.raises(InputError, match=r"--weights model\.safetensors"):
         run(photos, by_name)
