@@ -71,12 +71,15 @@ def generate_images(rows: int, classes: int, folder: Path) -> None:
     embeddings = Embedder(resolve_backbone(options), Rendering(), options, Observer())._cache(Cache)
     prints = PrintStore([], Rendering(), options.cache_dir, Observer())._cache
     Image.new("RGB", (4, 4)).save(blank := io.BytesIO(), "BMP")
+    # A run fills the cache in the order of the hashes, which makes later reads sequential.
+    contents = [blank.getvalue()[:-48] + rng.bytes(48) for _ in range(rows)]
+    contents.sort(key=lambda content: hashlib.sha256(content).digest(), reverse=True)
     with embeddings, prints:
         for number, part in enumerate(parts):
             (folder / f"images/{number}").mkdir(parents=True, exist_ok=True)
             digests = []
             for path in table["path"][number * ROWS_PER_PART :][: len(part)]:
-                content = blank.getvalue()[:-48] + rng.bytes(48)
+                content = contents.pop()
                 (folder / path).write_bytes(content)
                 digests.append(hashlib.sha256(content).digest())
             entries = np.full((len(part), THUMBNAIL_VALUES + EMBEDDED_WIDTH), 128, "<f2")

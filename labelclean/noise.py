@@ -17,8 +17,11 @@ def apportion(shares: Floats, total: int, rng: np.random.Generator) -> Ints:
         return np.zeros(len(shares), dtype=np.int64)
     exact = shares * (total / shares.sum())
     counts: Ints = np.floor(exact + 1e-9).astype(np.int64)
-    order = np.lexsort((rng.random(len(shares)), np.round(counts - exact, 9)))
-    counts[order[: total - counts.sum()]] += 1
+    ties, remainders = rng.random(len(shares)), np.round(counts - exact, 9)
+    if (left := total - counts.sum()) > 0:
+        cut = np.partition(remainders, left - 1)[left - 1]
+        ranks = np.where(remainders == cut, ties, 2 * np.sign(remainders - cut))
+        counts[np.argpartition(ranks, left - 1)[:left]] += 1
     return counts
 
 
@@ -90,5 +93,5 @@ def count_transitions(truth: Ints, labels: Ints, class_count: int) -> Ints:
 
 def unidentifiable(counts: Ints) -> Mask:
     """Mark the classes in which some wrong label is at least as frequent as the right one."""
-    most_wrong = (counts - np.diag(np.diag(counts))).max(axis=1)
+    most_wrong = counts.max(axis=1, initial=0, where=~np.eye(len(counts), dtype=bool))
     return np.asarray((most_wrong >= np.diag(counts)) & (most_wrong > 0))

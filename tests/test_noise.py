@@ -85,3 +85,13 @@ def test_metrics_by_hand():
     assert evaluate(flagged, wrong) == Evaluation(0.75, 0.5, 0.6, 0.6, 0.5, -0.2, 0.4)
     nothing = np.zeros(3, dtype=bool)
     assert evaluate(nothing, nothing) == Evaluation(None, None, None, 0, 0, 0, 0)
+
+
+def test_the_largest_remainders_are_rounded_up_and_ties_fall_at_random():
+    shares = np.array([0.2, 1.9, 0.3, 0.3, 0.3, 0])
+    drawn = [noise.apportion(shares, 3, np.random.default_rng(seed)) for seed in range(30)]
+    assert {tuple(counts) for counts in drawn} == {
+        (0, 2, 1, 0, 0, 0),
+        (0, 2, 0, 1, 0, 0),
+        (0, 2, 0, 0, 1, 0),
+    }

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Floats, rows_by
-from labelclean.cleaning.summary import FORMAT_VERSION
 from labelclean.dataset.contents import Content
 from labelclean.dataset.table import Dataset, numbers_in
 from labelclean.dataset.tabular import write_for_spreadsheet
@@ -36,6 +35,8 @@ from labelclean.settings import (
     require_choice,
 )
 from labelclean.wording import counted, listing
+
+FORMAT_VERSION = 1
 
 _SCORE_NAMES = (("score",), ("confidence", "conf", "probability"))
 

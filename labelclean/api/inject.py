@@ -119,7 +119,7 @@ def inject(
     manifest = noisy.to_rows(folder.path)
     with folder.publishing() as scratch:
         write_exact(manifest, scratch / MANIFEST_NAME)
-        write_json(scratch / "noise.json", content)
+        write_json(scratch / "noise.json", content, matrix="transition")
     return Injection(folder.path, manifest, content)
 
 
@@ -226,7 +226,17 @@ def plant(
             "realised_rate": changed / int(counts.sum()),
             "removed": int((~rows).sum()),
             "classes": classes.tolist(),
-            "transition": (counts / counts.sum(axis=1, keepdims=True)).round(6).tolist(),
+            "transition": list(map(_shares, counts)),
             "unidentifiable_classes": classes[noise.unidentifiable(counts)].tolist(),
         },
     )
+
+
+def _shares(counts: Ints) -> list[float]:
+    """Divide counts by their sum. All zeros are one object, as there may be millions."""
+    shares, present = [0.0] * len(counts), np.flatnonzero(counts)
+    for column, share in zip(
+        present, (counts[present] / counts.sum()).round(6).tolist(), strict=True
+    ):
+        shares[column] = share
+    return shares

@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from labelclean.cleaning.summary import FORMAT_VERSION
 from labelclean.dataset.contents import identify
 from labelclean.dataset.images import is_image_file
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset
@@ -37,6 +36,8 @@ from labelclean.settings import (
     each_path,
     require_range,
 )
+
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)

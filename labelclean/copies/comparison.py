@@ -75,7 +75,7 @@ class _Side(NamedTuple):
         grey, mask = prints["grey"].astype(np.float32), imaging.content(prints["grey"])
         return _Side(grey, mask, alignment.texture(grey, mask), prints["colours"])
 
-    def select(self, chosen: Mask) -> "_Side":
+    def select(self, chosen: Mask | Ints) -> "_Side":
         return _Side(*(values[chosen] for values in self))
 
 
@@ -84,7 +84,10 @@ def compare(candidates: Links, prints: Prints) -> Links:
 
     The first image of a pair must be the wider view, whose detail both have.
     """
-    ours, theirs = _Side.of(prints[:, 0]), _Side.of(prints[:, 1])
+    # In a crowd of like images, each takes part in many pairs.
+    _, first, places = np.unique(candidates["images"], return_index=True, return_inverse=True)
+    sides = _Side.of(prints.ravel()[first])
+    ours, theirs = sides.select(places[:, 0]), sides.select(places[:, 1])
     rough = alignment.agreement(ours.texture, theirs.texture, candidates["transform"])
     worth = (rough > _WORTH_ALIGNING) | candidates["named"] | candidates["same_colours"]
     links: Links = candidates[worth]
@@ -114,8 +117,8 @@ def compare(candidates: Links, prints: Prints) -> Links:
     noisiness = _NOISY_BELOW_PIXELS / prints["pixel_count"][worth].min(axis=1)
     links["unexplained"] = unexplained / noisiness.clip(1, _NOISIEST)
     if in_place.any():
-        sides = (ours.select(in_place), theirs.select(in_place))
-        closest = _compare_in_place(links[in_place], *sides, same_detail[in_place])
+        both = (ours.select(in_place), theirs.select(in_place))
+        closest = _compare_in_place(links[in_place], *both, same_detail[in_place])
         kinds[in_place] = np.minimum(kinds[in_place], closest)
     by_name = links["named"] & (evidence > _EVIDENCE_OF_LIKENESS) & (shared > _LEAST_OF_WIDER)
     links["kind"] = np.where(by_name, np.minimum(kinds, Kind.AUGMENTED), kinds)
@@ -127,11 +130,9 @@ def _compare_detail(ours: Floats, theirs: Floats, mask: Floats) -> tuple[Floats,
 
     Contrast is evened out, so that a few strong edges do not outweigh the texture between them.
     """
-    here, there = (
-        (blur_within(grey, mask, 0.9) - blur_within(grey, mask, 2)) * mask
-        for grey in (ours, theirs)
-    )
-    even = [d / np.sqrt(blur_within(d**2, mask, 4) + 0.1) for d in (here, there)]
+    fine, coarse, wide = (imaging.blurring_within(mask, sigma) for sigma in (0.9, 2, 4))
+    here, there = ((fine(grey) - coarse(grey)) * mask for grey in (ours, theirs))
+    even = [detail / np.sqrt(wide(detail**2) + 0.1) for detail in (here, there)]
     textured = np.minimum(dot(even[0], even[0]), dot(even[1], even[1]))
     evidence = np.arctanh(correlation(*even).clip(0, 0.999)) * np.sqrt(textured) / SIDE
 

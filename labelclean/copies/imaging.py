@@ -4,6 +4,7 @@ Positions are (x, y) from the centre. They and all lengths are in pixels of a pr
 SIDE of them, also where an image has been reduced further.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -42,7 +43,13 @@ def _gaussian(sigma: float, stride_in: int, stride_out: int) -> tuple[Floats, Fl
 
 def blur_within(images: Floats, mask: Floats, sigma: float, stride: int = 1) -> Floats:
     """Blur as if the pixels outside the mask were not there."""
-    return blur(images * mask, sigma, stride) / np.maximum(blur(mask, sigma, stride), 1e-6)
+    return blurring_within(mask, sigma, stride)(images)
+
+
+def blurring_within(mask: Floats, sigma: float, stride: int = 1) -> Callable[[Floats], Floats]:
+    """Return what does `blur_within`, for several batches under one mask."""
+    weights = np.maximum(blur(mask, sigma, stride), 1e-6)
+    return lambda images: blur(images * mask, sigma, stride) / weights
 
 
 def sample(images: Floats, x: Floats, y: Floats) -> Floats:

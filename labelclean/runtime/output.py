@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from labelclean.errors import InputError
 from labelclean.runtime.hardware import has_locks
@@ -29,10 +30,18 @@ _WRITE_DATASETS = ("export", "demo")
 _MOST_LINKS = 40  # in a chain, as on Linux
 
 
-def write_json(path: Path, content: object) -> None:
-    """Write strict, readable JSON."""
-    text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False)
-    path.write_text(text + "\n", encoding="utf-8")
+def write_json(path: Path, content: Any, matrix: str | None = None) -> None:
+    """Write strict, readable JSON. The `matrix` under one key gets a line for each row."""
+    outline = content if matrix is None else content | {matrix: None}
+    text = json.dumps(outline, indent=2, ensure_ascii=False, allow_nan=False)
+    with path.open("w", encoding="utf-8") as file:
+        if matrix is not None:
+            before, key, text = text.partition(f'\n  "{matrix}": ')
+            file.write(f"{before}{key}[")
+            for number, row in enumerate(content[matrix]):
+                file.write(f"{',' * bool(number)}\n    {json.dumps(row, allow_nan=False)}")
+            text = "\n  ]" + text.removeprefix("null")
+        file.write(text + "\n")
 
 
 def owners_in(folder: Path) -> dict[str, str]:
