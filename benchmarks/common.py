@@ -24,8 +24,9 @@ def arguments(
     peer: bool,
     parts: Sequence[str] = (),
     avx2: bool = False,
+    **counts: str,
 ) -> argparse.Namespace:
-    """Parse the command line of a benchmark."""
+    """Parse the command line of a benchmark. `counts` names more options, with their help."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("data", type=Path, help="a folder with one dataset in each subfolder")
     parser.add_argument("--sets", nargs="+", default=sets, help="the subfolders to use")
@@ -46,6 +47,8 @@ def arguments(
             action="store_true",
             help="hold every library, and the peer, to AVX2: no bf16, VNNI or AVX-512",
         )
+    for name, meaning in counts.items():
+        parser.add_argument(f"--{name}", type=int, help=meaning)
     parsed = parser.parse_args()
     parsed.work.mkdir(parents=True, exist_ok=True)
     if avx2 and parsed.avx2:

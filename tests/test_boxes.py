@@ -8,8 +8,9 @@ from samples import Listener
 from scenes import read
 
 from labelclean import EmbedOptions
-from labelclean.boxes import KINDS, check_boxes, planting
+from labelclean.boxes import KINDS, Detections, check_boxes, forecast, planting, shapes
 from labelclean.dataset.contents import identify
+from labelclean.dataset.geometry import box_corners
 from labelclean.dataset.images import Rendering
 
 
@@ -88,3 +89,101 @@ def test_a_check_that_cannot_be_made_says_why(rows, check):
     assert "there are 40 in 8" in check(rows.head(40)).not_checked["missing"]
     other = check(rows, {"backbone": "resnet18", "weights": None})
     assert "patch tokens" in other.not_checked["loose"]
+
+
+def test_only_true_faults_are_blamed(rows, check):
+    """A wrong class, an ignored or a vouched-for box, and a split that is judged by another."""
+    scenes, corners = rows["path"].unique(), corners_in(rows).copy()
+    table = rows.assign(ignore="", split=np.where(rows["path"].isin(scenes[24:]), "val", "train"))
+    table.loc[:4, "label"] = table["label"][:5].map({"red": "blue"}).fillna("red")
+    corners[5] = np.reshape(box_corners(0, 0, *SIZE), (4, 2))
+    table.loc[5, "ignore"] = "1"
+    corners[10] += (15, 0)
+    table = with_corners(table, corners).drop([*range(6, 10), *range(126, 150)])
+    unlabelled = pd.DataFrame({"path": scenes[26:], "split": "val"})
+    found = check(pd.concat([table, unlabelled]), vouched=np.asarray(table.index == 10))
+    assert (found.not_checked, found.loose.sure.sum(), found.spurious.sure.sum()) == ({}, 0, 0)
+    assert set(found.missing.images[found.missing.sure]) == set(range(25, 30))
+    in_training = np.arange(30) < 24
+    assert found.missing.rate(in_training).estimate < 0.02
+    assert found.missing.rate(~in_training).low > 0.5
+
+
+def test_neither_row_order_nor_the_cache_changes_a_result(rows, check, tmp_path):
+    table = rows.head(110).drop([3, 40, 77])
+    order = np.random.default_rng(0).permutation(len(table))
+    check(table.assign(label=table["label"].shift(fill_value="red")))
+    warm, cold = check(table), check(table.iloc[order], {"cache_dir": tmp_path})
+    assert np.array_equal(warm.loose.annotations, order[cold.loose.annotations])
+    for kind in KINDS:
+        assert len(warm.of(kind).chance) > 50
+        assert np.array_equal(warm.of(kind).chance, cold.of(kind).chance)
+        assert np.array_equal(warm.of(kind).corners, cold.of(kind).corners)
+
+
+def test_a_shifted_batch_is_named_and_the_users_boxes_are_proposed(tmp_path, check):
+    rows = draw_scenes(tmp_path, oriented=True)
+    corners, images = corners_in(rows), pd.factorize(rows["path"])[0]
+    is_new, dropped = np.arange(30) >= 24, [2, 31, 64, 90, 103]
+    shifts = is_new[images, None, None] * np.ptp(corners, axis=1, keepdims=True) / 2
+    labels = pd.factorize(rows["label"], sort=True)[0]
+    detections = Detections(images, corners, labels, np.full(len(rows), 0.9))
+    table = with_corners(rows, corners + shifts).drop(dropped)
+    found = check(table, new_images=is_new, detections=detections)
+    (fault,) = found.faults
+    assert (fault.scope, fault.images.tolist()) == ("new", is_new.tolist())
+    missing = found.missing
+    order = np.flatnonzero(missing.sure)[np.argsort(missing.images[missing.sure])]
+    assert missing.labels[order].tolist() == labels[dropped].tolist()
+    assert planting.corner_ious(missing.corners[order], corners[dropped]).min() > 0.99
+
+
+def test_boxes_that_cannot_be_learnt_are_not_called_sound(rows, check):
+    table = rows.head(100)
+    places = np.random.default_rng(0).uniform(20, np.subtract(SIZE, 20), (len(table), 1, 2))
+    found = check(with_corners(table, places + 12 * np.reshape(box_corners(-1, -1, 1, 1), (4, 2))))
+    assert set(found.not_checked) == set(KINDS)
+    assert found.missing.rate() is None
+
+
+@pytest.mark.parametrize("angle", [0, 0.5])
+def test_planted_faults_are_as_described(angle):
+    rng, images = np.random.default_rng(0), np.arange(400) // 4
+    boxes = np.c_[
+        rng.uniform(40, 360, (400, 2)), rng.uniform(10, 60, (400, 2)), np.full(400, angle)
+    ]
+    corners = shapes.to_corners(boxes)
+    planted = planting.plant(corners, images, np.full((100, 2), 400.0), rng, eligible=images < 50)
+    changed = (planted.dropped, planted.loosened, planted.added_like)
+    assert [len(rows) for rows in changed] == [20, 10, 10]
+    assert np.concatenate(changed).max() < 200
+    ious = planting.corner_ious(planted.loosened_corners, corners[planted.loosened])
+    assert 0.299 < ious.min() < ious.max() < 0.551
+    added = shapes.from_corners(planted.added_corners)
+    assert shapes.nearest(added, planted.added_images, boxes, images)[1].max() < 1e-3
+
+
+def test_a_dropped_box_is_found_once():
+    truth = np.reshape(box_corners(0, 0, 10, 10), (1, 4, 2)).astype(float)
+    proposed, scores = (
+        truth + np.array([1, 3, 5, 0])[:, None, None] * (1, 0),
+        np.r_[0.6, 0.7, 0.9, 1],
+    )
+    hits, _ = planting.match_missing(proposed, np.r_[0, 0, 0, 1], scores, truth, np.r_[0])
+    assert hits.tolist() == [-1, 0, -1, -1]
+    assert planting.score(hits >= 0, scores, scores > 0.65, 1) == pytest.approx(
+        {"precision": 1 / 3, "recall": 1, "f1": 0.5, "average_precision": 1 / 3}
+    )
+
+
+def test_a_long_check_says_once_how_long_it_will_take(monkeypatch):
+    clock, said = iter(range(1, 100)), []
+    monkeypatch.setattr(forecast, "perf_counter", lambda: next(clock))
+    observer = Listener()
+    observer.info = said.append
+    work = forecast.Forecast(486, observer)
+    for _ in range(20):
+        work.advance(1)
+    assert [message.split(".")[0] for message in said] == [
+        "Checking the boxes will take about 10 minutes"
+    ]

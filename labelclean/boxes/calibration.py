@@ -1,7 +1,8 @@
 """From evidence to chances, without knowing which boxes are faulty.
 
-Each model is a mixture whose share of faults is fitted along with it. So clean data gives a share
-near zero, and then only overwhelming evidence makes a finding.
+Each model is a mixture of sound and faulty cases, fitted twice. The first fit only ranks them, and
+the top of that ranking gives the share of faults for the second. Clean data gives a share near
+zero, and then only overwhelming evidence makes a finding.
 """
 
 from collections.abc import Callable
@@ -12,12 +13,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from labelclean.arrays import Floats, Ints, Mask
+from labelclean.boxes.examples import Origin
 from labelclean.boxes.findings import estimate_rate
 
-GIVEN, MADE_LOOSE, MADE_EMPTY = range(3)
-_FAULT_PENALTY, _OMISSION_PENALTY, _ITERATIONS = 0.1, 0.5, 150
-_LEAST_RATE, _MOST_RATE = 0.005, 0.9
+_FAULT_PENALTY, _OMISSION_PENALTY, _ITERATIONS = 0.1, 2.0, 150
+_FIRST_RATE, _LEAST_RATE, _MOST_RATE = 0.05, 0.005, 0.9
 _LARGEST_LOGIT = 12
+
+
+def log_odds(shares: Floats) -> Floats:
+    shares = shares.clip(0.02, 0.98)
+    return np.asarray(np.log(shares / (1 - shares)))
 
 
 def fault_ratios(evidence: Floats, origins: Ints, fitted: Mask) -> Floats:
@@ -27,38 +33,37 @@ def fault_ratios(evidence: Floats, origins: Ints, fitted: Mask) -> Floats:
     ones are a mixture of all three kinds, and the loose copy of a spurious box is spurious too.
     """
     points = _standardised(evidence, fitted)
-    own, kinds = points[torch.tensor(fitted)], torch.tensor(origins[fitted])
-    counts = torch.bincount(kinds, minlength=3).clamp(min=1).log()
+    own, kinds = torch.tensor(points[fitted]), origins[fitted]
+    counts = torch.tensor(np.log(np.bincount(kinds, minlength=3).clip(min=1)))
 
-    def fit(shares: Tensor) -> Tensor:
-        mix = torch.cat([1 - shares.sum()[None], shares]).log()
+    def fit(shares: Floats) -> Floats:
+        mix = torch.tensor(np.log([1 - shares.sum(), *shares]))
 
         def loss(weights: Tensor) -> Tensor:
             ratios = functional.pad(own @ weights, (1, 0))
             given = (ratios + mix).logsumexp(dim=1)
             loose = torch.logaddexp(ratios[:, 1] + mix[:2].logsumexp(dim=0), ratios[:, 2] + mix[2])
             logits = torch.stack([given, loose, ratios[:, 2]], dim=1) + counts
-            misfit = functional.cross_entropy(logits, kinds, reduction="sum")
+            misfit = functional.cross_entropy(logits, torch.tensor(kinds), reduction="sum")
             return misfit + _FAULT_PENALTY * weights[1:].square().sum()
 
-        return _minimised(loss, torch.zeros(points.shape[1], 2))[0]
+        return points @ _minimised(loss, (points.shape[1], 2))
 
-    def share(scores: Tensor, made: int) -> float:
+    def share(scores: Floats, origin: Origin) -> float:
         """Half of the made faults score above their median, and so do half of the given ones."""
-        if not (kinds == made).any():
-            return _LEAST_RATE
-        return 2 * float((scores[kinds == GIVEN] > scores[kinds == made].median()).double().mean())
+        middle = np.median(scores[kinds == origin]) if (kinds == origin).any() else np.inf
+        return 2 * float((scores[kinds == Origin.GIVEN] > middle).mean())
 
-    loose, empty = (own @ fit(torch.tensor([0.05, 0.05]))).T
-    shares = share(loose - empty.relu(), MADE_LOOSE), share(empty - loose.relu(), MADE_EMPTY)
-    weights = fit(torch.tensor(shares).clamp(_LEAST_RATE, 0.45))
-    return (points @ weights).clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).exp().numpy()
+    loose, empty = fit(np.full(2, _FIRST_RATE))[fitted].T
+    shares = share(loose - empty.clip(0), Origin.LOOSE), share(empty - loose.clip(0), Origin.EMPTY)
+    logits = fit(np.clip(shares, _LEAST_RATE, _MOST_RATE / 2))
+    return np.asarray(np.exp(logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)))
 
 
 def omission_ratios(
     evidence: Floats, guesses: Floats, has_box: Mask, counts: Floats, fitted: Mask
 ) -> Floats:
-    """Return the likelihood ratio of an omission at each place that has no box.
+    """Return the likelihood ratio of an omission at each place, supposing that it has no box.
 
     A place is an object with a logistic chance, and an object has a box unless it was forgotten.
     So even the clearest places lack a box as often as objects are forgotten, which gives the rate.
@@ -66,22 +71,25 @@ def omission_ratios(
     stands for `counts` like it.
     """
     points = _standardised(evidence, fitted)
-    own, boxed, weight = (
-        points[torch.tensor(fitted)],
-        torch.tensor(has_box[fitted]),
-        torch.tensor(counts[fitted]),
+    own, guessed, boxed, weight = (
+        torch.tensor(each[fitted]) for each in (points, guesses, has_box, counts)
     )
 
-    def loss(weights: Tensor, kept: Tensor) -> Tensor:
-        logits = torch.tensor(guesses[fitted]) + own @ weights
-        is_object = functional.logsigmoid(logits)
-        forgotten = is_object + functional.logsigmoid(-kept)
-        unboxed = torch.logaddexp(forgotten, functional.logsigmoid(-logits))
-        fit = torch.where(boxed, is_object + functional.logsigmoid(kept), unboxed)
-        return _OMISSION_PENALTY * weights.square().sum() - fit @ weight
+    def fit(rate: float) -> Floats:
+        def loss(weights: Tensor) -> Tensor:
+            logits = guessed + own @ weights
+            is_object = functional.logsigmoid(logits)
+            unboxed = torch.logaddexp(is_object + np.log(rate), functional.logsigmoid(-logits))
+            likelihood = torch.where(boxed, is_object, unboxed) @ weight
+            return _OMISSION_PENALTY * weights.square().sum() - likelihood
 
-    weights, _ = _minimised(loss, torch.zeros(points.shape[1]), torch.tensor(2.0))
-    return np.asarray(1 + np.exp(np.minimum(guesses + (points @ weights).numpy(), _LARGEST_LOGIT)))
+        return guesses + points @ _minimised(loss, (points.shape[1],))
+
+    logits = fit(2 * _FIRST_RATE)
+    clearest = fitted & (logits >= np.median(logits[fitted & has_box]))
+    rate = np.average(~has_box[clearest], weights=counts[clearest])
+    logits = fit(float(np.clip(rate, _LEAST_RATE, _MOST_RATE)))
+    return np.asarray(1 + np.exp(logits.clip(max=_LARGEST_LOGIT)))
 
 
 def priors(ratios: Floats, parts: Ints) -> Floats:
@@ -92,20 +100,20 @@ def priors(ratios: Floats, parts: Ints) -> Floats:
     return rates.clip(_LEAST_RATE, _MOST_RATE)
 
 
-def _standardised(evidence: Floats, fitted: Mask) -> Tensor:
+def _standardised(evidence: Floats, fitted: Mask) -> Floats:
     """Scale the columns, and put a constant before them."""
     scaled = (evidence - evidence[fitted].mean(axis=0)) / (evidence[fitted].std(axis=0) + 1e-3)
-    return functional.pad(torch.tensor(scaled), (1, 0), value=1)
+    return np.pad(scaled, ((0, 0), (1, 0)), constant_values=1)
 
 
-def _minimised(loss: Callable[..., Tensor], *starts: Tensor) -> list[Tensor]:
-    values = [start.double().requires_grad_() for start in starts]
-    optimiser = torch.optim.LBFGS(values, max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
+def _minimised(loss: Callable[[Tensor], Tensor], shape: tuple[int, ...]) -> Floats:
+    weights = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
+    optimiser = torch.optim.LBFGS([weights], max_iter=_ITERATIONS, line_search_fn="strong_wolfe")
 
     def step() -> Tensor:
         optimiser.zero_grad()
-        (found := loss(*values)).backward()
+        (found := loss(weights)).backward()
         return found
 
     optimiser.step(step)
-    return [value.detach() for value in values]
+    return weights.detach().numpy()

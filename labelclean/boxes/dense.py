@@ -11,6 +11,7 @@ from torch.nn import functional
 from labelclean.arrays import Floats, Ints, Mask
 from labelclean.boxes import shapes
 from labelclean.boxes.training import Noise, trained
+from labelclean.runtime.cache import Cache
 
 WIDTH, _NEAR_WIDTH, _FAR_WIDTH, _HIDDEN = 256, 48, 16, 256
 _FAR = 3
@@ -19,8 +20,8 @@ _HEAT, _OFFSET, _SIZE, _ELONGATION, _DIRECTION, _SQUARENESS = 0, [1, 2], 3, 4, [
 _GEOMETRY = slice(1, 9)
 _LEAST_HEAT = 0.25
 _BATCH, _STEPS_PER_ROOT_OF_BOXES = 256, 17
-_LEARNING_RATE, _DECAY, _NOISE = 3e-3, 0.1, 0.7
-_LEAST_SCORE, _SAME_OBJECT_IOU = 0.08, 0.35
+_LEARNING_RATE, _NOISE = 3e-3, 0.6
+_LEAST_SCORE, _VOTING_WITHIN, _DISTINCT_FROM = 0.12, 0.6, 0.85
 _CELLS_AT_ONCE = 4096
 _ANGLES = np.linspace(-np.pi / 2, np.pi / 2, 90, endpoint=False)
 
@@ -31,7 +32,6 @@ class Targets(NamedTuple):
     heat: Floats  # 1 at a box's centre, falling off towards its outline; NaN if it is unknown
     weight: Floats  # shares that add up to one for each box
     geometry: Floats
-    labels: Ints
 
 
 class Proposals(NamedTuple):
@@ -83,9 +83,7 @@ def _centres(grid: Ints, image_size: Floats) -> tuple[Floats, float]:
     return centres, float(cell.mean())
 
 
-def targets_of(
-    grid: Ints, image_size: Floats, boxes: Floats, labels: Ints, taught: Mask
-) -> Targets:
+def targets_of(grid: Ints, image_size: Floats, boxes: Floats, taught: Mask) -> Targets:
     """Give each cell the box in which it is most central. Boxes not `taught` hide their cells."""
     centres, cell = _centres(grid, image_size)
     heat, owners = np.zeros(len(centres)), np.zeros(len(centres), dtype=np.int64)
@@ -105,10 +103,10 @@ def targets_of(
         heat[cells] = np.maximum(heat[cells], own)
     inside = np.flatnonzero(heat > _LEAST_HEAT)
     weight, geometry = np.zeros(len(heat)), np.zeros((len(heat), 8), dtype=np.float32)
-    owner, classes = owners[inside], np.full(len(heat), -1)
+    owner = owners[inside]
     weight[inside] = heat[inside] / np.bincount(owner, heat[inside])[owner]
-    geometry[inside], classes[inside] = _encode(boxes[owner], centres[inside], cell), labels[owner]
-    return Targets(np.where(hidden & (weight == 0), np.nan, heat), weight, geometry, classes)
+    geometry[inside] = _encode(boxes[owner], centres[inside], cell)
+    return Targets(np.where(hidden & (weight == 0), np.nan, heat), weight, geometry)
 
 
 def _encode(boxes: Floats, centres: Floats, cell: float) -> Floats:
@@ -138,7 +136,9 @@ def _decode(outputs: Floats, oriented: bool) -> Floats:
     return np.column_stack([outputs[:, _OFFSET], sides, angle])
 
 
-def train(cells: Cells, targets: Targets, usable: Mask, class_count: int, seed: int) -> nn.Module:
+def train(
+    cells: Cells, targets: Targets, usable: Mask, seed: int, data: bytes, cache: Cache
+) -> nn.Module:
     """Learn from the `usable` cells: half of each batch on boxes, and half from elsewhere."""
     rng = np.random.default_rng(seed)
     on_boxes = np.flatnonzero(usable & (targets.weight > 0))
@@ -151,9 +151,8 @@ def train(cells: Cells, targets: Targets, usable: Mask, class_count: int, seed: 
     if len(elsewhere):
         likeness = _likeness(cells, positives.ravel(), elsewhere, rng)
         negatives = rng.choice(elsewhere, (steps, half), p=likeness / likeness.sum())
-    batches = iter(np.hstack([positives, negatives]))
 
-    noisy = Noise(_NOISE, seed)
+    noisy = Noise(_NOISE)
 
     def build() -> nn.Module:
         return nn.Sequential(
@@ -162,22 +161,18 @@ def train(cells: Cells, targets: Targets, usable: Mask, class_count: int, seed: 
             nn.GELU(),
             nn.Linear(_HIDDEN, _HIDDEN),
             nn.GELU(),
-            nn.Linear(_HIDDEN, _GEOMETRY.stop + class_count),
+            nn.Linear(_HIDDEN, _GEOMETRY.stop),
         )
 
-    def loss_of(network: nn.Module) -> Tensor:
-        batch = next(batches)
+    def loss_of(network: nn.Module, batch: Ints) -> Tensor:
         outputs = network(noisy(cells.inputs(batch)))
         heat = torch.from_numpy(targets.heat[batch]).float()
-        geometry, labels = (torch.from_numpy(each[batch[:half]]) for each in targets[2:])
+        geometry = torch.from_numpy(targets.geometry[batch[:half]])
         found = functional.binary_cross_entropy_with_logits(outputs[:, _HEAT], heat)
         placed = functional.smooth_l1_loss(outputs[:half, _GEOMETRY], geometry, beta=0.1)
-        named = functional.cross_entropy(
-            outputs[:half, _GEOMETRY.stop :], labels, ignore_index=-1, reduction="sum"
-        )
-        return found + 2 * placed + 0.1 * named / half
+        return found + 2 * placed
 
-    return trained(build, loss_of, steps, _LEARNING_RATE, _DECAY, seed)
+    return trained(build, loss_of, np.hstack([positives, negatives]), _LEARNING_RATE, data, cache)
 
 
 def _likeness(cells: Cells, positives: Ints, elsewhere: Ints, rng: np.random.Generator) -> Floats:
@@ -199,7 +194,7 @@ def propose(
     cells, grid = Cells([tokens.shape[:2]], [tokens]), np.array(tokens.shape[1::-1])
     centres, cell = _centres(grid, image_size)
     parts = np.array_split(np.arange(len(centres)), 1 + len(centres) // _CELLS_AT_ONCE)
-    raw = torch.cat([network(cells.inputs(part))[:, : _GEOMETRY.stop] for part in parts])
+    raw = torch.cat([network(cells.inputs(part)) for part in parts])
     heat = raw[:, _HEAT].sigmoid().numpy()
     warm = np.flatnonzero(heat > _LEAST_SCORE)
     outputs, scores = raw.double().numpy()[warm], heat[warm].astype(float)
@@ -217,9 +212,9 @@ def _merged(outputs: Floats, scores: Floats, boxes: Floats) -> tuple[Floats, Flo
         apart = shapes.reach(others[:, :2], leader) + np.abs(
             np.log(outputs[left, _SIZE] / outputs[left[0], _SIZE])
         )
-        voters = left[apart < 0.6]
+        voters = left[apart < _VOTING_WITHIN]
         weights = scores[voters] ** 3
         merged.append(weights @ outputs[voters] / weights.sum())
         best.append(scores[left[0]])
-        left = left[apart >= 1]
+        left = left[apart >= _DISTINCT_FROM]
     return np.reshape(merged, (-1, outputs.shape[1])), np.array(best)

@@ -7,35 +7,31 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask
 from labelclean.boxes import shapes
-from labelclean.boxes.calibration import GIVEN, MADE_EMPTY, MADE_LOOSE
-from labelclean.boxes.examples import EMPTY, LOOSE, Examples, Placed, joined, make_examples
+from labelclean.boxes.examples import Examples, Origin, make_examples
 from labelclean.boxes.inspector import Inspector, Readings, Teaching
 from labelclean.boxes.sample import Sample
 from labelclean.boxes.scenes import Scenes
+from labelclean.boxes.shapes import Placed, Scored, joined
 from labelclean.boxes.survey import survey
 from labelclean.boxes.tokens import TokenSource
 from labelclean.runtime.observer import Observer
 
-_LEAST_SCORE, _SAME_IOU, _LEAST_SUPPORT = 0.25, 0.5, 0.15
-_MOST_BOXED_PLACES, _PLACES_PER_BOX, _MOST_TAUGHT_PLACES = 500, 0.6, 3000
-_WORTH_A_SECOND_LOOK = 0.25
+_LEAST_RANK, _CLEAR_RANK, _SAME_PLACE_IOU, _ON_BOX_IOU = 0.2, 0.8, 0.45, 0.5
+_MOST_BOXED_PLACES, _PLACES_PER_SEEN_BOX, _MOST_TAUGHT_PLACES = 500, 0.25, 3000
+_FEWEST_PLACES = 1000
+_BARE_BELOW_IOU, _TAUGHT_FROM_IOU = 0.2, 0.3
+_WORTH_A_SECOND_LOOK = 0.3
 
 
-class Scored(NamedTuple):
-    placed: Placed
-    scores: Floats
+class Supplied(NamedTuple):
+    """The user's detections."""
 
-    def support(self, placed: Placed) -> tuple[Floats, Floats]:
-        """Return the IoU and the score of the one among these that best bears out each box."""
-        first, second = shapes.touching(*placed, *self.placed)
-        ious = shapes.ious(placed.boxes[first], self.placed.boxes[second])
-        strengths = ious * np.sqrt(self.scores[second])
-        pair, _ = shapes.best_of(len(placed.boxes), first, np.arange(len(first)), strengths)
-        return np.r_[ious, 0][pair], np.r_[self.scores[second], 0][pair]
+    scored: Scored
+    labels: Ints
 
 
 class BoxEvidence(NamedTuple):
-    """The given boxes, and then the copies that were made loose or put on nothing."""
+    """The given boxes, and then their copies."""
 
     placed: Placed
     rows: Ints  # the given box that each is, or was made from
@@ -45,15 +41,13 @@ class BoxEvidence(NamedTuple):
 
 
 class PlaceEvidence(NamedTuple):
-    """Places that look like objects: all that have no box, and a sample of those that have one."""
+    """Places that look like objects: those without a box, and a sample of those with one."""
 
     scenes: Ints
     scores: Floats
-    counts: Floats  # how many places each stands for
-    was_boxed: Mask  # before its crop was read
+    counts: Ints  # how many places that were proposed on a box each stands for; 0 for the others
     first: Readings
     second: Readings  # of the box that the first reading gave
-    steadiness: Floats  # the IoU of the two readings' boxes
 
 
 @dataclass(frozen=True)
@@ -61,116 +55,142 @@ class Evidence:
     boxes: BoxEvidence
     places: PlaceEvidence
     proposals: Scored
-    detections: Scored | None
+    supplied: Supplied | None
     is_seen: Mask  # for each given box, whether a proposal lies on it
-    was_read: Mask  # for each scene
     inspect: Inspector
+
+    def detection_columns(self, placed: Placed) -> list[Floats]:
+        """Describe how the user's detections, if there are any, bear out each box."""
+        if self.supplied is None:
+            return []
+        iou, score = self.supplied.scored.support(placed)
+        is_covered = np.isin(placed.scenes, self.supplied.scored.placed.scenes)
+        return [is_covered * 1.0, iou, iou * score, score * (iou > 0.25), score * (iou > 0.6)]
+
+    def tightened(self, placed: Placed, labels: Ints) -> tuple[Floats, Ints]:
+        """Prefer the user's detections to these boxes, if they fit the given ones more closely."""
+        if self.supplied is None:
+            return placed.boxes, labels
+        given = self.boxes.placed.take(self.boxes.origins == Origin.GIVEN)
+        theirs, own = self.supplied.scored, Placed(self.places.second.boxes, self.places.scenes)
+        fits = theirs.support(given)[0], shapes.nearest(*given, *own)[1]
+        both = np.minimum(*fits) >= _ON_BOX_IOU
+        if (fits[0] - fits[1]) @ both <= 0:
+            return placed.boxes, labels
+        best, ious = theirs.best_for(placed)
+        is_same, named = ious >= _ON_BOX_IOU, self.supplied.labels[best]
+        boxes = np.where(is_same[:, None], theirs.placed.boxes[best], placed.boxes)
+        return boxes, np.where(is_same & (named >= 0), named, labels)
 
 
 def gather(
     scenes: Scenes,
     sample: Sample,
     wanted: Mask,
-    detections: Scored | None,
+    supplied: Supplied | None,
     source: TokenSource,
     observer: Observer,
 ) -> Evidence:
     """Train both stages on the sample, and apply them to the `wanted` scenes."""
-    rows = np.flatnonzero(scenes.is_judged & wanted[scenes.scene_of])
-    rows = np.r_[sample.boxes, np.setdiff1d(rows, sample.boxes)]
-    given, taught = Placed(scenes.boxes[rows], scenes.scene_of[rows]), len(sample.boxes)
     examples = make_examples(scenes, sample.boxes)
-    made = Placed(examples.boxes, scenes.scene_of[examples.origins])
-    asked = joined(given, made)
+    others = np.setdiff1d(np.flatnonzero(scenes.is_judged & wanted[scenes.scene_of]), sample.boxes)
+    rows = np.r_[examples.rows, others]
+    asked = Placed(np.r_[examples.boxes, scenes.boxes[others]], scenes.scene_of[rows])
     seen = survey(scenes, sample, np.flatnonzero(wanted), asked, source, observer)
     proposals = Scored(seen.proposals, seen.scores)
-    places, counts, boxes_seen = _places(scenes, proposals, detections, seen.was_read)
-    was_boxed = counts > 0
+    detections = supplied.scored if supplied else None
+    places, counts, is_seen, is_taught = _places(scenes, sample, proposals, detections)
 
-    overlaps = shapes.nearest(*places.placed, scenes.boxes, scenes.scene_of)[1]
-    bare = np.flatnonzero(np.isin(places.placed.scenes, sample.scenes) & (overlaps < 0.2))
-    bare = bare[:: 1 + len(bare) // _MOST_TAUGHT_PLACES]
-    iou, _ = proposals.support(given.take(np.arange(taught)))
-    trust = np.where(seen.heat[:taught].max(axis=1) < 0.05, 0.2, np.where(iou < 0.45, 0.5, 1))
-    trust[scenes.is_vouched[sample.boxes]] = 1
-    teaching = _teaching(scenes, sample, examples, places.placed.take(bare), trust)
+    # Boxes that the first stage does not bear out may be faulty, and teach less.
+    ious, _ = proposals.support(Placed(scenes.boxes, scenes.scene_of).take(sample.boxes))
+    trust = np.zeros(len(scenes.boxes))
+    is_cold = seen.heat[: len(sample.boxes)].max(axis=1) < 0.05
+    trust[sample.boxes] = np.select([is_cold, ious < 0.45], [0.2, 0.5], 1)
+    teaching = _teaching(scenes, examples, places.placed.take(is_taught), trust)
     inspect = Inspector(scenes, sample, teaching, source, observer)
 
-    readings = Readings.blank(asked.boxes)
-    known = np.r_[np.arange(taught), len(rows) + np.arange(len(made.boxes))]
-    readings.put(known, inspect.taught.take(np.arange(len(known))))
-    readings.put(rest := np.arange(taught, len(rows)), inspect(given.take(rest)))
-    origins = np.select(
-        [examples.kinds == LOOSE, examples.kinds == EMPTY], [MADE_LOOSE, MADE_EMPTY], -1
-    )
-    origins = np.r_[np.full(len(rows), GIVEN), origins]
-    kept = np.flatnonzero((origins >= 0) & seen.was_read[asked.scenes])
-    boxes = BoxEvidence(
-        asked.take(kept),
-        np.r_[rows, examples.origins][kept],
-        origins[kept],
-        seen.heat[kept],
-        readings.take(kept),
-    )
-
-    first = Readings.blank(places.placed.boxes)
-    first.put(bare, inspect.taught.take(len(known) + np.arange(len(bare))))
-    first.put(rest := np.setdiff1d(np.arange(len(counts)), bare), inspect(places.placed.take(rest)))
-    again = np.flatnonzero(first.likeness > _WORTH_A_SECOND_LOOK)
+    count = len(examples.rows)
+    readings, first = Readings.blank(asked.boxes), Readings.blank(places.placed.boxes)
+    readings.put(np.s_[:count], inspect.taught.take(np.s_[:count]))
+    readings.put(np.s_[count:], inspect(asked.take(np.s_[count:])))
+    first.put(is_taught, inspect.taught.take(np.s_[count:]))
+    first.put(~is_taught, inspect(places.placed.take(~is_taught)))
+    again = first.likeness > _WORTH_A_SECOND_LOOK
     homes = places.placed.scenes[again]
     second = inspect(Placed(first.boxes[again], homes))
-    found = PlaceEvidence(
-        homes,
-        places.scores[again],
-        np.maximum(counts[again], 1),
-        was_boxed[again],
-        first.take(again),
-        second,
-        shapes.ious(first.boxes[again], second.boxes),
+
+    origins = np.r_[examples.origins, np.full(len(others), Origin.GIVEN)]
+    kept = (origins != Origin.ROUGH) & seen.was_read[asked.scenes]
+    return Evidence(
+        BoxEvidence(
+            asked.take(kept), rows[kept], origins[kept], seen.heat[kept], readings.take(kept)
+        ),
+        PlaceEvidence(homes, places.scores[again], counts[again], first.take(again), second),
+        proposals,
+        supplied,
+        is_seen,
+        inspect,
     )
-    return Evidence(boxes, found, proposals, detections, boxes_seen, seen.was_read, inspect)
+
+
+class _Places(NamedTuple):
+    places: Scored
+    counts: Ints
+    is_seen: Mask
+    is_taught: Mask
 
 
 def _places(
-    scenes: Scenes, proposals: Scored, detections: Scored | None, was_read: Mask
-) -> tuple[Scored, Floats, Mask]:
-    """Choose the places to inspect. Return them, how many boxed places each stands for, and
-    which given boxes have such a place."""
+    scenes: Scenes, sample: Sample, proposals: Scored, detections: Scored | None
+) -> _Places:
+    """Choose the places whose crops are worth reading."""
     placed, scores = proposals
     ranks = scores
     if detections is not None:
-        extra = detections.placed.take(np.flatnonzero(was_read[detections.placed.scenes]))
-        iou, score = proposals.support(extra)
-        ranks = np.r_[scores, detections.scores[was_read[detections.placed.scenes]]]
-        placed, scores = joined(placed, extra), np.r_[scores, score * (iou > 0.3)]
-    strong = np.flatnonzero(ranks > _LEAST_SCORE)
-    strong = strong[shapes.unsuppressed(*placed.take(strong), ranks[strong], 0.4)]
-    owners, ious = shapes.nearest(*placed.take(strong), scenes.boxes, scenes.scene_of)
-    is_seen = np.isin(np.arange(len(scenes.boxes)), owners[ious >= _SAME_IOU])
-    boxed, others = strong[ious >= _SAME_IOU], strong[ious < _SAME_IOU]
-    boxed = boxed[scenes.parts[placed.scenes[boxed]] == 0]
+        iou, score = proposals.support(detections.placed)
+        placed, ranks = joined(placed, detections.placed), np.r_[scores, detections.scores]
+        scores = np.r_[scores, score * (iou > _TAUGHT_FROM_IOU)]
+    strong = np.flatnonzero(ranks > _LEAST_RANK)
+    strong = strong[shapes.unsuppressed(*placed.take(strong), ranks[strong], _SAME_PLACE_IOU)]
+    placed, scores = placed.take(strong), scores[strong]
+    owners, ious = shapes.nearest(*placed, scenes.boxes, scenes.scene_of)
+    on_box = ious >= _ON_BOX_IOU
+    is_seen = np.isin(np.arange(len(scenes.boxes)), owners[on_box])
+    # A part of an object that has a box is seldom another object.
+    ranks = ranks[strong] * (1 - 0.6 * scenes.overlaps(placed, np.where(on_box, owners, -1))[0])
+
+    is_sampled = np.isin(placed.scenes, sample.scenes)
+    bare = np.sort(ranks[is_sampled & ~on_box])[::-1]
+    seen = is_seen[scenes.is_judged & np.isin(scenes.scene_of, sample.scenes)]
+    most = max(_FEWEST_PLACES, int(_PLACES_PER_SEEN_BOX * seen.sum() + (~seen).sum()))
+    least = min(_CLEAR_RANK, bare[most] if most < len(bare) else 0)
+    boxed = np.flatnonzero(is_sampled & on_box & (ranks > least))
     step = 1 + len(boxed) // _MOST_BOXED_PLACES
-    unseen = (scenes.is_judged & ~is_seen).sum()
-    most = int(_PLACES_PER_BOX * is_seen.sum() + unseen + (ranks[others] > 0.7).sum())
-    others = np.sort(others[np.argsort(-ranks[others], kind="stable")[:most]])
-    chosen = np.r_[others, boxed[::step]]
-    counts = np.r_[np.zeros(len(others)), np.full(len(boxed[::step]), step)]
-    return Scored(placed.take(chosen), scores[chosen]), counts, is_seen
+    chosen = np.r_[np.flatnonzero(~on_box & (ranks > least)), boxed[::step]]
+    taught = np.flatnonzero(is_sampled[chosen])
+    return _Places(
+        Scored(placed.take(chosen), scores[chosen]),
+        step * on_box[chosen],
+        is_seen,
+        np.isin(np.arange(len(chosen)), taught[:: 1 + len(taught) // _MOST_TAUGHT_PLACES]),
+    )
 
 
-def _teaching(
-    scenes: Scenes, sample: Sample, examples: Examples, bare: Placed, trust: Floats
-) -> Teaching:
-    """List the sample's boxes, their copies, and the places that only look like objects."""
-    rows, count = np.r_[sample.boxes, examples.origins], len(bare.boxes)
-    kinds = np.r_[np.full(len(sample.boxes), -1), examples.kinds]
-    placed = Placed(np.r_[scenes.boxes[sample.boxes], examples.boxes], scenes.scene_of[rows])
-    weights = np.where(kinds == EMPTY, 1, trust[np.searchsorted(sample.boxes, rows)])
-    weights = weights * ((scenes.labels[rows] >= 0) | (kinds == EMPTY))
+def _teaching(scenes: Scenes, examples: Examples, places: Placed, trust: Floats) -> Teaching:
+    """List the sample's boxes, their copies, and the first stage's own hits and mistakes."""
+    owners, ious = shapes.nearest(*places, scenes.boxes, scenes.scene_of)
+    is_bare = ious < _BARE_BELOW_IOU
+    is_bare &= scenes.overlaps(places, among=~scenes.is_judged)[0] == 0
+    rows = np.r_[examples.rows, owners]
+    is_empty = np.r_[examples.origins == Origin.EMPTY, is_bare]
+    weights = trust[rows] * np.r_[np.ones(len(examples.rows)), ious >= _TAUGHT_FROM_IOU]
+    is_close = np.r_[examples.origins != Origin.LOOSE, ious >= _ON_BOX_IOU]
+    placed = joined(Placed(examples.boxes, scenes.scene_of[examples.rows]), places)
     return Teaching(
-        placed=joined(placed, bare),
-        objects=np.r_[scenes.boxes[rows], bare.boxes],
-        labels=np.r_[np.where(kinds == EMPTY, -1, scenes.labels[rows]), np.full(count, -1)],
-        outline_weights=np.r_[weights * np.where(kinds == EMPTY, 0.7, 1), np.full(count, 0.3)],
-        class_weights=np.r_[weights * (kinds != LOOSE), np.ones(count)],
+        placed=placed,
+        objects=np.where(is_empty[:, None], placed.boxes, scenes.boxes[rows]),
+        is_present=~is_empty,
+        labels=np.where(is_empty, -1, scenes.labels[rows]),
+        outline_weights=np.where(is_empty, 0.5, weights),
+        class_weights=np.where(is_empty, 1, weights * is_close * (scenes.labels[rows] >= 0)),
     )

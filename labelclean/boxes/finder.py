@@ -6,10 +6,10 @@ import numpy as np
 
 from labelclean.arrays import Ints, Mask
 from labelclean.boxes import shapes, systematic
-from labelclean.boxes.examples import Placed
 from labelclean.boxes.findings import KINDS, BoxFindings, Detections, SystematicFault
-from labelclean.boxes.sample import choose_sample, shortage
+from labelclean.boxes.sample import MOST_BOXES, choose_sample, shortage
 from labelclean.boxes.scenes import NEW, Scenes
+from labelclean.boxes.shapes import Placed, Scored
 from labelclean.boxes.tokens import TokenSource
 from labelclean.dataset.contents import Content, image_sizes
 from labelclean.dataset.images import Rendering
@@ -59,6 +59,9 @@ def check_boxes(
     if shortage(replace(scenes, is_judged=np.ones_like(scenes.is_judged)), is_training):
         return _unchecked(shortage(scenes, is_training))
     source = TokenSource(backbone, rendering, options, observer)
+    # Each box has a crop, there are about as many of places, and the sample's boxes have copies.
+    crops = 2 * len(scenes.boxes) + 3 * min(len(scenes.boxes), MOST_BOXES)
+    source.expect(int(scenes.grids.prod(axis=1).sum()), crops)
     faults = _shared_faults(scenes, count, source)
     is_sound = ~np.any([np.zeros(count, dtype=bool), *(f.images for f in faults)], axis=0)
     wanted = is_sound[scenes.images]
@@ -70,18 +73,10 @@ def check_boxes(
         )
         return replace(_unchecked(reason), faults=faults)
 
-    from labelclean.boxes.evidence import Scored, gather
+    from labelclean.boxes.evidence import Supplied, gather
     from labelclean.boxes.judging import judge
 
-    own = None
-    if detections is not None:
-        homes, boxes = (
-            scenes.of_images(count)[detections.images],
-            shapes.from_corners(detections.corners),
-        )
-        order = np.lexsort((detections.confidences, *boxes.T, homes))
-        order = order[(homes[order] >= 0) & (shapes.sizes(boxes[order]) > 0)]
-        own = Scored(Placed(boxes, homes).take(order), detections.confidences[order])
+    own = Supplied(*_placed(detections, scenes.of_images(count), wanted)) if detections else None
     sample = choose_sample(scenes, wanted & (scenes.parts == 0))
     evidence = gather(scenes, sample, wanted, own, source, observer)
     return replace(judge(scenes, sample, evidence), faults=faults)
@@ -91,16 +86,30 @@ def _unchecked(reason: str) -> BoxFindings:
     return BoxFindings(not_checked=dict.fromkeys(KINDS, reason))
 
 
+def _placed(detections: Detections, scene_of: Ints, wanted: Mask) -> tuple[Scored, Ints]:
+    """Put the usable detections in the scenes' order."""
+    homes, boxes = scene_of[detections.images], shapes.from_corners(detections.corners)
+    order = np.lexsort((detections.labels, detections.confidences, *boxes.T, homes))
+    order = order[((homes >= 0) & wanted[homes] & (shapes.sizes(boxes) > 0))[order]]
+    scored = Scored(Placed(boxes, homes), detections.confidences.clip(0, 1))
+    return scored.take(order), detections.labels[order]
+
+
 def _shared_faults(scenes: Scenes, count: int, source: TokenSource) -> tuple[SystematicFault, ...]:
     """Test each split, and the new images. A fault of them all is one fault."""
     faults, tested = [], 0
+    sound: Ints = np.zeros(0, dtype=np.int64)
     for part in np.unique(scenes.parts).tolist():
         own = np.flatnonzero(scenes.parts == part)
-        tested += systematic.can_tell(scenes, own)
-        if found := systematic.diagnose(scenes, own, source):
+        if not systematic.can_tell(scenes, own):
+            continue
+        tested += 1
+        if found := systematic.diagnose(scenes, own, sound, source):
             images = np.isin(np.arange(count), scenes.images[own])
             scope = "new" if part == NEW else SPLITS[part]
             faults.append(SystematicFault(found.cause, images, scope, found.agreement))
+        elif part == 0:
+            sound = own
     if faults and len(faults) == tested:
         return (replace(faults[0], images=np.ones(count, dtype=bool), scope="dataset"),)
     return tuple(faults)

@@ -13,6 +13,7 @@ KINDS: tuple[Kind, ...] = ("missing", "loose", "spurious")
 SURE_FROM, DOUBTFUL_FROM = 0.5, 0.2
 _RATES = np.r_[0, np.geomspace(0.001, 0.1, 100), np.linspace(0.105, 0.99, 178)]
 _INTERVAL_DROP = 1.92  # in log-likelihood, for 95%
+_SOUND_BEFOREHAND = 2  # objects, so that a few faint suspects alone give no high rate
 _RATIO_BINS, _LARGEST_LOG_RATIO = 2000, 20
 
 
@@ -105,5 +106,6 @@ def estimate_rate(ratios: Floats) -> Rate:
     step = 2 * _LARGEST_LOG_RATIO / _RATIO_BINS
     levels, counts = np.unique(np.round(logs / step), return_counts=True)
     fit = np.log1p(np.outer(_RATES, np.expm1(levels * step))) @ counts
+    fit += _SOUND_BEFOREHAND * np.log1p(-_RATES)
     likely = _RATES[fit >= fit.max() - _INTERVAL_DROP]
     return Rate(float(_RATES[fit.argmax()]), float(likely[0]), float(likely[-1]), len(ratios))

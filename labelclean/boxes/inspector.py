@@ -9,12 +9,13 @@ from torch import Tensor
 
 from labelclean.arrays import Floats, Ints, Mask
 from labelclean.boxes import outlines, shapes
-from labelclean.boxes.examples import Placed, framed
 from labelclean.boxes.projection import Projection
-from labelclean.boxes.recogniser import Recogniser, pooled
+from labelclean.boxes.recogniser import LOOK_WIDTH, Recogniser, looks, pooled
 from labelclean.boxes.sample import FINE_FOLDS, FOLDS, Sample
 from labelclean.boxes.scenes import Scenes
+from labelclean.boxes.shapes import Placed, Rows, framed
 from labelclean.boxes.tokens import Codes, TokenSource
+from labelclean.boxes.training import fingerprint
 from labelclean.runtime.observer import Observer
 
 _PROJECTED_CROPS, _CROPS_AT_ONCE = 1200, 256
@@ -29,16 +30,19 @@ class Readings(NamedTuple):
     likeness: Floats  # to the classes together, from 0 to about 1
     best_likeness: Floats  # to one class
     labels: Ints
+    looks: Floats  # (n, LOOK_WIDTH), of length one
 
     @staticmethod
     def blank(boxes: Floats) -> "Readings":
-        return Readings._make([boxes.copy(), *np.zeros((4, len(boxes))), np.zeros(len(boxes), int)])
+        count = len(boxes)
+        rest = np.zeros(count, dtype=int), np.zeros((count, LOOK_WIDTH), dtype=np.float16)
+        return Readings._make([boxes.copy(), *np.zeros((4, count)), *rest])
 
-    def put(self, rows: Ints, readings: "Readings") -> None:
+    def put(self, rows: Rows, readings: "Readings") -> None:
         for own, values in zip(self, readings, strict=True):
             own[rows] = values
 
-    def take(self, rows: Ints | Mask) -> "Readings":
+    def take(self, rows: Rows) -> "Readings":
         return Readings._make(own[rows] for own in self)
 
 
@@ -47,6 +51,7 @@ class Teaching(NamedTuple):
 
     placed: Placed
     objects: Floats  # the box of the object in each crop
+    is_present: Mask
     labels: Ints  # -1 where there is no object
     outline_weights: Floats
     class_weights: Floats
@@ -73,13 +78,18 @@ class Inspector:
         inputs = torch.cat([self._inputs(batches.pop(0)[1]) for _ in range(len(batches))])
         boxes, homes, labels = boxes[rows], homes[rows], teaching.labels[rows]
 
-        lessons = outlines.lessons_of(inputs, boxes, teaching.objects[rows], labels >= 0, self._px)
+        lessons = outlines.lessons_of(
+            inputs, boxes, teaching.objects[rows], teaching.is_present[rows], self._px
+        )
         weights, self._networks = teaching.outline_weights[rows], []
-        for fold in range(FOLDS):
-            usable = np.flatnonzero((sample.folds[homes] != fold) & (weights > 0))
-            self._networks.append(
-                outlines.train(lessons, usable, weights[usable], scenes.seed + fold)
-            )
+        data = fingerprint(*(each.numpy() for each in lessons))
+        with source.cache("networks") as cache:
+            for fold in range(FOLDS):
+                own = np.flatnonzero((sample.folds[homes] != fold) & (weights > 0))
+                network = outlines.train(
+                    lessons, own, weights[own], scenes.seed + fold, data, cache
+                )
+                self._networks.append(network)
         weights = teaching.class_weights[rows]
         used, points = weights > 0, torch.cat(list(map(pooled, inputs.split(_CROPS_AT_ONCE))))
         self._recognise = Recogniser(
@@ -135,5 +145,7 @@ class Inspector:
                 scores = self._recognise(pooled(crops), fold)
                 named = scores.sum(axis=1), scores.max(axis=1), scores.argmax(axis=1)
                 better = scenes.tidied(found.boxes, homes[rows])
-                readings.put(rows, Readings(better, found.fit, found.presence, *named))
+                readings.put(
+                    rows, Readings(better, found.fit, found.presence, *named, looks(crops))
+                )
         return readings

@@ -11,6 +11,7 @@ from labelclean.arrays import Floats, Ints, Mask
 from labelclean.boxes import shapes
 from labelclean.boxes.tokens import CROP_CELLS, crop_extents
 from labelclean.boxes.training import Noise, trained
+from labelclean.runtime.cache import Cache
 
 WIDTH, _HIDDEN, _LAYERS, _SUMMARY, _CUES = 128, 48, 2, 8, 8
 _CELLS = CROP_CELLS**2
@@ -20,7 +21,7 @@ _PLACES = (np.indices((CROP_CELLS, CROP_CELLS)).reshape(2, -1).T[:, ::-1] - _MID
 _QUARTERS = np.array([[-1, -1], [1, -1], [-1, 1], [1, 1]]) / (4 * CROP_CELLS)
 _STEP_UNITS = np.array([4, 4, 3, 3, 1.5])
 _BATCH, _STEPS_PER_ROOT_OF_CROPS = 48, 10
-_LEARNING_RATE, _DECAY, _NOISE = 4e-3, 0.1, 0.7
+_LEARNING_RATE, _NOISE = 4e-3, 0.7
 
 
 class Outlines(NamedTuple):
@@ -105,16 +106,17 @@ def _shapes(boxes: Floats, px: float) -> Tensor:
     return torch.tensor(np.log([boxes[:, 2] / boxes[:, 3], shapes.sizes(boxes) / px]).T).float()
 
 
-def train(lessons: Lessons, rows: Ints, weights: Floats, seed: int) -> nn.Module:
+def train(
+    lessons: Lessons, rows: Ints, weights: Floats, seed: int, data: bytes, cache: Cache
+) -> nn.Module:
     """Learn from some rows, each drawn as often as its weight says."""
     steps = int(_STEPS_PER_ROOT_OF_CROPS * len(rows) ** 0.5)
     drawn = np.random.default_rng(seed).choice(rows, (steps, _BATCH), p=weights / weights.sum())
-    batches, noisy = iter(torch.from_numpy(drawn)), Noise(_NOISE, seed)
+    noisy = Noise(_NOISE)
     logistic = functional.binary_cross_entropy_with_logits
 
-    def loss_of(network: _Network) -> Tensor:
-        chosen = next(batches)
-        batch = Lessons(*(each.index_select(0, chosen) for each in lessons))
+    def loss_of(network: _Network, chosen: Ints) -> Tensor:
+        batch = Lessons(*(each.index_select(0, torch.from_numpy(chosen)) for each in lessons))
         moves, judged, masks, votes = network(noisy(batch.inputs), batch.shapes)
         present, inside = (batch.ious > 0).float(), batch.masks.mean(dim=2)
         placed = functional.smooth_l1_loss(moves, batch.steps, beta=0.05, reduction="none")
@@ -128,7 +130,7 @@ def train(lessons: Lessons, rows: Ints, weights: Floats, seed: int) -> nn.Module
         )
         return loss
 
-    return trained(_Network, loss_of, steps, _LEARNING_RATE, _DECAY, seed)
+    return trained(_Network, loss_of, drawn, _LEARNING_RATE, data, cache)
 
 
 def outline(network: nn.Module, inputs: Tensor, boxes: Floats, px: float, turns: bool) -> Outlines:

@@ -92,7 +92,7 @@ def _add(
         where = rng.choice(scenes, len(rows))
         tried = shapes.scattered(models[rows], image_sizes[where], rng.random((len(rows), 2)))
         taken = np.r_[boxes, added[homes >= 0]], np.r_[images, homes[homes >= 0]]
-        free = shapes.covered(tried, where, *taken) == 0
+        free = shapes.nearest(tried, where, *taken)[0] < 0
         free &= shapes.unsuppressed(tried, where, free.astype(float), 0)
         added[rows], homes[rows] = tried, np.where(free, where, -1)
     return added, homes

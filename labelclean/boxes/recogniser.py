@@ -9,6 +9,7 @@ from labelclean.arrays import Floats, Ints
 from labelclean.boxes.outlines import WIDTH
 from labelclean.boxes.tokens import CROP_CELLS
 
+LOOK_WIDTH = 64
 _LANDMARKS, _SHARPNESS, _RIDGE = 1500, 1.5, 0.3
 _RINGS = np.abs(np.indices((CROP_CELLS, CROP_CELLS)) - CROP_CELLS // 2).max(axis=0).ravel()
 # The box's middle, its outline, and its surroundings, which count for less.
@@ -19,6 +20,11 @@ def pooled(inputs: Tensor) -> Tensor:
     """Sum up (n, cells, ...) crops in (n, values) of length one."""
     pools = torch.tensor(_POOLS).float() @ inputs[..., :WIDTH].float()
     return functional.normalize(pools.flatten(1))
+
+
+def looks(inputs: Tensor) -> Floats:
+    """Describe the middle of each crop briefly, to compare the objects of one scene."""
+    return functional.normalize(pooled(inputs)[:, :LOOK_WIDTH]).numpy()
 
 
 class Recogniser:

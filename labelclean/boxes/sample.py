@@ -12,7 +12,7 @@ from labelclean.boxes.scenes import Scenes
 FOLDS, FINE_FOLDS = 3, 9  # a network is trained for each fold, and a ridge for each fine fold
 FEWEST_GROUPS, FEWEST_BOXES = 10, 100
 WINDOW_CELLS = 80  # of a larger scene, only a square of this side is learnt from
-_MOST_CELLS, _MOST_BOXES, _BOXES_FROM_ANY_SCENE = 900_000, 5000, 8
+_MOST_CELLS, MOST_BOXES, _BOXES_FROM_ANY_SCENE = 900_000, 5000, 8
 _SCENES_FOR_EACH_CLASS = 12
 _FEWEST_CLASS_GROUPS, _FEWEST_CLASS_BOXES = 2, 8
 _DEALT_UP_TO = 60
@@ -58,7 +58,7 @@ def choose_sample(scenes: Scenes, teaching: Mask) -> Sample:
     draws = scenes.draws(scenes.scene_of[rows], scenes.boxes[rows], "sample", 1)[:, 0]
     crowding = np.bincount(scenes.scene_of[rows])[scenes.scene_of[rows]]
     lateness = draws * crowding.clip(min=_BOXES_FROM_ANY_SCENE)
-    boxes = np.sort(rows[np.argsort(lateness, kind="stable")[:_MOST_BOXES]])
+    boxes = np.sort(rows[np.argsort(lateness, kind="stable")[:MOST_BOXES]])
     return Sample(chosen, boxes, _fine_folds(scenes, np.unique(scenes.scene_of[rows])))
 
 

@@ -122,6 +122,24 @@ class Scenes:
         scenes[self.images] = np.arange(len(self))
         return scenes
 
+    def overlaps(
+        self, placed: shapes.Placed, own: Ints | None = None, among: Mask | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return the largest share of each box that lies in a given one, and the reverse.
+
+        Each box's `own` given box does not count, nor do those that are not `among` these.
+        """
+        near, given = shapes.touching(*placed, self.boxes, self.scene_of)
+        counts = (self.is_valid if among is None else self.is_valid & among)[given]
+        counts = counts if own is None else counts & (own[near] != given)
+        near, given = near[counts], given[counts]
+        shared = shapes.intersections(placed.boxes[near], self.boxes[given])
+        inside, around = (
+            shapes.best_of(len(placed.boxes), near, given, shared / shapes.sizes(boxes) ** 2)[1]
+            for boxes in (placed.boxes[near], self.boxes[given])
+        )
+        return inside, around
+
     def tidied(self, boxes: Floats, scenes: Ints) -> Floats:
         """Keep upright boxes within their images."""
         return boxes if self.oriented else shapes.clipped(boxes, self.sizes[scenes])

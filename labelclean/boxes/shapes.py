@@ -1,5 +1,7 @@
 """Boxes as (n, 5) arrays: the centre's x and y, width, height, and a clockwise angle in radians."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask
@@ -10,6 +12,46 @@ _UPRIGHT_WITHIN, _LEAST_TURNED_SHARE = 0.01, 0.05
 _LARGEST_TURN = 0.3
 _BISECTIONS = 12
 JITTER_DRAWS = 9
+
+
+Rows = Ints | Mask | slice
+
+
+class Placed(NamedTuple):
+    """Boxes, each in its scene."""
+
+    boxes: Floats
+    scenes: Ints
+
+    def take(self, rows: Rows) -> "Placed":
+        return Placed(self.boxes[rows], self.scenes[rows])
+
+
+class Scored(NamedTuple):
+    """A detector's boxes."""
+
+    placed: Placed
+    scores: Floats
+
+    def take(self, rows: Rows) -> "Scored":
+        return Scored(self.placed.take(rows), self.scores[rows])
+
+    def best_for(self, placed: Placed) -> tuple[Ints, Floats]:
+        """Return the one among these that best bears out each box, or -1, and their IoU."""
+        first, second = touching(*placed, *self.placed)
+        overlaps = ious(placed.boxes[first], self.placed.boxes[second])
+        strengths = overlaps * np.sqrt(self.scores[second])
+        pair, _ = best_of(len(placed.boxes), first, np.arange(len(first)), strengths)
+        return np.r_[second, -1][pair], np.r_[overlaps, 0][pair]
+
+    def support(self, placed: Placed) -> tuple[Floats, Floats]:
+        """Return the IoU and the score of the best for each box."""
+        best, overlaps = self.best_for(placed)
+        return overlaps, np.r_[self.scores, 0][best]
+
+
+def joined(first: Placed, second: Placed) -> Placed:
+    return Placed(np.r_[first.boxes, second.boxes], np.r_[first.scenes, second.scenes])
 
 
 def from_corners(corners: Floats) -> Floats:
@@ -42,6 +84,13 @@ def aligned(boxes: Floats, angles: Floats | float) -> Floats:
     quarters = np.round((boxes[:, 4] - angles) / (np.pi / 2))
     sides = np.where(quarters[:, None] % 2 == 1, boxes[:, [3, 2]], boxes[:, 2:4])
     return np.column_stack([boxes[:, :2], sides, boxes[:, 4] - quarters * np.pi / 2])
+
+
+def framed(boxes: Floats, oriented: bool) -> Floats:
+    """Describe boxes as their crops show them: an oriented one has its long side vertical."""
+    boxes = aligned(boxes, 0)
+    lying = (boxes[:, 2] > boxes[:, 3]) & oriented
+    return aligned(boxes, boxes[:, 4] + lying * np.pi / 2)
 
 
 def reach(points: Floats, boxes: Floats) -> Floats:
@@ -114,13 +163,6 @@ def nearest(boxes: Floats, images: Ints, others: Floats, other_images: Ints) -> 
     """Return the other box in the same image that each overlaps most, or -1, and their IoU."""
     first, second = touching(boxes, images, others, other_images)
     return best_of(len(boxes), first, second, ious(boxes[first], others[second]))
-
-
-def covered(boxes: Floats, images: Ints, others: Floats, other_images: Ints) -> Floats:
-    """Return the largest share of each box that lies within one other box."""
-    first, second = touching(boxes, images, others, other_images)
-    shares = intersections(boxes[first], others[second]) / sizes(boxes[first]) ** 2
-    return best_of(len(boxes), first, second, shares)[1]
 
 
 def unsuppressed(boxes: Floats, images: Ints, scores: Floats, most_iou: float) -> Mask:

@@ -7,11 +7,12 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, rows_by
 from labelclean.boxes import dense, shapes
-from labelclean.boxes.examples import Placed
 from labelclean.boxes.projection import Projection
 from labelclean.boxes.sample import FOLDS, WINDOW_CELLS, Sample
 from labelclean.boxes.scenes import Scenes
+from labelclean.boxes.shapes import Placed
 from labelclean.boxes.tokens import Codes, TokenSource
+from labelclean.boxes.training import fingerprint
 from labelclean.runtime.observer import Observer
 
 _PROJECTED_SCENES, _BACKGROUND_STEP = 150, 12
@@ -60,10 +61,12 @@ def survey(
     )
     cells = dense.Cells(list(shown.values()), (project(windows.pop(scene)[0]) for scene in order))
     folds = np.repeat(sample.folds[order], np.diff(cells.starts))
-    networks = [
-        dense.train(cells, targets, folds != fold, scenes.class_count, scenes.seed + fold)
-        for fold in range(FOLDS)
-    ]
+    data = fingerprint(cells.tokens.numpy(), cells.starts, *targets)
+    with source.cache("networks") as cache:
+        networks = [
+            dense.train(cells, targets, folds != fold, scenes.seed + fold, data, cache)
+            for fold in range(FOLDS)
+        ]
 
     def grids() -> Iterator[tuple[int, Floats]]:
         whole = [n for n, scene in enumerate(order) if scenes.grids[scene].max() <= WINDOW_CELLS]
@@ -88,9 +91,7 @@ def _window(scenes: Scenes, scene: int, codes: Codes) -> tuple[Codes, dense.Targ
     """Return a scene's tokens and targets or, of a large one, those around its middle box."""
     own, grid = scenes.members[scene], scenes.grids[scene]
     own = own[scenes.is_valid[own]]
-    targets = dense.targets_of(
-        grid, scenes.sizes[scene], scenes.boxes[own], scenes.labels[own], scenes.is_judged[own]
-    )
+    targets = dense.targets_of(grid, scenes.sizes[scene], scenes.boxes[own], scenes.is_judged[own])
     centre = scenes.boxes[own[len(own) // 2], :2] / scenes.sizes[scene] if len(own) else 0.5
     left, top = (
         np.minimum(centre * grid - WINDOW_CELLS // 2, grid - WINDOW_CELLS).clip(0).astype(int)

@@ -15,6 +15,7 @@ from PIL import Image
 
 from labelclean.arrays import Floats, Pixels
 from labelclean.boxes import shapes
+from labelclean.boxes.forecast import Forecast
 from labelclean.dataset.contents import Content
 from labelclean.dataset.crops import window
 from labelclean.dataset.images import Rendering, UnreadableImageError, scene
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 PATCH_PX, CROP_CELLS = 14, 7
 # Middle blocks know where an object's edges are, and late ones know what it is.
 _SCENE_BLOCKS, _CROP_BLOCKS = (6, 9), (6, 12)
+_CROP_WORK = CROP_CELLS**2 * _CROP_BLOCKS[-1]
 _TILE_CELLS, _TILE_MARGIN = 30, 1
 _CROP_CONTEXT = 0.8  # added to each of a box's sides, in units of its size
 _LEVELS_PER_DEVIATION = 3
@@ -54,9 +56,15 @@ class TokenSource:
     ) -> None:
         self._backbone, self._rendering = backbone, rendering
         self._options, self._observer = options, observer
+        self._forecast = Forecast(0, observer)
         self._networks: dict[tuple[int, ...], Inference] = {}
         precision = settle_precision(backbone, options, observer)
         self._settings = [backbone.name, backbone.weights_sha256, rendering.bands, precision]
+
+    def expect(self, cells: int, crops: int) -> None:
+        """Announce the work to come, so that the user can be told how long it will take."""
+        work = cells * _SCENE_BLOCKS[-1] + crops * _CROP_WORK
+        self._forecast = Forecast(work, self._observer)
 
     def scenes(
         self, files: Iterable[Content], grids: Iterable[Sequence[int]]
@@ -72,6 +80,7 @@ class TokenSource:
         ]
         found = self._stream((job(*each) for each in sized), _SCENE_BLOCKS)
         for (_, columns, rows), codes in zip(sized, found, strict=True):
+            self._forecast.advance(rows * columns * _SCENE_BLOCKS[-1])
             yield None if codes is None else codes.reshape(rows, columns, -1)
 
     def crops(self, files: Iterable[Content], boxes: Iterable[Floats]) -> Iterator[Codes | None]:
@@ -83,15 +92,19 @@ class TokenSource:
             return _Job(file, keys, lambda image, rows: self._cropped(image, own[rows]))
 
         for codes in self._stream(map(job, files, boxes), _CROP_BLOCKS):
+            self._forecast.advance(0 if codes is None else len(codes) * _CROP_WORK)
             yield None if codes is None else codes.reshape(len(codes), CROP_CELLS**2, -1)
+
+    def cache(self, kind: str, *settings: object) -> Cache:
+        """Open a store for something that follows from these tokens."""
+        return Cache(self._options.cache_dir, kind, [*self._settings, *settings], self._observer)
 
     def _key(self, file: Content, place: Floats) -> bytes:
         scaling = list(self._rendering.pixel_range or ()) * file.may_be_deep
         return file.file_digest + np.array([*place, *scaling], dtype="<f8").tobytes()
 
     def _stream(self, jobs: Iterator[_Job], blocks: tuple[int, ...]) -> Iterator[Codes | None]:
-        settings = [*self._settings, blocks]
-        with Cache(self._options.cache_dir, "tokens", settings, self._observer) as store:
+        with self.cache("tokens", blocks) as store:
             while chunk := list(islice(jobs, _SCENES_PER_QUERY)):
                 known = dict(store.fetch([key for job in chunk for key in job.keys]))
                 absent = [[n for n, key in enumerate(j.keys) if key not in known] for j in chunk]
