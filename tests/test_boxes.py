@@ -8,7 +8,17 @@ from samples import Listener
 from scenes import read
 
 from labelclean import EmbedOptions
-from labelclean.boxes import KINDS, Detections, check_boxes, forecast, planting, shapes
+from labelclean.boxes import (
+    KINDS,
+    Detections,
+    check_boxes,
+    dense,
+    examples,
+    forecast,
+    outlines,
+    planting,
+    shapes,
+)
 from labelclean.dataset.contents import identify
 from labelclean.dataset.geometry import box_corners
 from labelclean.dataset.images import Rendering
@@ -31,6 +41,14 @@ def check(tiny_weights, tmp_path_factory):
         return check_boxes(dataset, files, Rendering(), embedding, observer, **extras)
 
     return run
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """Train for a third of the time."""
+    monkeypatch.setattr(examples, "_FEW_BOXES", 0)
+    monkeypatch.setattr(dense, "_STEPS_PER_ROOT_OF_BOXES", 8)
+    monkeypatch.setattr(outlines, "_STEPS_PER_ROOT_OF_CROPS", 3)
 
 
 def plant(rows):
@@ -91,7 +109,7 @@ def test_a_check_that_cannot_be_made_says_why(rows, check):
     assert "patch tokens" in other.not_checked["loose"]
 
 
-def test_only_true_faults_are_blamed(rows, check):
+def test_only_true_faults_are_blamed(rows, check, hurried):
     """A wrong class, an ignored or a vouched-for box, and a split that is judged by another."""
     scenes, corners = rows["path"].unique(), corners_in(rows).copy()
     table = rows.assign(ignore="", split=np.where(rows["path"].isin(scenes[24:]), "val", "train"))
@@ -109,7 +127,7 @@ def test_only_true_faults_are_blamed(rows, check):
     assert found.missing.rate(~in_training).low > 0.5
 
 
-def test_neither_row_order_nor_the_cache_changes_a_result(rows, check, tmp_path):
+def test_neither_row_order_nor_the_cache_changes_a_result(rows, check, hurried, tmp_path):
     table = rows.head(110).drop([3, 40, 77])
     order = np.random.default_rng(0).permutation(len(table))
     check(table.assign(label=table["label"].shift(fill_value="red")))
@@ -121,7 +139,7 @@ def test_neither_row_order_nor_the_cache_changes_a_result(rows, check, tmp_path)
         assert np.array_equal(warm.of(kind).corners, cold.of(kind).corners)
 
 
-def test_a_shifted_batch_is_named_and_the_users_boxes_are_proposed(tmp_path, check):
+def test_a_shifted_batch_is_named_and_the_users_boxes_are_proposed(tmp_path, check, hurried):
     rows = draw_scenes(tmp_path, oriented=True)
     corners, images = corners_in(rows), pd.factorize(rows["path"])[0]
     is_new, dropped = np.arange(30) >= 24, [2, 31, 64, 90, 103]
@@ -138,7 +156,7 @@ def test_a_shifted_batch_is_named_and_the_users_boxes_are_proposed(tmp_path, che
     assert planting.corner_ious(missing.corners[order], corners[dropped]).min() > 0.99
 
 
-def test_boxes_that_cannot_be_learnt_are_not_called_sound(rows, check):
+def test_boxes_that_cannot_be_learnt_are_not_called_sound(rows, check, hurried):
     table = rows.head(100)
     places = np.random.default_rng(0).uniform(20, np.subtract(SIZE, 20), (len(table), 1, 2))
     found = check(with_corners(table, places + 12 * np.reshape(box_corners(-1, -1, 1, 1), (4, 2))))

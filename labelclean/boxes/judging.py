@@ -53,4 +53,6 @@ def _weaknesses(ratios: Floats, origins: Ints, is_seen: Mask) -> dict[Kind, str]
             reasons[kind] = "the boxes leave too little background to learn from"
         elif np.searchsorted(np.sort(given), made).mean() < _LEAST_AUC * len(given):
             reasons[kind] = f"the model cannot tell the given boxes from {kind} ones, {_EITHER}"
+            if kind == "spurious":  # it does not know an object when it sees one
+                return dict.fromkeys(KINDS, reasons[kind])
     return reasons
