@@ -10,6 +10,7 @@ from labelclean.errors import InputError
 AnyPath = str | PathLike[str]
 Numbers = AnyPath | Any  # a file, or an array, a tensor, a list of rows or a DataFrame
 Action = Literal["drop", "relabel"]
+BoxFault = Literal["missing", "loose", "spurious"]
 BoxFormat = Literal["auto", "xyxy", "xywh", "cxcywh", "none"]
 DecayForm = Literal["falling", "printed"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -41,6 +42,8 @@ RuleName = Literal[
     "noise",
     "class-noise",
     "added-labels",
+    "misplaced-boxes",
+    "box-noise",
     "removed-samples",
     "edited-label",
     "alike-classes",
@@ -57,6 +60,9 @@ RuleName = Literal[
     "exposure",
     "stale-decision",
     "wrong-label",
+    "missing-box",
+    "loose-box",
+    "spurious-box",
 ]
 Severity = Literal["error", "warning", "off"]
 SplitChoice = Literal["auto", "train", "val", "test", "all"]
@@ -66,6 +72,7 @@ FINETUNED_BACKBONE = "resnet18.tv_in1k"
 BASELINE_NAME = "labelclean-baseline.txt"
 MIN_SCORE = 0.05  # of a detection
 OUTPUT_ROOT = "labelclean-out"
+PLACE_RULES = ("missing-box",)  # their problems lie at a place in a scene, where no annotation is
 PREDICTIONS_NAME = "predictions.csv"
 REPORT_LIMIT = 300  # suspects in a page
 ROUND_CLASSES = ("storage-tank", "roundabout")  # DOTA boxes these upright, however they lie

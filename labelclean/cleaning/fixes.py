@@ -3,19 +3,30 @@
 from collections.abc import Set
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Mask, Names
+from labelclean.dataset.box_cells import OMITTED_BOXES, Corners, as_array, with_noted_boxes
+from labelclean.dataset.box_edits import Addition, corner_cells, with_added, with_moved
 from labelclean.dataset.paths import paths_from
 from labelclean.dataset.table import CORNER_COLUMNS, DOUBTED_LABEL, LIKELY_LABEL, Dataset
-from labelclean.rules.problem import Outcome, Problem, Relabel
+from labelclean.rules.problem import Add, Outcome, Problem, Relabel, Reshape
 from labelclean.rules.rule import Context
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED
 
 # Where several fixes meet in one annotation, the later of these wins.
 _ACTIONS = ("", "ignore", "relabel", "drop")
+
+
+class _BoxFix(NamedTuple):
+    """A box that is moved or added, as `changes.csv` explains it."""
+
+    corners: Corners
+    reason: str
+    score: float | None = None
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     dropped_images = dict.fromkeys(np.flatnonzero(review.dropped_images).tolist(), "decided: drop")
     obstacles = [_obstacle(problem, dataset, fixed_rules) for problem in problems]
     for problem, obstacle in zip(problems, obstacles, strict=True):
-        if obstacle or problem.item is None or problem.fix is None:
+        if obstacle or problem.item is None or problem.fix is None or problem.new_corners:
             continue
         if problem.item.annotation is None:
             dropped_images.setdefault(problem.item.image, _reason(problem))
@@ -73,6 +84,14 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
             **{name: edited.column(name).mask(ignored, own) for name, own in doubts.items()}
         )
     described = _described(original, changes[changes["action"] != ""], dropped_images)
+    moves, additions = _box_fixes(context, outcomes, dropped, kept_images)
+    if moves or additions:
+        described = _with_box_fixes(described, original, moves, additions)
+    edited = with_moved(edited, {row: fix.corners for row, fix in moves.items()})
+    edited = with_added(edited, list(additions))
+    edited = edited.select(np.r_[~dropped, np.ones(len(additions), dtype=bool)], kept_images)
+    if "missing" in context.boxes.checked:
+        edited = _with_omissions(edited, outcomes, kept_images)
     if files := list(map(paths_from(out), review.dropped_files)):
         strays = pd.DataFrame({"path": files, "action": "drop", "reason": "decided: drop"})
         strays = strays.reindex(columns=described.columns, fill_value="").assign(score=np.nan)
@@ -80,7 +99,7 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     return Cleaning(
         original,
         actions,
-        edited.select(~dropped, kept_images).rows_by_position(),
+        edited.rows_by_position(),
         described,
         # A rule that was not selected may have run, for the sake of its fixes alone.
         [
@@ -89,6 +108,58 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
             if each.applied or context.severities[each.problem.rule] != "off"
         ],
     )
+
+
+def _box_fixes(
+    context: Context, outcomes: list[Outcome], dropped: Mask, kept_images: Mask
+) -> tuple[dict[int, _BoxFix], dict[Addition, _BoxFix]]:
+    """Return the boxes to move, by annotation, and those to add. What is dropped gets neither."""
+    placed = context.review.placements
+    moves = {row: _BoxFix(box, "decided: reshape") for row, box in placed.moved.items()}
+    additions = {each: _BoxFix(each.corners, "decided: add") for each in placed.added}
+    for problem, applied, _ in outcomes:
+        if applied and problem.item is not None:
+            (image, row), fix = problem.item, problem.fix
+            made = _BoxFix(problem.new_corners, _reason(problem), problem.score)
+            if isinstance(fix, Add):
+                additions[Addition(image, fix.label, fix.corners)] = made
+            elif isinstance(fix, Reshape) and row is not None:
+                moves.setdefault(row, made)
+    return (
+        {row: made for row, made in moves.items() if not dropped[row]},
+        {each: made for each, made in additions.items() if kept_images[each.image]},
+    )
+
+
+def _with_box_fixes(
+    described: pd.DataFrame,
+    dataset: Dataset,
+    moves: dict[int, _BoxFix],
+    additions: dict[Addition, _BoxFix],
+) -> pd.DataFrame:
+    """List these changes too, with the columns new_x1 to new_y4."""
+    moved = dataset.annotation_rows().iloc[list(moves)]
+    images = [each.image for each in additions]
+    added = dataset.images.iloc[images].filter(["path", "source"])
+    boxes, reasons, scores = zip(*moves.values(), *additions.values(), strict=True)
+    rows = pd.concat([moved, added], ignore_index=True).reindex(columns=described.columns)
+    rows = rows.assign(
+        action=[Reshape.action] * len(moves) + [Add.action] * len(additions),
+        new_label=[""] * len(moves) + [each.label for each in additions],
+        score=np.array(scores, dtype=float),
+        reason=reasons,
+    ).join(corner_cells(boxes, "new_"))
+    positions = np.r_[dataset.positions[list(moves)], dataset.image_positions[images]]
+    table = pd.concat([described, rows.set_axis(positions)]).sort_index(kind="stable")
+    texts = table.columns.drop("score")
+    return table.astype(dict.fromkeys(texts, "str")).fillna(dict.fromkeys(texts, ""))
+
+
+def _with_omissions(cleaned: Dataset, outcomes: list[Outcome], kept_images: Mask) -> Dataset:
+    """Note the sure omissions that stay in the training split, where train-det will find them."""
+    left = [p for p, _, why in outcomes if p.place and p.sure and why not in ("", HELD_OUT)]
+    images = (np.cumsum(kept_images) - 1)[[problem.items[0].image for problem in left]]
+    return with_noted_boxes(cleaned, OMITTED_BOXES, images, as_array([p.place for p in left]))
 
 
 def _edited(dataset: Dataset, actions: Names, new_labels: "pd.Series[str]") -> Dataset:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from labelclean.cleaning.callers_tables import CallersTerms
 from labelclean.cleaning.steps import Audit
+from labelclean.dataset.box_edits import corner_cells
 from labelclean.dataset.paths import paths_from
 from labelclean.dataset.table import CORNER_COLUMNS
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
@@ -18,7 +19,7 @@ from labelclean.report.cards import has_card
 from labelclean.report.review_page import write_report
 from labelclean.rules.decisions import is_keyed, write_decisions
 from labelclean.rules.identity import problem_key
-from labelclean.rules.problem import Problem
+from labelclean.rules.problem import Add, Problem
 from labelclean.runtime.output import write_json
 
 OUTPUT_FILES = (
@@ -130,6 +131,12 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
     positions = [audit.context.dataset.position_of(p.item) if p.item else -1 for p in problems]
     columns = ["label", *CORNER_COLUMNS, "source", "source_ref"]
     annotations = annotations.reindex(index=rows, columns=columns).astype(str).fillna("")
+    annotations = annotations.reset_index(drop=True)
+    if places := {number: p for number, p in enumerate(problems) if p.place}:
+        cells = corner_cells([p.place for p in places.values()]).set_axis(list(places))
+        images = audit.cleaning.original.images.reindex(columns=["source"], fill_value="")
+        cells["source"] = images["source"].array[[p.items[0].image for p in places.values()]]
+        annotations.update(cells)
     return (
         pd.DataFrame(
             {
@@ -141,8 +148,8 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
                 "path": texts(from_out(p.file) if p.file else path(p, 0) for p in problems),
                 **{name: texts(annotations[name]) for name in columns},
                 "fix": texts(p.fix.action if p.fix else "" for p in problems),
-                "new_label": texts(p.looks_like for p in problems),
-                **{f"new_{name}": texts([""] * len(problems)) for name in CORNER_COLUMNS},
+                "new_label": texts(p.fix.label if isinstance(p.fix, Add) else p.looks_like for p in problems),
+                **corner_cells([p.new_corners for p in problems], "new_").to_dict("series"),
                 "applied": pd.Series(
                     [each.applied for each in audit.cleaning.outcomes], dtype=bool
                 ),

@@ -201,10 +201,10 @@ class Dataset:
     def in_order(self, annotations: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
         """Merge tables of some annotations and some images, by their positions as read."""
         if not len(images):
-            return annotations.set_axis(self.positions[annotations.index])
+            return annotations.set_axis(self.positions[annotations.index]).sort_index(kind="stable")
         order = np.r_[self.positions[annotations.index], self.image_positions[images.index]]
         rows = pd.concat([annotations, images.astype(annotations.dtypes)])
-        return rows.set_axis(order).sort_index()
+        return rows.set_axis(order).sort_index(kind="stable")
 
     def __len__(self) -> int:
         return len(self.annotations)

@@ -224,7 +224,8 @@ def _sarif(summary: Summary) -> str:
     for violation in gate["violations"][:_MOST_SARIF_RESULTS]:
         # GitHub tells alerts apart by this hash alone. Left out, it is made from the line's text,
         # which all the findings in a JSON file of one line share.
-        digest = hashlib.sha256("{rule} {key}".format_map(violation).encode()).hexdigest()[:16]
+        key = violation["key"].partition("@")[0]  # a proposed place shifts from run to run
+        digest = hashlib.sha256(f"{violation['rule']} {key}".encode()).hexdigest()[:16]
         seen[digest] += 1
         first, *others = map(_sarif_location, violation["locations"])
         text = line_parts(violation)[2]
@@ -237,7 +238,7 @@ def _sarif(summary: Summary) -> str:
                 "locations": [first],
                 "relatedLocations": others,
                 "partialFingerprints": {
-                    "labelclean/v1": violation["key"],
+                    "labelclean/v1": key,
                     "primaryLocationLineHash": f"{digest}:{seen[digest]}",
                 },
             }

@@ -9,16 +9,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from labelclean.arrays import Mask
+from labelclean.arrays import Floats, Ints, Mask
+from labelclean.dataset.box_cells import Corners, as_array, box_in
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.rules.identity import KEY, Keys, image_key
+from labelclean.rules.placements import SAME_OBJECT_IOU, best_overlaps
 from labelclean.settings import EmbedOptions
 
 FORMAT_VERSION = 2  # version 1 has the same lines, written under fewer rules
@@ -45,6 +47,7 @@ class Changes:
     edited: Mask  # given another label
     moved: Mask  # to another split
     new_images: Mask  # in which nothing is as it was
+    thinned_images: Mask  # that have fewer boxes than they had
     counts: dict[str, int]  # of the samples added, edited, moved and removed
     removed: list[str]  # keys
     earlier_count: int  # of the baseline's samples
@@ -55,6 +58,25 @@ class Changes:
     @property
     def touched(self) -> Mask:
         return self.added | self.edited | self.moved
+
+    def knows_places(self, rule: str, keys: Keys, images: Ints, corners: Floats) -> Mask:
+        """Say at which of these places, give or take a little, the rule had a finding."""
+        known = [
+            (image, box)
+            for image in np.unique(images).tolist()
+            for box in self._places.get((rule, keys.images[image]), ())
+        ]
+        homes, boxes = np.array([n for n, _ in known], int), as_array([box for _, box in known])
+        return best_overlaps(corners, images, boxes, homes) > SAME_OBJECT_IOU
+
+    @cached_property
+    def _places(self) -> dict[tuple[str, str], list[Corners]]:
+        places = defaultdict(list)
+        for rule, key in self.known:
+            image, _, box = key.partition("@")
+            with suppress(ValueError):  # most findings are at no place
+                places[rule, image] += [box_in(box)] if box else []
+        return places
 
 
 @dataclass(frozen=True)
@@ -121,6 +143,8 @@ class Baseline:
         of_annotations, of_empty_images = np.split(matches, [len(dataset)])
         new_images = ~dataset.images_with(of_annotations == _SAME)
         new_images[dataset.image_is_empty] = of_empty_images != _SAME
+        lost = Counter(image_key(key) for key in removed if "-" in key)
+        gained = np.bincount(dataset.image_of[of_annotations == _ADDED], minlength=len(new_images))
         kinds = {"added": _ADDED, "edited": _EDITED, "moved": _MOVED}
         counts = {name: int((matches == kind).sum()) for name, kind in kinds.items()}
         return Changes(
@@ -128,6 +152,7 @@ class Baseline:
             edited=of_annotations == _EDITED,
             moved=of_annotations == _MOVED,
             new_images=new_images,
+            thinned_images=np.array([lost[key] for key in keys.images] if lost else 0) > gained,
             counts=counts | {"removed": len(removed)},
             removed=removed,
             earlier_count=len(self.samples),

@@ -9,17 +9,22 @@ from typing import NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
+from labelclean.boxes.planting import corner_ious
+from labelclean.dataset import geometry
+from labelclean.dataset.box_cells import as_array, box_in, box_text
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, Item, numbers_in
 from labelclean.dataset.tabular import column_key, read_table, unescaped, write_for_spreadsheet
 from labelclean.errors import InputError, refuse_faults
 from labelclean.rules.identity import KEY, PROBLEM_KEY, Keys, items_by_key
 from labelclean.rules.typed_rows import Address, Gone, TypedRows
-from labelclean.settings import AnyPath, RuleName
+from labelclean.settings import PLACE_RULES, AnyPath, RuleName
 from labelclean.wording import listing
 
 FORMAT_VERSION = 2
 
-_ACTIONS = ("keep", "relabel", "drop")
+_ACTIONS = ("keep", "relabel", "drop", "add", "reshape")
+# Two decisions are on one missing box if their proposals overlap so much, or the boxes they add.
+_SAME_PROPOSAL_IOU, _SAME_ADDITION_IOU = 0.5, 0.9
 
 
 class Decision(NamedTuple):
@@ -35,6 +40,18 @@ class Decision(NamedTuple):
     copies: int
     rule: str = ""  # whose problem it settles; without one, all that format 1 knew of
     other: str = ""  # the key of the second item, where the problem is a pair's
+    box: str = ""  # the corners at which a box seemed to be missing
+    new_box: str = ""  # the corners to add, or to move the box to
+
+    @property
+    def is_on_place(self) -> bool:
+        """It adds a box to the scene `sample`, or declines to."""
+        return self.decision == "add" or (self.decision == "keep" and self.rule in PLACE_RULES)
+
+    @property
+    def is_on_whole_sample(self) -> bool:
+        """Without a rule, it settles all that format 1 knew of. A moved box says less."""
+        return not self.rule and self.decision != "reshape"
 
     @property
     def is_on_sample(self) -> bool:
@@ -43,7 +60,7 @@ class Decision(NamedTuple):
 
     @property
     def true_class(self) -> str:
-        return {"keep": self.label, "relabel": self.new_label, "drop": ""}[self.decision]
+        return "" if self.decision == "drop" else self.new_label or self.label
 
 
 # The columns that the review page saves, each with its default.
@@ -93,8 +110,29 @@ def on_same_copy(first: Decision, second: Decision) -> bool:
 
 
 def _replaces(later: Decision, earlier: Decision) -> bool:
-    covers = not later.rule or (later.rule, later.other) == (earlier.rule, earlier.other)
+    if later.is_on_place or earlier.is_on_place:
+        covers = later.is_on_place and earlier.is_on_place and _on_same_place(later, earlier)
+    elif not later.rule and later.decision == "reshape":
+        covers = earlier.decision == "reshape" and not earlier.new_label
+    elif not later.rule:
+        covers = earlier.decision != "reshape" or later.decision != "relabel"
+    else:
+        covers = (later.rule, later.other) == (earlier.rule, earlier.other)
     return covers and on_same_copy(later, earlier)
+
+
+def _on_same_place(first: Decision, second: Decision) -> bool:
+    if first.box and second.box:
+        texts, least = (first.box, second.box), _SAME_PROPOSAL_IOU
+    else:
+        texts, least = (first.new_box or first.box, second.new_box or second.box), _SAME_ADDITION_IOU
+    if not all(texts):
+        return not any(texts)
+    one, other = map(box_in, texts)
+    # Most pairs of a crowded scene are far apart, which is quick to see.
+    if any(min(a[n::2]) >= max(b[n::2]) for a, b in ((one, other), (other, one)) for n in (0, 1)):
+        return False
+    return bool(corner_ious(as_array([one]), as_array([other]))[0] >= least)
 
 
 def read_decisions(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
@@ -106,7 +144,7 @@ def read_decisions(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
     faults = []
     for (line, *row), address in zip(cells.itertuples(), _addresses(table), strict=True):
         try:
-            if decision := _parse(row):
+            if decision := _parse(row, address):
                 is_typed = not decision.sample
                 decisions.append(_bind(decision, address, typed) if is_typed else (decision, None))
         except ValueError as error:
@@ -121,6 +159,8 @@ def read_decisions(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
             decision=decision.decision,
             new_label=decision.new_label,
             rule=decision.rule,
+            box=decision.box,
+            new_box=decision.new_box,
         )
         for decision, item in decisions
     ]
@@ -136,25 +176,44 @@ def _table_in(file: Path) -> pd.DataFrame:
         )
     if not set(table.get("formatversion", ())) <= {"", *map(str, range(1, FORMAT_VERSION + 1))}:
         raise InputError(f"{file} was written by a newer labelclean. Upgrade to read it.")
-    if "fix" in table and "newlabel" in table:  # in problems.csv, new_label is only a proposal
-        is_taken = table["decision"].str.strip().str.lower() == "relabel"
-        table["newlabel"] = table["newlabel"].where(is_taken, "")
-    return unescaped(table)
+    table = unescaped(table)
+    given = [box_text(box or ()) for box in _boxes_in(table, "new")]
+    typed = table.get("newbox", pd.Series("", table.index, dtype=str)).str.strip()
+    table["newbox"] = typed.where(typed != "", pd.Series(given, table.index, dtype=str))
+    return _with_proposals_taken(table) if "fix" in table and "newlabel" in table else table
+
+
+def _with_proposals_taken(table: pd.DataFrame) -> pd.DataFrame:
+    """In a copy of problems.csv, the new label and box are only proposals."""
+    words, fixes = table["decision"].str.strip().str.lower(), table["fix"].str.strip()
+    words = words.mask((words == "accept") & (fixes != ""), fixes.replace("ignore", "relabel"))
+    words = words.replace("reject", "keep")
+    takes_box = words.isin(("add", "reshape")) | ((words == "relabel") & (fixes == "add"))
+    takes_label = words.isin(("relabel", "add")) | ((words == "reshape") & (fixes == "reshape"))
+    return table.assign(
+        decision=words,
+        newlabel=table["newlabel"].where(takes_label, ""),
+        newbox=table["newbox"].where(takes_box, ""),
+    )
+
+
+def _boxes_in(table: pd.DataFrame, prefix: str = "") -> list[list[float] | None]:
+    cells = table.reindex(columns=[prefix + name for name in CORNER_COLUMNS], fill_value="")
+    corners = np.column_stack([numbers_in(cells[name].astype(str)) for name in cells])
+    return [None if np.isnan(box).any() else box.tolist() for box in corners]
 
 
 def _addresses(table: pd.DataFrame) -> list[Address]:
-    cells = table.reindex(columns=["path", "source", "sourceref", *CORNER_COLUMNS], fill_value="")
-    corners = np.column_stack([numbers_in(cells[name].astype(str)) for name in CORNER_COLUMNS])
-    rows = zip(cells["path"], cells["source"], cells["sourceref"], corners, strict=True)
-    return [
-        Address(path, source.strip(), ref.strip(), None if np.isnan(box).any() else box.tolist())
-        for path, source, ref, box in rows
-    ]
+    cells = table.reindex(columns=["path", "source", "sourceref"], fill_value="")
+    rows = zip(cells["path"], cells["source"], cells["sourceref"], _boxes_in(table), strict=True)
+    return [Address(path, source.strip(), ref.strip(), box) for path, source, ref, box in rows]
 
 
 def _bind(decision: Decision, address: Address, typed: TypedRows) -> tuple[Decision, Item | None]:
     if decision.new_label:
         decision = decision._replace(new_label=typed.class_named(decision.new_label))
+    if decision.is_on_place:
+        return decision, typed.scene_at(address.path)
     if not decision.new_label and (stray := typed.stray_at(address.path)):
         return decision._replace(sample=stray), None
     found = typed.item_at(address, decision.decision, (decision.label, decision.new_label))
@@ -163,17 +222,30 @@ def _bind(decision: Decision, address: Address, typed: TypedRows) -> tuple[Decis
     return decision, found
 
 
-def _parse(cells: list[str]) -> Decision | None:
-    path, label, action, new_label, split, sample, copy, copies, rule, other = cells
+def _parse(cells: list[str], address: Address) -> Decision | None:
+    path, label, action, new_label, split, sample, copy, copies, rule, other, box, new_box = cells
     action, sample, rule = action.strip().lower(), sample.strip(), rule.strip()
     if not action:  # a row that was left for later
         return None
     if action not in _ACTIONS:
-        raise ValueError(f"the decision is {action!r}, and must be keep, relabel or drop")
-    if (action == "relabel") != bool(new_label.strip()):
+        raise ValueError(f"the decision is {action!r}, and must be one of {listing(_ACTIONS)}")
+    box = box.strip() or box_text(address.corners or ())
+    if box and rule in PLACE_RULES:  # it is the proposal that is dropped, and not its scene
+        action = {"drop": "keep", "relabel": "add", "reshape": "add"}.get(action, action)
+    if action == "add":
+        new_label, new_box = new_label or label, new_box or box
+    box = _checked_box(box) if box and rule in PLACE_RULES else ""
+    if action != "reshape" and (action in ("relabel", "add")) != bool(new_label.strip()):
         raise ValueError(
-            f"{action} has the new_label {new_label!r}; only relabel takes one, and must"
+            f"{action} has the new_label {new_label!r}; relabel and add must have one, and keep "
+            "and drop cannot"
         )
+    if (action in ("add", "reshape")) != bool(new_box):
+        raise ValueError(
+            f"{action} has the new_box {new_box!r}; only add and reshape take one, and must"
+        )
+    if sample and new_box and ("-" in sample) != (action == "reshape"):
+        raise ValueError(f"the sample {sample!r} is no {'scene' if action == 'add' else 'box'}")
     if PROBLEM_KEY.fullmatch(sample):
         if (action == "drop" and not path) or (action == "relabel" and not label.strip()):
             raise ValueError(f"this row names no sample to {action}")
@@ -185,4 +257,12 @@ def _parse(cells: list[str]) -> Decision | None:
     if not all(re.fullmatch("[0-9]*", number) for number in (copy, copies)):
         raise ValueError(f"copy and copies are {copy!r} and {copies!r}, and must be whole numbers")
     numbers = int(copy or 1), int(copies or 1)
-    return Decision(path, label, action, new_label, split, sample, *numbers, rule, other.strip())
+    rest = rule, other.strip(), box, new_box and _checked_box(new_box)
+    return Decision(path, label, action, new_label, split, sample, *numbers, *rest)
+
+
+def _checked_box(text: str) -> str:
+    corners = box_in(text)
+    if fault := geometry.faults(as_array([corners]), np.full((1, 2), np.nan))[0]:
+        raise ValueError(f"{fault}: {text}")
+    return box_text(corners)

@@ -7,12 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from labelclean.dataset.box_cells import as_array
 from labelclean.dataset.table import Place
 from labelclean.formats.positions import with_lines
-from labelclean.rules.identity import problem_key
+from labelclean.rules.identity import place_key, problem_key
 from labelclean.rules.problem import Problem
-from labelclean.rules.registry import RULES, skipped_rules
-from labelclean.rules.rule import NOT_APPLICABLE, Context
+from labelclean.rules.registry import RULES, not_checked, skipped_rules
+from labelclean.rules.rule import Context
 from labelclean.settings import RuleName
 from labelclean.wording import counted
 
@@ -113,9 +116,12 @@ def _is_known(problem: Problem, context: Context) -> bool:
     changes, items = context.changes, problem.items
     if changes is None or not problem.acceptable:
         return False
-    is_unchanged = items and not problem.key and not any(map(context.is_new, items))
+    is_unchanged = items and not problem.key and not _is_touched(problem, context)
     if is_unchanged and problem.since <= changes.version:
         return True
+    if problem.place:
+        images, corners = np.array([items[0].image]), as_array([problem.place])
+        return bool(changes.knows_places(problem.rule, context.keys, images, corners)[0])
     rows = [item.annotation for item in items if item.annotation is not None]
     is_further_copy = changes.added[rows].any()
     return (problem.rule, _key(problem, context)) in changes.known and not is_further_copy
@@ -125,12 +131,21 @@ def _is_old(problem: Problem, context: Context) -> bool:
     """On unchanged samples, a problem that the baseline's rules could not find only warns."""
     if context.changes is None or problem.since <= context.changes.version:
         return False
-    return problem.acceptable and not any(map(context.is_new, problem.items))
+    return problem.acceptable and not _is_touched(problem, context)
+
+
+def _is_touched(problem: Problem, context: Context) -> bool:
+    """A box may be missing because it has been removed since the baseline."""
+    changes, item = context.changes, problem.item
+    is_emptier = problem.place and changes and item and changes.thinned_images[item.image]
+    return bool(is_emptier) or any(map(context.is_new, problem.items))
 
 
 def _key(problem: Problem, context: Context) -> str:
     if problem.key or not problem.items:
         return problem_key(problem.key).removeprefix("p")
+    if problem.place:
+        return place_key(context.keys.of(problem.items[0]), problem.place)
     return "+".join(sorted(map(context.keys.of, problem.items)))
 
 
@@ -158,12 +173,7 @@ def _described(problem: Problem, places: list[Place], context: Context) -> dict[
 
 
 def _not_checked(context: Context, skipped: dict[RuleName, str]) -> list[str]:
-    by_reason: dict[str, list[str]] = {}
-    for rule, reason in skipped.items():
-        by_reason.setdefault(reason, []).append(rule)
-    by_reason.pop(NOT_APPLICABLE, None)
-    notes = [f"{', '.join(rules)}: {reason}" for reason, rules in by_reason.items()]
-    notes += context.dataset.unchecked
+    notes = [*not_checked(context, skipped), *context.dataset.unchecked]
     if context.assessment.method is not None:
         reasons = context.assessment.table["reason"][context.having("unassessed") & context.touched]
         notes += [

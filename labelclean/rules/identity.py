@@ -57,6 +57,11 @@ def problem_key(text: str) -> str:
     return "p" + _digest(text.encode())[:8].hex()
 
 
+def place_key(image: str, corners: Sequence[float]) -> str:
+    """Name a place in an image. The corners stay legible, so that a nearby place can match."""
+    return f"{image}@{','.join(f'{value:.1f}' for value in corners)}"
+
+
 def stray_keys(dataset: Dataset) -> dict[str, str]:
     """Give the `Problem.key` of each image without a label file, and label file without one."""
     images = identify(list(dataset.unannotated), Observer()) if dataset.unannotated else []

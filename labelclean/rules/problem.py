@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from labelclean.dataset.box_cells import Corners
 from labelclean.dataset.table import Item
 from labelclean.settings import RuleName
 
@@ -29,7 +30,24 @@ class Remove:
     action: ClassVar[str] = "drop"
 
 
-Fix = Relabel | Ignore | Remove
+@dataclass(frozen=True, slots=True)
+class Add:
+    """Give the scene a box that it lacks."""
+
+    label: str
+    corners: Corners
+    action: ClassVar[str] = "add"
+
+
+@dataclass(frozen=True, slots=True)
+class Reshape:
+    """Give the annotation another box."""
+
+    corners: Corners
+    action: ClassVar[str] = "reshape"
+
+
+Fix = Relabel | Ignore | Remove | Add | Reshape
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +73,15 @@ class Problem:
     @property
     def items(self) -> list[Item]:
         return [item for item in (self.item, self.other) if item is not None]
+
+    @property
+    def place(self) -> Corners:
+        """Where in its scene the problem lies, if no annotation is there."""
+        return self.fix.corners if isinstance(self.fix, Add) else ()
+
+    @property
+    def new_corners(self) -> Corners:
+        return self.fix.corners if isinstance(self.fix, Add | Reshape) else ()
 
     @property
     def status(self) -> str:

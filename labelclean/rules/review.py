@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from labelclean.arrays import Mask, Names
+from labelclean.dataset.box_cells import as_array
 from labelclean.dataset.paths import tail
 from labelclean.dataset.table import Dataset, Item
 from labelclean.rules.decisions import Decision, on_same_copy
 from labelclean.rules.identity import Keys, image_key, items_by_key, problem_key, stray_keys
+from labelclean.rules.placements import Placements, follow_moves, place_boxes
 from labelclean.rules.problem import Problem
 from labelclean.wording import counted, listing
 
@@ -42,6 +44,7 @@ class Review:
     dropped_images: Mask  # an entry for each image
     merged: Mask  # its class is renamed as a whole, which confirms no label
     accepted: set[tuple[str, str]]  # the rules and keys of accepted problems that have no item
+    placements: Placements
     stale: list[Stale]
     unmatched: int  # decisions whose image is no longer in the dataset
 
@@ -64,6 +67,11 @@ class Review:
     def dropped(self) -> Mask:
         return np.asarray(self.actions == "drop")
 
+    @cached_property
+    def moved(self) -> Mask:
+        """The annotations whose boxes are not where a decision puts them."""
+        return np.isin(np.arange(len(self.dataset)), list(self.placements.moved))
+
     def settles(self, problem: Problem) -> bool:
         """Say whether a person has dropped what the problem is about, or let it stand."""
         items = problem.items
@@ -76,6 +84,9 @@ class Review:
             )
         if any(map(self._drops, items)):
             return True
+        if problem.place:
+            images = np.array([items[0].image])
+            return bool(self.placements.cover(images, as_array([problem.place]))[0])
         if len(items) == 2 and not self.as_seen.issuperset(set(items) & set(self.by_item)):
             return False
         for item, other in zip(items, items[::-1], strict=True):
@@ -91,7 +102,7 @@ class Review:
 
     def keeps(self, item: Item) -> bool:
         """Say whether a decision that names no rule was made on the item."""
-        return any(not decision.rule for decision in self.by_item.get(item, ()))
+        return any(decision.is_on_whole_sample for decision in self.by_item.get(item, ()))
 
     def _drops(self, item: Item) -> bool:
         if item.annotation is None:
@@ -105,11 +116,12 @@ class Review:
     @property
     def unapplied(self) -> int:
         """How many decided fixes the dataset itself does not carry yet."""
-        changed = self.dropped | self.merged | (self.actions == "relabel")
+        changed = self.dropped | self.merged | self.moved | (self.actions == "relabel")
         return int(
             (changed & ~self.dropped_images[self.dataset.image_of]).sum()
             + self.dropped_images.sum()
             + len(self.dropped_files)
+            + len(self.placements.added)
         )
 
     def warnings(self) -> list[str]:
@@ -131,15 +143,11 @@ def match_decisions(
     dataset: Dataset, keys: Keys, decisions: list[Decision], label_rules: Set[str]
 ) -> Review:
     """Find each decision's item. `keep` confirms a label only under `label_rules`."""
-    by_sample: dict[str, list[Decision]] = {}
-    on_samples = [decision for decision in decisions if decision.is_on_sample]
-    for decision in on_samples:
-        by_sample.setdefault(decision.sample, []).append(decision)
+    on_samples = [d for d in follow_moves(decisions, dataset, keys) if d.is_on_sample]
     accepted = {(d.rule, d.sample) for d in decisions if not d.is_on_sample and not d.new_label}
-    items = items_by_key(by_sample.keys(), dataset, keys) if decisions else {}
-    by_item: dict[Item, list[Decision]] = {}
-    for key, copies in items.items():
-        by_item |= _assigned(dataset, copies, by_sample[key])
+    items = items_by_key({d.sample for d in on_samples}, dataset, keys) if decisions else {}
+    by_item = _by_item([d for d in on_samples if not d.is_on_place], items, dataset)
+    by_scene = _by_item([d for d in on_samples if d.is_on_place], items, dataset)
 
     names = _merged_names(decisions, set(dataset.classes))
     merged = dataset.annotations["label"].isin(names).to_numpy()
@@ -153,7 +161,7 @@ def match_decisions(
         is_in_place = last.split in ("", dataset.split_of(item))
         if is_in_place and len(items[last.sample]) <= last.copies:
             as_seen.add(item)
-        on_label = [d for d in made if d.new_label or not d.rule or d.rule in label_rules]
+        on_label = [d for d in made if d.new_label or d.is_on_whole_sample or d.rule in label_rules]
         if any(decision.decision == "drop" for decision in made):
             dropped[dataset.annotations_of(item)] = True
             dropped_images[item.image] |= item == dataset.image_item(item.image)
@@ -171,6 +179,14 @@ def match_decisions(
             actions[row] = "relabel" if present != wanted or is_restored else "keep"
             contradicted[row], labels[row] = present not in (seen, wanted), wanted
     actions[dropped], labels[dropped], contradicted[dropped] = "drop", "", False
+
+    additions = {}
+    for scene, made in by_scene.items():
+        made = [d._replace(new_label=names.get(d.new_label, d.new_label)) for d in made]
+        odd = [d for d in made if d.new_label and d.new_label not in classes]
+        stale += [Stale(d, scene.image, f"there is no class {d.new_label!r}") for d in odd]
+        if dataset.has_objects and not dropped_images[scene.image]:
+            additions[scene] = [decision for decision in made if decision not in odd]
 
     lost = [decision for decision in on_samples if decision.sample not in items]
     changed, unmatched = _explain(lost, dataset, keys) if lost else ([], 0)
@@ -195,9 +211,22 @@ def match_decisions(
         dropped_images=dropped_images,
         merged=merged & ~dropped,
         accepted=accepted,
+        placements=place_boxes(dataset, by_item, additions, dropped),
         stale=[each for each in stale if problem_key(each.decision.sample) not in dismissed],
         unmatched=unmatched,
     )
+
+
+def _by_item(
+    decisions: list[Decision], items: dict[str, list[Item]], dataset: Dataset
+) -> dict[Item, list[Decision]]:
+    by_sample: dict[str, list[Decision]] = {}
+    for decision in decisions:
+        by_sample.setdefault(decision.sample, []).append(decision)
+    by_item: dict[Item, list[Decision]] = {}
+    for key, copies in items.items():
+        by_item |= _assigned(dataset, copies, by_sample[key]) if key in by_sample else {}
+    return by_item
 
 
 def _merged_names(decisions: list[Decision], classes: Set[str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from labelclean.arrays import Floats, Ints, Mask, Names
+from labelclean.boxes import KINDS, BoxFindings, SystematicFault
 from labelclean.copies import Copies
 from labelclean.dataset.contents import Content
 from labelclean.dataset.table import Dataset, Item
@@ -17,10 +18,10 @@ from labelclean.rules.baseline import Changes
 from labelclean.rules.identity import Keys
 from labelclean.rules.problem import Problem
 from labelclean.rules.review import Review
-from labelclean.settings import Action, GateOptions, MethodName, RuleName, Severity
+from labelclean.settings import Action, BoxFault, GateOptions, MethodName, RuleName, Severity
 
 # Evidence that is gathered only if a selected rule needs it.
-Need = Literal["pixels", "copies", "features", "judgement"]
+Need = Literal["pixels", "copies", "features", "judgement", "boxes"]
 
 NOT_APPLICABLE = "does not apply"  # a reason to skip a rule that is not worth a mention
 
@@ -40,6 +41,28 @@ class Assessment:
     weak: bool = False
     alike: list[list[str]] = field(default_factory=list)  # classes that cannot be told apart
     settings: dict[str, Any] = field(default_factory=dict)  # of any training
+    skipped: str = ""  # why no label was judged, though a rule asked for that
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxCheck:
+    """What was found of the boxes as the decisions leave them. Its rows are the dataset's own."""
+
+    findings: BoxFindings
+    kinds: tuple[BoxFault, ...]  # that were asked for
+    open_faults: tuple[SystematicFault, ...] = ()  # that neither a decision nor a baseline accepts
+    misplaced_images: Mask  # those faults' images
+
+    @property
+    def checked(self) -> list[BoxFault]:
+        return [k for k in KINDS if k in self.kinds and k not in self.findings.not_checked]
+
+    def suspect_boxes(self, count: int, sure: bool) -> Mask:
+        """Return the annotations that are loose or spurious, or with `sure` off, may be."""
+        marked = np.zeros(count + 1, dtype=bool)  # the last is for -1
+        for own in (self.findings.of(kind) for kind in self.checked if kind != "missing"):
+            marked[own.annotations[own.sure if sure else own.sure | own.doubtful]] = True
+        return marked[:-1]
 
 
 @dataclass(frozen=True)
@@ -61,6 +84,12 @@ class Context:
     thumbnails: Floats | None
     copies: Copies | None  # among the images
     assessment: Assessment
+    boxes: BoxCheck
+
+    @cached_property
+    def misplaced(self) -> Mask:
+        """The boxes that share one fault, so that nothing else is said of them."""
+        return self.boxes.misplaced_images[self.dataset.image_of]
 
     @cached_property
     def touched(self) -> Mask:
@@ -102,6 +131,8 @@ class Rule:
     fixed_by_default: bool = False
     # Whenever labels are judged, it runs unselected. An `implied` one also counts in the gate.
     with_judgement: Literal["no", "runs", "implied"] = "no"
+    implied_by: tuple[RuleName, ...] = ()  # it is on if one of these is, or if --select names it
+    box_fault: BoxFault | None = None  # that it reports
     is_limit: bool = False  # it holds a figure to one of the gate's limits
     judges_label: bool = False  # a decision on its problem says what the sample's class is
     offers_relabel: bool = False  # another class can settle its problem

@@ -46,9 +46,16 @@ class TypedRows:
             raise ValueError(f"it names the file {address.source}, and no source_ref in it")
         image = dataset.image_item(self._images_at(address.path)[0])
         own = list(map(dataset.annotation_item, dataset.annotations_of(image)))
-        if action == "relabel" and len(own) != 1:
+        if action == "reshape":
+            self.scene_at(address.path)
+        if action in ("relabel", "reshape") and len(own) != 1:
             raise ValueError(f"{address.path} has not just one object; give the box's source_ref")
         return own[0] if len(own) == 1 and action != "drop" else image
+
+    def scene_at(self, path: str) -> Item:
+        if not self._dataset.has_objects:
+            raise ValueError(f"{self._dataset.source} labels whole images, and has no boxes")
+        return Item(self._images_at(path)[0])
 
     def stray_at(self, path: str) -> str | None:
         """Return the key of a file that lacks its partner, and so is no sample."""

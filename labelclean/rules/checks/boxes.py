@@ -18,7 +18,7 @@ _NEIGHBOURS = 8  # that each box is compared with
 
 
 def invalid_boxes(context: Context) -> Iterator[Problem]:
-    for row in np.flatnonzero(context.faults != "").tolist():
+    for row in np.flatnonzero((context.faults != "") & ~_elsewhere(context)).tolist():
         if is_box_fault(fault := context.faults[row]):
             item = context.dataset.annotation_item(row)
             since = 2 if fault in (UNDER_A_PIXEL, UNKNOWN_FRAME) else 1
@@ -30,7 +30,7 @@ def invalid_boxes(context: Context) -> Iterator[Problem]:
 def duplicate_boxes(context: Context) -> Iterator[Problem]:
     """Yield the boxes that all but coincide with an earlier one in their image."""
     dataset, review = context.dataset, context.review
-    usable = ~dataset.ignored & (context.faults == "")
+    usable = ~dataset.ignored & (context.faults == "") & ~_elsewhere(context)
     rows = np.flatnonzero(usable & ~review.dropped_images[dataset.image_of])
     pairs = _coinciding(dataset, rows[~review.dropped[rows]])
     for later, earlier in dict(pairs.tolist()).items():
@@ -48,6 +48,11 @@ def duplicate_boxes(context: Context) -> Iterator[Problem]:
         message = "Decisions drop both boxes of one object, which leaves it without any."
         key, file = context.keys.annotations[row], dataset.files[row]
         yield Problem("duplicate-box", message, sure=False, key=key, file=file)
+
+
+def _elsewhere(context: Context) -> Mask:
+    """Return the boxes that belong in another place, by a decision or by a fault that all share."""
+    return context.review.moved | context.misplaced
 
 
 def _wholly_dropped(dataset: Dataset, rows: Ints, dropped: Mask) -> list[int]:

@@ -19,6 +19,7 @@ def wrong_labels(context: Context) -> Iterator[Problem]:
     """Yield the wrong labels and then the doubtful ones, each most suspect first."""
     dataset, table = context.dataset, context.assessment.table
     labels, is_edit = dataset.annotations["label"].tolist(), _bad_edits(context)
+    in_doubt = context.boxes.suspect_boxes(len(dataset), sure=False)
     suspects = table[context.having("wrong", "doubtful")].sort_values(
         ["status", "score"], ascending=False, kind="stable"
     )
@@ -35,6 +36,7 @@ def wrong_labels(context: Context) -> Iterator[Problem]:
             sure=sure,
             score=score,
             looks_like=suggested,
+            withheld="its box may be wrong" * bool(sure and in_doubt[row]),
             since=2 if sure else 1,  # the method of format 1 missed whole kinds of noise
         )
     yield from _emptied_classes(context)

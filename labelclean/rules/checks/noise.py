@@ -12,7 +12,7 @@ from labelclean.settings import GateOptions
 from labelclean.wording import counted, percent
 
 # Even right labels are flagged this often, and more so the less sure the method's flags are.
-_LEAST_CLEAN_RATE = 0.01
+LEAST_CLEAN_RATE = 0.01
 _FALSE_ALARMS = 0.01  # of clean batches
 
 
@@ -27,7 +27,7 @@ def noise(context: Context) -> Iterator[Problem]:
 
     def excess(rows: Ints, limit: float, option: str) -> str:
         # Two flags among twenty right labels are no rare thing, though they are 10%.
-        by_chance = context.changes and flagged[rows].sum() <= _most(len(rows), clean_rate)
+        by_chance = context.changes and flagged[rows].sum() <= most_flags(len(rows), clean_rate)
         if estimate(rows) <= limit or by_chance:
             return ""
         return (
@@ -60,7 +60,7 @@ def added_labels(context: Context) -> Iterator[Problem]:
     if (limit := context.options.max_noise) > max(rate, GateOptions.max_noise):
         rate, batch = limit, f"a batch at --max-noise {limit:g}"
     count, flagged = int(added.sum()), int((added & context.having("wrong")).sum())
-    if flagged > (most := _most(count, rate)):
+    if flagged > (most := most_flags(count, rate)):
         message = (
             f"{flagged:,} of {counted(count, 'added label')} look wrong. In {batch} of that size, "
             f"at most {most:,} would."
@@ -79,10 +79,10 @@ def _clean_rate(context: Context) -> float:
     """Estimate how often a right label is flagged, from the unsure flags on untouched samples."""
     before = context.judged & ~context.touched
     confidence = context.assessment.table["suggestion_score"][before & context.having("wrong")]
-    return _LEAST_CLEAN_RATE + float((1 - confidence).sum()) / max(1, int(before.sum()))
+    return LEAST_CLEAN_RATE + float((1 - confidence).sum()) / max(1, int(before.sum()))
 
 
-def _most(count: int, rate: float) -> int:
+def most_flags(count: int, rate: float) -> int:
     """Return the number of flags that only one batch in a hundred exceeds."""
     return int(np.argmax(bdtrc(np.arange(count + 1), count, rate) < _FALSE_ALARMS))
 

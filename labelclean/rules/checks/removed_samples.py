@@ -9,11 +9,13 @@ from labelclean.wording import counted, percent
 
 
 def removed_samples(context: Context) -> Iterator[Problem]:
-    """Removing a sample that had a known problem, or that a decision drops, is cleaning."""
+    """Removing a sample that had a known problem, or that a decision changes, is cleaning."""
     changes, limit = context.changes, context.options.max_removed
     assert changes is not None
     excused = {key for _, keys in changes.known for key in keys.split("+")}
-    excused |= {each.sample for each in context.review.decisions if each.decision == "drop"}
+    excused |= {d.sample for d in context.review.decisions if d.decision in ("drop", "reshape")}
+    # Boxes that a shared fault has displaced are reported as that.
+    excused |= {context.keys.images[n] for n in context.boxes.misplaced_images.nonzero()[0]}
     count = sum(not {key, image_key(key)} & excused for key in changes.removed)
     if count > limit * changes.earlier_count:
         message = (

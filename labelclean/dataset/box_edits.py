@@ -1,0 +1,57 @@
+"""Moving and adding a dataset's boxes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from labelclean.dataset.box_cells import Corners, number_texts
+from labelclean.dataset.table import CORNER_COLUMNS, IMAGE_COLUMNS, Dataset
+
+
+class Addition(NamedTuple):
+    """A box that its image does not have yet."""
+
+    image: int
+    label: str
+    corners: Corners
+
+
+def corner_cells(boxes: Sequence[Corners], prefix: str = "") -> pd.DataFrame:
+    """Return the columns x1 to y4. An empty tuple gives blanks."""
+    rows = [number_texts(box) or [""] * 8 for box in boxes]
+    return pd.DataFrame(rows, columns=[prefix + name for name in CORNER_COLUMNS], dtype=str)
+
+
+def with_moved(dataset: Dataset, boxes: Mapping[int, Corners]) -> Dataset:
+    """Give some annotations other corners."""
+    if not boxes:
+        return dataset
+    cells = corner_cells(list(boxes.values())).set_axis(list(boxes))
+    if "source_bounds" in dataset.annotations:
+        cells["source_bounds"] = ""
+    annotations = dataset.annotations.copy()
+    annotations.update(cells)
+    return replace(dataset, annotations=annotations)
+
+
+def with_added(dataset: Dataset, additions: Sequence[Addition]) -> Dataset:
+    """Append annotations. In a manifest they follow their images' other rows."""
+    if not additions:
+        return dataset
+    images = np.array([each.image for each in additions])
+    rows = corner_cells([each.corners for each in additions])
+    rows["label"] = [each.label for each in additions]
+    for name in dataset.annotations.columns.intersection(IMAGE_COLUMNS):
+        rows[name] = dataset.images[name].array[images]
+    rows = rows.reindex(columns=dataset.annotations.columns, fill_value="").astype(str)
+    last = dataset.image_positions.copy()
+    np.maximum.at(last, dataset.image_of, dataset.positions)
+    return replace(
+        dataset,
+        annotations=pd.concat([dataset.annotations, rows], ignore_index=True),
+        image_of=np.r_[dataset.image_of, images],
+        positions=np.r_[dataset.positions, last[images]],
+    )

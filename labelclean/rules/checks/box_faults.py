@@ -1,0 +1,181 @@
+"""Boxes that are missing, loose or on nothing: one by one, as a rate, and as a shared fault."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from labelclean.arrays import Floats, Mask
+from labelclean.boxes import KINDS, Suspects, SystematicFault
+from labelclean.boxes.findings import estimate_rate
+from labelclean.dataset import geometry
+from labelclean.dataset.table import Dataset, Item
+from labelclean.rules.checks.noise import LEAST_CLEAN_RATE, most_flags
+from labelclean.rules.problem import Add, Fix, Problem, Remove, Reshape
+from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
+from labelclean.settings import BoxFault, GateOptions, RuleName
+from labelclean.wording import counted, percent
+
+_NAMES: dict[BoxFault, RuleName] = {
+    "missing": "missing-box",
+    "loose": "loose-box",
+    "spurious": "spurious-box",
+}
+
+
+def faulty_boxes(kind: BoxFault, context: Context) -> Iterator[Problem]:
+    """Yield the sure problems of one kind and then the doubtful ones, each most suspect first."""
+    dataset, found = context.dataset, context.boxes.findings.of(kind)
+    is_sure, rows = found.sure, np.flatnonzero(found.sure | found.doubtful)
+    rows = rows[np.lexsort((-found.chance[rows], ~is_sure[rows]))]
+    boxes = _as_written(found.corners[rows], dataset).reshape(-1, 8).tolist()
+    for row, box in zip(rows.tolist(), map(tuple, boxes), strict=True):
+        sure, score, item = bool(is_sure[row]), float(found.chance[row]), Item(int(found.images[row]))
+        seems, fix = "seems to" if sure else "may", Remove()  # type: str, Fix
+        if kind == "missing":
+            fix = Add(dataset.classes[found.labels[row]], box)
+            what = f"An object of {fix.label!r} at {_bounds(box)} {seems} lack its box"
+        else:
+            item = dataset.annotation_item(found.annotations[row])
+            what = f"The box of {context.review.labels[item.annotation]!r} {seems} hold no object"
+        if kind == "loose":
+            fix = Reshape(box)
+            what = what.replace("hold no object", f"miss its object, at {_bounds(box)}")
+        message = f"{what} (score {score:.2f})."
+        yield Problem(_NAMES[kind], message, item, fix=fix, sure=sure, score=score, since=2)
+
+
+def _as_written(corners: Floats, dataset: Dataset) -> Floats:
+    """Round proposals as the dataset's own boxes are, so that an export writes what was shown."""
+    coarse, fine = corners.round() + 0.0, corners.round(2) + 0.0
+    has_whole_pixels = (dataset.corners % 1 == 0).mean() > 0.9
+    is_valid = np.array(geometry.faults(coarse, np.full((len(coarse), 2), np.inf)), object) == ""
+    return np.where((has_whole_pixels & is_valid)[:, None, None], coarse, fine)
+
+
+def _bounds(box: tuple[float, ...]) -> str:
+    return ", ".join(f"{n} {min(v):.0f} to {max(v):.0f}" for n, v in (("x", box[::2]), ("y", box[1::2])))
+
+
+def box_noise(context: Context) -> Iterator[Problem]:
+    """Hold the rate of faulty boxes to the limit. Under a baseline, that is the rate in the change."""
+    limit, rates = context.options.max_noise, {}
+    flagged = objects = 0
+    false_rate = usual_rate = LEAST_CLEAN_RATE
+    for kind in context.boxes.checked:
+        found = context.boxes.findings.of(kind)
+        rows, before = _counted(kind, found, context), ~found.excused
+        if rows.any():
+            rates[kind] = estimate_rate(found.ratios[rows]).estimate
+        flagged, objects = flagged + int(found.sure[rows].sum()), max(objects, int(rows.sum()))
+        chances, count = found.chance[before & ~rows & found.sure], max(1, (before & ~rows).sum())
+        false_rate += float((1 - chances).sum()) / count
+        usual_rate += len(chances) / count
+    rate, noun = total_rate(rates), "object" if context.changes is None else "new or changed object"
+    parts = ", ".join(f"{percent(own)} {kind}" for kind, own in rates.items())
+    # Two findings among twenty sound boxes are no rare thing, though they are 10%.
+    if rate > limit and (context.changes is None or flagged > most_flags(objects, false_rate)):
+        message = (
+            f"An estimated {percent(rate)} of {counted(objects, noun)} have a faulty box or none "
+            f"({parts}), above --max-noise {limit:g}."
+        )
+        yield Problem("box-noise", message, acceptable=False, since=2)
+    elif context.changes is not None:
+        usual_rate = max(usual_rate, limit * (limit > GateOptions.max_noise))
+        if flagged > (most := most_flags(objects, min(usual_rate, 1))):
+            message = (
+                f"{flagged:,} of {counted(objects, noun)} seem to have a faulty box or none. In a "
+                f"batch as good as the rest, at most {most:,} would."
+            )
+            yield Problem("box-noise", message, acceptable=False, since=2)
+
+
+def total_rate(rates: dict[BoxFault, float]) -> float:
+    """Missing boxes are a share of the objects, and the other kinds of the boxes that there are."""
+    missing = rates.get("missing", 0)
+    return min(1.0, missing + (1 - missing) * (sum(rates.values()) - missing))
+
+
+def _counted(kind: BoxFault, found: Suspects, context: Context) -> Mask:
+    """Return the rows whose rate is held to the limit."""
+    changes, dataset = context.changes, context.dataset
+    if changes is None:
+        return ~found.excused
+    if kind != "missing":
+        return np.append(changes.added, False)[found.annotations] & ~found.excused
+    # Format 1 lists no omissions, so there the old ones cannot be told from boxes that were removed.
+    images = changes.new_images & ~dataset.images_with(changes.edited | changes.moved)
+    rows = (images | (changes.thinned_images & (changes.version > 1)))[found.images]
+    places = np.flatnonzero(rows & (found.annotations < 0))
+    where = (found.images[places], found.corners[places])
+    rows[places] = ~changes.knows_places(_NAMES[kind], context.keys, *where)
+    return np.asarray(rows & ~found.excused)
+
+
+def misplaced_boxes(context: Context) -> Iterator[Problem]:
+    for fault in context.boxes.findings.faults:
+        yield shared_fault(fault, any(fault is each for each in context.boxes.open_faults))
+
+
+def shared_fault(fault: SystematicFault, sure: bool = True) -> Problem:
+    scope = {"dataset": "dataset", "new": "new images"}.get(fault.scope, f"{fault.scope} split")
+    message = (
+        f"The boxes of the {scope} do not lie on their objects. The likely cause: {fault.cause}. "
+        f"Undoing that makes them fit better in {percent(fault.agreement, 0)} of the images tried."
+    )
+    # A baseline of format 1 excuses nothing here: its untouched boxes are not `sure` to begin with.
+    return Problem("misplaced-boxes", message, sure=sure, key=f"the boxes of the {scope}")
+
+
+def _skip(kinds: tuple[BoxFault, ...], context: Context) -> str:
+    """Give the reason, unless one of these kinds was checked."""
+    boxes = context.boxes
+    if not context.dataset.has_objects:
+        return NOT_APPLICABLE
+    reasons = [boxes.findings.not_checked.get(kind, "") for kind in kinds if kind in boxes.kinds]
+    return reasons[0] if reasons and all(reasons) else ""
+
+
+_single = partial(Rule, severity="warning", needs=("boxes",))
+_overall = partial(Rule, severity="error", needs=("boxes",), implied_by=tuple(_NAMES.values()))
+RULES = (
+    _single(
+        name="missing-box",
+        description="An object has no box.",
+        advice="Add these boxes in the report, or with --fix missing-box.",
+        find=partial(faulty_boxes, "missing"),
+        skip=partial(_skip, ("missing",)),
+        box_fault="missing",
+    ),
+    _single(
+        name="loose-box",
+        description="A box fits its object badly.",
+        advice="Move these boxes in the report, or with --fix loose-box.",
+        find=partial(faulty_boxes, "loose"),
+        skip=partial(_skip, ("loose",)),
+        box_fault="loose",
+    ),
+    _single(
+        name="spurious-box",
+        description="A box holds no object.",
+        advice="Drop these boxes in the report, or with --fix spurious-box.",
+        find=partial(faulty_boxes, "spurious"),
+        skip=partial(_skip, ("spurious",)),
+        box_fault="spurious",
+    ),
+    _overall(
+        name="box-noise",
+        description="Too many boxes are missing, loose or spurious.",
+        advice="Mend the boxes in the report, or with --fix missing-box,loose-box,spurious-box.",
+        find=box_noise,
+        skip=partial(_skip, KINDS),
+        is_limit=True,
+    ),
+    _overall(
+        name="misplaced-boxes",
+        description="Nearly all the boxes of the dataset, a split or a batch share one fault.",
+        advice="Mend the program that wrote or converted these boxes, and write them again.",
+        find=misplaced_boxes,
+        skip=lambda context: "" if context.boxes.findings.faults else _skip(KINDS, context),
+    ),
+)
