@@ -115,7 +115,7 @@ def check(
 
     summary = summarise(found, recorder.warnings)
     record = {"baseline": file and str(file), "baseline_updated": updated, **verdict.record()}
-    summary["gate"] = record
+    summary |= {"gate": record, "not_checked": record["not_checked"]}
     with folder.publishing() as scratch:
         detection = write_outputs(found, summary, folder.path, scratch, known)
         for kind, name in gate_formats.FILES.items():

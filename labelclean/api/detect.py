@@ -7,7 +7,7 @@ from labelclean.cleaning.outputs import OUTPUT_FILES, Detection, write_outputs
 from labelclean.cleaning.request import Request
 from labelclean.cleaning.steps import audit
 from labelclean.cleaning.summary import summarise
-from labelclean.rules.registry import TURNED_OFF, skipped_rules
+from labelclean.rules.registry import RULES, skipped_rules
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder
 from labelclean.settings import (
@@ -80,8 +80,8 @@ def detect(
     request = Request.from_arguments(locals() | {"gate": gate})
     folder, recorder = OutputFolder(out, "detect"), Recorder(observer)
     found = audit(request, folder, OUTPUT_FILES, recorder)
-    for rule, reason in skipped_rules(found.context).items() if select else ():
-        if reason != TURNED_OFF:
+    for rule, reason in skipped_rules(found.context).items():
+        if rule in (select or ()) and "boxes" not in RULES[rule].needs:  # the summary lists those
             recorder.warn(f"Not checked: {rule}: {reason}")
     with folder.publishing() as scratch:
         detection = write_outputs(found, summarise(found, recorder.warnings), folder.path, scratch)

@@ -77,7 +77,9 @@ def check_decided_boxes(
 def without_faulty_boxes(assessment: Assessment, boxes: BoxCheck, dataset: Dataset) -> Assessment:
     """A box that does not frame its object says nothing of its label."""
     table, misplaced = assessment.table, boxes.misplaced_images[dataset.image_of]
-    rows = boxes.suspect_boxes(len(dataset), sure=True) & table["status"].isin(("wrong", "doubtful"))
+    rows = boxes.suspect_boxes(len(dataset), sure=True) & table["status"].isin(
+        ("wrong", "doubtful")
+    )
     rows |= misplaced & (table["status"] != "unreadable")
     if not rows.any():
         return assessment
@@ -112,7 +114,9 @@ class _Decided:
         rows = np.r_[np.arange(len(original)), np.full(len(placed.added), -1)]
         vouched = np.isin(rows, [-1, *kept, *placed.moved, *placed.carried])
         stays = ~np.append(review.dropped, False)[rows]
-        edited = with_added(with_moved(original.relabelled(review.labels), placed.moved), placed.added)
+        edited = with_added(
+            with_moved(original.relabelled(review.labels), placed.moved), placed.added
+        )
         has_image = ~review.dropped_images
         return cls(edited.select(stays, has_image), rows[stays], has_image, vouched[stays])
 

@@ -148,7 +148,9 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
                 "path": texts(from_out(p.file) if p.file else path(p, 0) for p in problems),
                 **{name: texts(annotations[name]) for name in columns},
                 "fix": texts(p.fix.action if p.fix else "" for p in problems),
-                "new_label": texts(p.fix.label if isinstance(p.fix, Add) else p.looks_like for p in problems),
+                "new_label": texts(
+                    p.fix.label if isinstance(p.fix, Add) else p.looks_like for p in problems
+                ),
                 **corner_cells([p.new_corners for p in problems], "new_").to_dict("series"),
                 "applied": pd.Series(
                     [each.applied for each in audit.cleaning.outcomes], dtype=bool

@@ -11,6 +11,11 @@ import pandas as pd
 from labelclean.arrays import Names
 from labelclean.cleaning import evidence
 from labelclean.cleaning.assessment import assess, unassessed
+from labelclean.cleaning.box_check import (
+    check_decided_boxes,
+    kinds_wanted,
+    without_faulty_boxes,
+)
 from labelclean.cleaning.breakdown import columns_named
 from labelclean.cleaning.evidence import Gathered
 from labelclean.cleaning.fixes import Cleaning, clean
@@ -28,13 +33,13 @@ from labelclean.formats import read_dataset
 from labelclean.formats.memory import InMemory, is_path, take
 from labelclean.probe.backbones import Backbone
 from labelclean.rules import registry
-from labelclean.rules.baseline import Baseline
+from labelclean.rules.baseline import Baseline, Changes
 from labelclean.rules.decisions import read_decisions, still_standing
 from labelclean.rules.identity import Keys, sample_keys
 from labelclean.rules.problem import Problem
 from labelclean.rules.returned import is_returned, read_returned
 from labelclean.rules.review import Review, match_decisions
-from labelclean.rules.rule import Context, Need
+from labelclean.rules.rule import BoxCheck, Context, Need
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import OutputFolder
 from labelclean.runtime.processes import ProcessGroup
@@ -84,7 +89,8 @@ def audit(
     memory = data if isinstance(data, InMemory) else None
     dataset = read_dataset(data or ".", request.reading, observer)
     by = columns_named(dataset, request.by)
-    _require_usable(dataset, request, needs, folder)
+    require_apart(folder, dataset)
+    shortage = _shortage_of_labels(dataset, request, needs)
     supplied = (request.features, request.pred_probs)
     inputs = (dataset.source, *supplied, baseline_file)
     folder.reserve(outputs, (*filter(is_path, inputs), *request.decisions))
@@ -117,10 +123,17 @@ def audit(
     if "copies" in needs or (request.uses_images and needs & {"pixels", "features", "judgement"}):
         copies = find_copies(contents, rendering, options.cache_dir, observer)
     faults, image_faults = _faults(dataset, gathered, copies)
-    if "judgement" in needs:
+    kinds, detections = kinds_wanted(severities), None
+    boxes = check_decided_boxes(
+        review, contents, changes, gathered, copies, request, kinds, detections, observer
+    )
+    skipped = _why_labels_wait(dataset, boxes, shortage, changes) if "judgement" in needs else ""
+    if "judgement" in needs and not skipped:
+        readable = gathered.evidence.readable & ~boxes.misplaced_images[dataset.image_of]
+        gathered = replace(gathered, evidence=replace(gathered.evidence, readable=readable))
         assessment = assess(dataset, review, changes, gathered, copies, request, trainers)
     else:
-        assessment = unassessed(dataset, review, faults)
+        assessment = replace(unassessed(dataset, review, faults), skipped=skipped)
 
     context = Context(
         dataset=dataset,
@@ -137,7 +150,8 @@ def audit(
         features=None if dataset.has_objects else gathered.evidence.features,
         thumbnails=None if dataset.has_objects else gathered.evidence.thumbnails,
         copies=copies,
-        assessment=assessment,
+        assessment=without_faulty_boxes(assessment, boxes, dataset),
+        boxes=boxes,
     )
     problems = registry.find_problems(context, rules)
     cleaning = clean(context, problems, fixed_rules, folder.path)
@@ -164,20 +178,39 @@ def _with_saved_run(run: SavedRun, request: Request, observer: Observer) -> Requ
     return request
 
 
-def _require_usable(
-    dataset: Dataset, request: Request, needs: Set[Need], folder: OutputFolder
-) -> None:
-    require_apart(folder, dataset)
+def _shortage_of_labels(
+    dataset: Dataset, request: Request, needs: Set[Need]
+) -> TooLittleDataError | None:
+    """Stop if no label can be judged. Objects of one class still have boxes to check."""
     if "judgement" not in needs:
-        return
+        return None
     try:
         require_judgeable(dataset)
     except InputError as error:
-        raise TooLittleDataError(
+        shortage = TooLittleDataError(
             f"{error} To check only files, boxes and copies, name those rules with --select."
-        ) from error
+        )
+        if dataset.has_objects and "boxes" in needs and request.uses_images:
+            return shortage
+        raise shortage from error
     if request.method != "posterior":
         require_room(dataset)
+    return None
+
+
+def _why_labels_wait(
+    dataset: Dataset, boxes: BoxCheck, shortage: TooLittleDataError | None, changes: Changes | None
+) -> str:
+    """Say why no label can be judged, or stop if no box could be judged either."""
+    if shortage is not None:
+        if not (boxes.checked or boxes.open_faults):
+            raise shortage
+        return "it takes two classes with enough boxes to compare labels"
+    misplaced = boxes.misplaced_images[dataset.image_of]
+    is_blind = misplaced.any() and 2 * misplaced[dataset.training].sum() >= dataset.training.sum()
+    if is_blind and (changes is None or (misplaced | changes.touched)[dataset.training].all()):
+        return "the fault that the boxes share must be mended first"
+    return ""
 
 
 def _identify(

@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import Dataset
 from labelclean.report import gate_formats
+from labelclean.report.box_tables import box_headline, box_scores, box_tables
 from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.report.cards import card_id, has_card, make_cards
 from labelclean.report.page import render_page
@@ -58,7 +59,7 @@ def write_report(
     typical = _examples(context, sorted(classes - {""}))
     pictures = draw_pictures(
         dataset,
-        [each["row"] for each in shown if each["row"] is not None],
+        [each["subject"] for each in shown if each["subject"]],
         (row for rows in typical.values() for row in rows),
         rendering,
         {each["picture"]: each["file"] for each in shown if each["file"]},
@@ -78,13 +79,17 @@ def write_report(
         classes=by_noise[:_MOST_LISTED_CLASSES],
         breakdowns=list(breakdowns(summary, _MOST_LISTED_CLASSES)),
         breakdown_header=HEADER,
+        box_headline=box_headline(summary),
+        box_scores=list(box_scores(summary)),
+        box_tables=list(box_tables(summary, _MOST_LISTED_CLASSES)),
         matrix=_matrix(dataset.classes, context.assessment.confusion),
         suspects=suspects,
         suspect_count=len(settleable),
         card_ids={s["picture"]: card_id(s) for s in reversed(suspects)},
         pair_name=_pair_name,
         typical={
-            name: [row for row in rows if row in pictures.samples] for name, rows in typical.items()
+            name: [row for row in rows if f"p{row}" in pictures.samples]
+            for name, rows in typical.items()
         },
         pictures=pictures,
         meanings={name: rule.description for name, rule in RULES.items()},
@@ -148,8 +153,8 @@ def _pair_name(label: str, suggested: str) -> str:
 def _facets(suspect: Mapping[str, Any]) -> dict[str, list[str]]:
     label, suggested = suspect["shown_label"], suspect["suggested"]
     return {
-        "class": [label] if label else [],
-        "pair": [_pair_name(label, suggested)] if suggested else [],
+        "class": [label or suggested] if label or suspect["box"] else [],
+        "pair": [_pair_name(label, suggested)] if suggested and not suspect["box"] else [],
         "split": [suspect["split"]] if suspect["split"] else [],
         "rule": [suspect["rule"]] if suspect["rule"] else [],
         "status": [suspect["status"]],

@@ -125,7 +125,10 @@ def _on_same_place(first: Decision, second: Decision) -> bool:
     if first.box and second.box:
         texts, least = (first.box, second.box), _SAME_PROPOSAL_IOU
     else:
-        texts, least = (first.new_box or first.box, second.new_box or second.box), _SAME_ADDITION_IOU
+        texts, least = (
+            (first.new_box or first.box, second.new_box or second.box),
+            _SAME_ADDITION_IOU,
+        )
     if not all(texts):
         return not any(texts)
     one, other = map(box_in, texts)

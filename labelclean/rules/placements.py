@@ -10,7 +10,7 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask
 from labelclean.boxes import shapes
-from labelclean.dataset.box_cells import Corners, as_array, box_in
+from labelclean.dataset.box_cells import Corners, as_array, box_in, box_text
 from labelclean.dataset.box_edits import Addition
 from labelclean.dataset.table import Dataset, Item
 from labelclean.rules.decisions import Decision
@@ -51,7 +51,7 @@ def follow_moves(decisions: Sequence[Decision], dataset: Dataset, keys: Keys) ->
     if not moves or not dataset.has_objects:
         return list(decisions)
     present, images = set(keys.annotations), {key: n for n, key in enumerate(keys.images)}
-    renamed: dict[str, str] = {}
+    renamed: dict[str, int] = {}  # the row that each old key's box now is
     for move in reversed(moves):  # a box may have been moved again, under its new key
         image, box = image_key(move.sample), box_in(move.new_box)
         if move.sample in present or move.sample in renamed or image not in images:
@@ -59,10 +59,18 @@ def follow_moves(decisions: Sequence[Decision], dataset: Dataset, keys: Keys) ->
         rows = dataset.annotations_of(Item(images[image]))
         same = _are_same(box, dataset.corners[rows])
         if same.any():
-            renamed[move.sample] = keys.annotations[rows[same.argmax()]]
+            renamed[move.sample] = rows[same.argmax()]
         elif (key := box_keys([image], as_array([box]))[0]) in renamed:
             renamed[move.sample] = renamed[key]
-    return [each._replace(sample=renamed.get(each.sample, each.sample)) for each in decisions]
+    return [
+        each
+        if (row := renamed.get(each.sample)) is None
+        else each._replace(
+            sample=keys.annotations[row],
+            new_box=each.new_box and box_text(dataset.corners[row].ravel()),
+        )
+        for each in decisions
+    ]
 
 
 def place_boxes(

@@ -21,6 +21,11 @@ _NAMES: dict[BoxFault, RuleName] = {
     "loose": "loose-box",
     "spurious": "spurious-box",
 }
+_MESSAGES = {
+    "missing": "A box of {label!r} {seems} be missing at {at}",
+    "loose": "The box of {label!r} {seems} fit badly: its object lies at {at}",
+    "spurious": "The box of {label!r} {seems} hold no object",
+}
 
 
 def faulty_boxes(kind: BoxFault, context: Context) -> Iterator[Problem]:
@@ -30,18 +35,17 @@ def faulty_boxes(kind: BoxFault, context: Context) -> Iterator[Problem]:
     rows = rows[np.lexsort((-found.chance[rows], ~is_sure[rows]))]
     boxes = _as_written(found.corners[rows], dataset).reshape(-1, 8).tolist()
     for row, box in zip(rows.tolist(), map(tuple, boxes), strict=True):
-        sure, score, item = bool(is_sure[row]), float(found.chance[row]), Item(int(found.images[row]))
-        seems, fix = "seems to" if sure else "may", Remove()  # type: str, Fix
-        if kind == "missing":
-            fix = Add(dataset.classes[found.labels[row]], box)
-            what = f"An object of {fix.label!r} at {_bounds(box)} {seems} lack its box"
-        else:
-            item = dataset.annotation_item(found.annotations[row])
-            what = f"The box of {context.review.labels[item.annotation]!r} {seems} hold no object"
-        if kind == "loose":
-            fix = Reshape(box)
-            what = what.replace("hold no object", f"miss its object, at {_bounds(box)}")
-        message = f"{what} (score {score:.2f})."
+        sure, score = bool(is_sure[row]), float(found.chance[row])
+        image, annotation = int(found.images[row]), int(found.annotations[row])
+        label = dataset.classes[found.labels[row]] if found.labels[row] >= 0 else ""
+        fix: Fix = {"missing": Add(label, box), "loose": Reshape(box), "spurious": Remove()}[kind]
+        xs, ys = box[::2], box[1::2]
+        place = f"x {min(xs):.0f} to {max(xs):.0f}, y {min(ys):.0f} to {max(ys):.0f}"
+        what = _MESSAGES[kind].format(label=label, seems="seems to" if sure else "may", at=place)
+        message, item = (
+            f"{what} (score {score:.2f}).",
+            Item(image, None if annotation < 0 else annotation),
+        )
         yield Problem(_NAMES[kind], message, item, fix=fix, sure=sure, score=score, since=2)
 
 
@@ -53,12 +57,8 @@ def _as_written(corners: Floats, dataset: Dataset) -> Floats:
     return np.where((has_whole_pixels & is_valid)[:, None, None], coarse, fine)
 
 
-def _bounds(box: tuple[float, ...]) -> str:
-    return ", ".join(f"{n} {min(v):.0f} to {max(v):.0f}" for n, v in (("x", box[::2]), ("y", box[1::2])))
-
-
 def box_noise(context: Context) -> Iterator[Problem]:
-    """Hold the rate of faulty boxes to the limit. Under a baseline, that is the rate in the change."""
+    """Hold the rate of faulty boxes to the limit. Under a baseline, that of the change."""
     limit, rates = context.options.max_noise, {}
     flagged = objects = 0
     false_rate = usual_rate = LEAST_CLEAN_RATE
@@ -103,7 +103,7 @@ def _counted(kind: BoxFault, found: Suspects, context: Context) -> Mask:
         return ~found.excused
     if kind != "missing":
         return np.append(changes.added, False)[found.annotations] & ~found.excused
-    # Format 1 lists no omissions, so there the old ones cannot be told from boxes that were removed.
+    # Format 1 lists no omissions, so it cannot tell old ones from boxes that were removed.
     images = changes.new_images & ~dataset.images_with(changes.edited | changes.moved)
     rows = (images | (changes.thinned_images & (changes.version > 1)))[found.images]
     places = np.flatnonzero(rows & (found.annotations < 0))
@@ -123,8 +123,9 @@ def shared_fault(fault: SystematicFault, sure: bool = True) -> Problem:
         f"The boxes of the {scope} do not lie on their objects. The likely cause: {fault.cause}. "
         f"Undoing that makes them fit better in {percent(fault.agreement, 0)} of the images tried."
     )
-    # A baseline of format 1 excuses nothing here: its untouched boxes are not `sure` to begin with.
-    return Problem("misplaced-boxes", message, sure=sure, key=f"the boxes of the {scope}")
+    # A decision on the new images would excuse every later batch too.
+    key, acceptable = f"the boxes of the {scope}", fault.scope != "new"
+    return Problem("misplaced-boxes", message, sure=sure, key=key, acceptable=acceptable)
 
 
 def _skip(kinds: tuple[BoxFault, ...], context: Context) -> str:
