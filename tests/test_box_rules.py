@@ -185,7 +185,9 @@ def test_rates_are_given_by_class_and_by_value(detect, drawn):
     summary = detect(rows.drop(index=[0, 5, 10, 15]), by="vendor").summary
     careless, careful = (summary["by"]["vendor"][name] for name in ("careless", "careful"))
     assert careless["boxes"]["missing-box"]["flagged"] == 4
-    assert (careless["estimated_box_noise"], careful["estimated_box_noise"]) == pytest.approx((0.2, 0))
+    assert (careless["estimated_box_noise"], careful["estimated_box_noise"]) == pytest.approx(
+        (0.2, 0)
+    )
     assert summary["estimated_box_noise"] == pytest.approx(4 / 60, abs=0.005)
     flagged = {name: t["boxes"]["missing-box"]["flagged"] for name, t in summary["classes"].items()}
     assert flagged == {name: sum(drawn["label"][[0, 5, 10, 15]] == name) for name in flagged}
@@ -227,7 +229,9 @@ def test_untouched_samples_of_a_version_1_baseline_only_warn(check, drawn):
     rows = spoilt(drawn).drop(index=[20, 30, 40])
     check(rows, update_baseline=True, gate=GateOptions(severity=dict.fromkeys(RULES, "off")))
     Path(BASELINE).write_text(Path(BASELINE).read_text().replace("format\t2", "format\t1"))
-    result = check(rows, baseline=BASELINE, gate=GateOptions(severity=dict.fromkeys(RULES, "error")))
+    result = check(
+        rows, baseline=BASELINE, gate=GateOptions(severity=dict.fromkeys(RULES, "error"))
+    )
     assert (result.passed, set(found(result, "warning"))) == (True, set(RULES))
 
 

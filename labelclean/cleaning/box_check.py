@@ -52,7 +52,8 @@ def check_decided_boxes(
         findings = BoxFindings(not_checked=dict.fromkeys(KINDS, _NO_IMAGES))
         return BoxCheck(findings=findings, kinds=kinds, misplaced_images=nowhere)
     decided = _Decided.of(review)
-    training, groups = dataset.image_splits == 0, np.arange(len(nowhere))
+    training = dataset.image_splits == 0
+    groups: Ints = np.arange(len(nowhere))
     if copies is not None and copies.image_count:
         groups = copies.groups(Kind.AUGMENTED)
     found = check_boxes(
@@ -121,9 +122,9 @@ class _Decided:
         return cls(edited.select(stays, has_image), rows[stays], has_image, vouched[stays])
 
     def among_its_images(self, detections: Detections) -> Detections:
-        rows = self.has_image[detections.images]
-        images = (np.cumsum(self.has_image) - 1)[detections.images]
-        return Detections(images[rows], *(column[rows] for column in detections[1:]))
+        images, corners, labels, confidences = detections
+        rows, images = self.has_image[images], (np.cumsum(self.has_image) - 1)[images]
+        return Detections(images[rows], corners[rows], labels[rows], confidences[rows])
 
     def in_original_rows(self, found: BoxFindings) -> BoxFindings:
         images, rows = np.flatnonzero(self.has_image), np.append(self.rows, -1)

@@ -132,6 +132,7 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
     columns = ["label", *CORNER_COLUMNS, "source", "source_ref"]
     annotations = annotations.reindex(index=rows, columns=columns).astype(str).fillna("")
     annotations = annotations.reset_index(drop=True)
+    proposed = corner_cells([p.new_corners for p in problems], "new_")
     if places := {number: p for number, p in enumerate(problems) if p.place}:
         cells = corner_cells([p.place for p in places.values()]).set_axis(list(places))
         images = audit.cleaning.original.images.reindex(columns=["source"], fill_value="")
@@ -151,7 +152,7 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
                 "new_label": texts(
                     p.fix.label if isinstance(p.fix, Add) else p.looks_like for p in problems
                 ),
-                **corner_cells([p.new_corners for p in problems], "new_").to_dict("series"),
+                **{name: proposed[name] for name in proposed.columns},
                 "applied": pd.Series(
                     [each.applied for each in audit.cleaning.outcomes], dtype=bool
                 ),

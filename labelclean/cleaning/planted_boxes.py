@@ -50,7 +50,9 @@ def plant_boxes(
         eligible=np.r_[eligible, np.zeros(len(images) + len(loose), dtype=bool)],
     )
     truth = truth.copy()
-    truth[planted.loosened] = list(map(box_text, _flat(dataset.corners[planted.loosened])))
+    truth[planted.loosened] = np.array(
+        list(map(box_text, _flat(dataset.corners[planted.loosened])))
+    )
     moves = dict(zip(planted.loosened.tolist(), _flat(planted.loosened_corners), strict=True))
     labels = dataset.annotations["label"].iloc[planted.added_like]
     additions = list(map(Addition, planted.added_images, labels, _flat(planted.added_corners)))

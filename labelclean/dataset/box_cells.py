@@ -62,10 +62,10 @@ def noted_boxes(dataset: Dataset, column: str) -> tuple[Ints, Floats]:
     found = set()
     owners = (dataset.image_of, np.arange(len(dataset.images)))
     for table, images in zip((dataset.annotations, dataset.images), owners, strict=True):
-        cells = table[column][table[column].str.strip() != ""] if column in table else {}
-        for row, cell in cells.items():
+        cells = table.get(column, pd.Series(dtype=str))
+        for row in np.flatnonzero(cells.str.strip() != ""):
             try:
-                found |= {(int(images[row]), box_in(text)) for text in cell.split(";")}
+                found |= {(int(images[row]), box_in(text)) for text in cells.iloc[row].split(";")}
             except ValueError as error:
                 raise InputError(
                     f"{dataset.source}: in the column {column}, {error}. Mend it, or empty it."

@@ -44,7 +44,7 @@ def with_added(dataset: Dataset, additions: Sequence[Addition]) -> Dataset:
     images = np.array([each.image for each in additions])
     rows = corner_cells([each.corners for each in additions])
     rows["label"] = [each.label for each in additions]
-    for name in dataset.annotations.columns.intersection(IMAGE_COLUMNS):
+    for name in dataset.annotations.columns.intersection(list(IMAGE_COLUMNS)):
         rows[name] = dataset.images[name].array[images]
     rows = rows.reindex(columns=dataset.annotations.columns, fill_value="").astype(str)
     last = dataset.image_positions.copy()

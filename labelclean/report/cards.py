@@ -70,7 +70,7 @@ def make_cards(
 
 def card_id(row: Mapping[str, Any]) -> str:
     """Name a card, or a line of decisions.csv, the same way in every report of the dataset."""
-    return "{sample}/{copy}/{copies}/{rule}/{other}".format_map(row) + row["box"]
+    return "{sample}/{copy}/{copies}/{rule}/{other}{box}".format_map(row)
 
 
 def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decision]) -> Card:

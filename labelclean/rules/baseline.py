@@ -71,7 +71,7 @@ class Changes:
 
     @cached_property
     def _places(self) -> dict[tuple[str, str], list[Corners]]:
-        places = defaultdict(list)
+        places: dict[tuple[str, str], list[Corners]] = defaultdict(list)
         for rule, key in self.known:
             image, _, box = key.partition("@")
             with suppress(ValueError):  # most findings are at no place

@@ -11,7 +11,7 @@ from labelclean.boxes.findings import estimate_rate
 from labelclean.dataset import geometry
 from labelclean.dataset.table import Dataset, Item
 from labelclean.rules.checks.noise import LEAST_CLEAN_RATE, most_flags
-from labelclean.rules.problem import Add, Fix, Problem, Remove, Reshape
+from labelclean.rules.problem import Add, Problem, Remove, Reshape
 from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
 from labelclean.settings import BoxFault, GateOptions, RuleName
 from labelclean.wording import counted, percent
@@ -38,7 +38,9 @@ def faulty_boxes(kind: BoxFault, context: Context) -> Iterator[Problem]:
         sure, score = bool(is_sure[row]), float(found.chance[row])
         image, annotation = int(found.images[row]), int(found.annotations[row])
         label = dataset.classes[found.labels[row]] if found.labels[row] >= 0 else ""
-        fix: Fix = {"missing": Add(label, box), "loose": Reshape(box), "spurious": Remove()}[kind]
+        fix = (
+            Add(label, box) if kind == "missing" else Reshape(box) if kind == "loose" else Remove()
+        )
         xs, ys = box[::2], box[1::2]
         place = f"x {min(xs):.0f} to {max(xs):.0f}, y {min(ys):.0f} to {max(ys):.0f}"
         what = _MESSAGES[kind].format(label=label, seems="seems to" if sure else "may", at=place)
@@ -102,7 +104,7 @@ def _counted(kind: BoxFault, found: Suspects, context: Context) -> Mask:
     if changes is None:
         return ~found.excused
     if kind != "missing":
-        return np.append(changes.added, False)[found.annotations] & ~found.excused
+        return np.asarray(np.append(changes.added, False)[found.annotations] & ~found.excused)
     # Format 1 lists no omissions, so it cannot tell old ones from boxes that were removed.
     images = changes.new_images & ~dataset.images_with(changes.edited | changes.moved)
     rows = (images | (changes.thinned_images & (changes.version > 1)))[found.images]
