@@ -89,6 +89,7 @@ def audit(
     memory = data if isinstance(data, InMemory) else None
     dataset = read_dataset(data or ".", request.reading, observer)
     by = columns_named(dataset, request.by)
+    needs -= set() if dataset.has_objects else {"boxes"}
     require_apart(folder, dataset)
     shortage = _shortage_of_labels(dataset, request, needs)
     supplied = (request.features, request.pred_probs)
@@ -120,8 +121,9 @@ def audit(
     options = request.embedding
     rendering = gathered.rendering or Rendering(options.bands, options.pixel_range)
     copies = None
-    if "copies" in needs or (request.uses_images and needs & {"pixels", "features", "judgement"}):
-        copies = find_copies(contents, rendering, options.cache_dir, observer)
+    compares = bool(needs & {"copies", "features", "judgement", "boxes"})
+    if needs & {"copies", "measures"} or (request.uses_images and (compares or "pixels" in needs)):
+        copies = find_copies(contents, rendering, options.cache_dir, observer, compares)
     faults, image_faults = _faults(dataset, gathered, copies)
     kinds, detections = kinds_wanted(severities), None
     boxes = check_decided_boxes(
@@ -148,7 +150,7 @@ def audit(
         image_faults=image_faults,
         were_decoded=gathered.rendering is not None,
         features=None if dataset.has_objects else gathered.evidence.features,
-        thumbnails=None if dataset.has_objects else gathered.evidence.thumbnails,
+        extremes=None if dataset.has_objects else gathered.evidence.extremes,
         copies=copies,
         assessment=without_faulty_boxes(assessment, boxes, dataset),
         boxes=boxes,
@@ -219,10 +221,10 @@ def _identify(
     """Hash the images. Under torchrun, all processes do that and fill the cache; one continues."""
     group = ProcessGroup.from_environment()
     if group.size == 1:
-        return identify(dataset.image_files, observer)
+        return identify(dataset.image_files, observer, request.embedding)
     with group.joined():
         paths = list(dict.fromkeys(dataset.image_files))
-        found = group.all_gather(identify(list(group.share(paths)), observer))
+        found = group.all_gather(identify(list(group.share(paths)), observer, request.embedding))
         by_path = dict(zip(paths, found, strict=True))
         contents = [by_path[path] for path in dataset.image_files]
         if backbone is not None:
