@@ -154,7 +154,7 @@ def test_boxes_are_typed_by_hand(detect, drawn):
     ("cells", "error"),
     [
         ("add,red,", "only add and reshape take one, and must"),
-        ("add,,1 2 11 12", "relabel and add must have one"),
+        ("add,,1 2 11 12", "the first two must"),
         ("add,mauve,1 2 11 12", "none of the classes"),
         ("add,red,11 2 1 12", "left, top, right and bottom"),
         ("add,red,1 1 1 1 1 1 1 1", "has no area"),

@@ -238,7 +238,7 @@ def test_a_typed_or_resaved_file_is_read(photos, detect):
             "path,decision\nred/00.png,yes\nred/01.png,relabel",
             r"(?s)csv:2: .*'yes'.*csv:3: relabel",
         ),
-        ("path,decision,new_label\nred/00.png,keep,blue", "only relabel takes one"),
+        ("path,decision,new_label\nred/00.png,keep,blue", "only relabel, add and reshape take one"),
         ("path,decision,new_label\nred/00.png,relabel,bleu", "none of the classes"),
         ("path,decision\nred/absent.png,drop", "no sample with the path"),
         ("sample,decision\n1.2E+15,drop", "not one that report.html wrote"),

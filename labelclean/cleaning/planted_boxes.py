@@ -49,10 +49,8 @@ def plant_boxes(
         **{name: rate * (name == kind) for name in ("missing", "loose", "spurious")},
         eligible=np.r_[eligible, np.zeros(len(images) + len(loose), dtype=bool)],
     )
-    truth = truth.copy()
-    truth[planted.loosened] = np.array(
-        list(map(box_text, _flat(dataset.corners[planted.loosened])))
-    )
+    texts = list(map(box_text, _flat(dataset.corners[planted.loosened])))
+    truth = pd.Series(texts, planted.loosened, dtype=str).combine_first(truth)
     moves = dict(zip(planted.loosened.tolist(), _flat(planted.loosened_corners), strict=True))
     labels = dataset.annotations["label"].iloc[planted.added_like]
     additions = list(map(Addition, planted.added_images, labels, _flat(planted.added_corners)))

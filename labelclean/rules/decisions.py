@@ -240,8 +240,8 @@ def _parse(cells: list[str], address: Address) -> Decision | None:
     box = _checked_box(box) if box and rule in PLACE_RULES else ""
     if action != "reshape" and (action in ("relabel", "add")) != bool(new_label.strip()):
         raise ValueError(
-            f"{action} has the new_label {new_label!r}; relabel and add must have one, and keep "
-            "and drop cannot"
+            f"{action} has the new_label {new_label!r}; only relabel, add and reshape take one, "
+            "and the first two must"
         )
     if (action in ("add", "reshape")) != bool(new_box):
         raise ValueError(

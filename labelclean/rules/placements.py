@@ -29,6 +29,7 @@ class Placements:
     added: list[Addition] = field(default_factory=list)
     moved: dict[int, Corners] = field(default_factory=dict)  # by annotation
     carried: set[int] = field(default_factory=set)  # annotations that are as a person put them
+    confirmed: set[int] = field(default_factory=set)  # those that were added, with their class
     looked_at: list[tuple[int, Corners]] = field(default_factory=list)  # places, by image
     complete_images: set[int] = field(default_factory=set)  # said to lack no box at all
 
@@ -112,6 +113,7 @@ def _add(
     is_alike = dataset.annotations["label"].array[rows] == addition.label
     least = DRAWN_SINCE_IOU if was_proposed else np.where(is_alike, _SAME_CLASS_IOU, 1)
     found.carried.update(np.array(rows)[same].tolist())
+    found.confirmed.update(np.array(rows)[same & is_alike].tolist())
     if not (same | ((overlap >= least) & ~dropped[rows])).any():
         found.added.append(addition)
 

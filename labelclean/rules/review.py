@@ -187,6 +187,8 @@ def match_decisions(
         stale += [Stale(d, scene.image, f"there is no class {d.new_label!r}") for d in odd]
         if dataset.has_objects and not dropped_images[scene.image]:
             additions[scene] = [decision for decision in made if decision not in odd]
+    placements = place_boxes(dataset, by_item, additions, dropped)
+    actions[[row for row in placements.confirmed if not actions[row]]] = "keep"
 
     lost = [decision for decision in on_samples if decision.sample not in items]
     changed, unmatched = _explain(lost, dataset, keys) if lost else ([], 0)
@@ -211,7 +213,7 @@ def match_decisions(
         dropped_images=dropped_images,
         merged=merged & ~dropped,
         accepted=accepted,
-        placements=place_boxes(dataset, by_item, additions, dropped),
+        placements=placements,
         stale=[each for each in stale if problem_key(each.decision.sample) not in dismissed],
         unmatched=unmatched,
     )
