@@ -56,6 +56,7 @@ def check(
     by: str | Sequence[str] = (),
     features: Numbers | None = None,
     pred_probs: Numbers | None = None,
+    predictions: AnyPath | None = None,
     from_train: AnyPath | None = None,
     decisions: AnyPath | Sequence[AnyPath] = (),
     report_limit: int = REPORT_LIMIT,

@@ -36,6 +36,7 @@ def detect(
     by: str | Sequence[str] = (),
     features: Numbers | None = None,
     pred_probs: Numbers | None = None,
+    predictions: AnyPath | None = None,
     from_train: AnyPath | None = None,
     decisions: AnyPath | Sequence[AnyPath] = (),
     report_limit: int = REPORT_LIMIT,
@@ -62,6 +63,7 @@ def detect(
         features: The user's own features: a table or `.npy` file, an array, a tensor or a
             DataFrame.
         pred_probs: The user's own out-of-fold probabilities, likewise.
+        predictions: The output of the user's own detector, as more evidence on the boxes.
         from_train: The output folder of `train`, whose evidence is used without training again.
         decisions: Files saved from a report, or back from annotators, the latest last. They
             overrule the method.

@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from labelclean import noise
 from labelclean.arrays import Ints, join_groupings
+from labelclean.boxes import KINDS
 from labelclean.cleaning.evidence import gather
 from labelclean.cleaning.guards import require_apart
+from labelclean.cleaning.planted_boxes import plant_boxes
 from labelclean.dataset.contents import identify
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import write_exact
@@ -24,6 +26,7 @@ from labelclean.settings import (
     AnyPath,
     EmbedOptions,
     NoiseType,
+    PlantedType,
     ReadOptions,
     require_choice,
     require_range,
@@ -49,7 +52,7 @@ def inject(
     data: AnyPath = ".",
     *,
     out: AnyPath | None = None,
-    type: NoiseType = "uniform",
+    type: PlantedType = "uniform",
     rate: float = 0.3,
     sparsity: float = 0.75,
     imbalance: float = 1.0,
@@ -60,13 +63,13 @@ def inject(
     embedding: EmbedOptions | None = None,
     observer: Observer | None = None,
 ) -> Injection:
-    """Plant wrong labels in the training rows, and write a manifest with `true_label`.
+    """Plant wrong labels or faulty boxes in the training rows, and write a manifest with the truth.
 
     Args:
         data: Class folders, or a manifest.
         out: The folder to write into; by default `labelclean-out/inject`.
-        type: How wrong labels are chosen.
-        rate: The share of training labels to change.
+        type: How wrong labels are chosen, or which fault boxes get.
+        rate: The share of training labels, or boxes, to change.
         sparsity: For `asym`, the share of the other classes that a class is never mistaken for.
         imbalance: Above 1, thin the training rows until the largest class is this many times
             the smallest.
@@ -80,13 +83,17 @@ def inject(
     Raises:
         InputError: The input cannot be used. The message says why, and what to do.
     """
-    require_choice("--type", type, NoiseType)
+    require_choice("--type", type, PlantedType)
     require_range("--rate", rate, 0, 1)
     require_range("--sparsity", sparsity, 0, 1)
     require_range("--imbalance", imbalance, 1, 1_000_000)
     require_range("--seed", seed, 0)
     recorder = Recorder(observer)
-    dataset = with_truth(read_dataset(data, reading or ReadOptions(), recorder), recorder)
+    fault = next((kind for kind in KINDS if kind == type), None)
+    if fault and imbalance > 1:
+        raise InputError(f"--imbalance would drop boxes too. Leave it out with --type {type}.")
+    dataset = read_dataset(data, reading or ReadOptions(), recorder)
+    dataset = dataset if fault else with_truth(dataset, recorder)
     folder = OutputFolder(out, "inject")
     require_apart(folder, dataset, writes_manifest=True)
     folder.reserve((MANIFEST_NAME, "noise.json"), inputs=(dataset.source, features))
@@ -98,8 +105,12 @@ def inject(
         embeddings = gather(
             dataset, embedding or EmbedOptions(), recorder, features
         ).evidence.features
-    noisy, _, figures = plant(dataset, type, rate, sparsity, imbalance, seed, embeddings)
-    if hidden := figures["unidentifiable_classes"]:
+    if fault:
+        noisy, figures = plant_boxes(dataset, fault, rate, seed, recorder)
+    else:
+        kind = cast(NoiseType, type)
+        noisy, _, figures = plant(dataset, kind, rate, sparsity, imbalance, seed, embeddings)
+    if hidden := figures.get("unidentifiable_classes"):
         recorder.warn(
             f"A wrong label is as frequent as the right one in {listing(hidden)}, so no method "
             "can identify the truth there. Lower --rate or --sparsity."

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from itertools import compress
 
 import numpy as np
+import pandas as pd
 
 from labelclean.arrays import Ints, Mask
 from labelclean.boxes import KINDS, BoxFindings, Detections, Suspects, SystematicFault, check_boxes
@@ -15,6 +16,8 @@ from labelclean.dataset.box_edits import with_added, with_moved
 from labelclean.dataset.contents import Content
 from labelclean.dataset.scaling import choose_rendering
 from labelclean.dataset.table import Dataset
+from labelclean.errors import InputError
+from labelclean.formats.predictions import read_predictions
 from labelclean.rules.baseline import Changes
 from labelclean.rules.checks.box_faults import shared_fault
 from labelclean.rules.placements import DRAWN_SINCE_IOU, best_overlaps
@@ -22,7 +25,8 @@ from labelclean.rules.registry import BOX_RULES, RULES
 from labelclean.rules.review import Review
 from labelclean.rules.rule import Assessment, BoxCheck
 from labelclean.runtime.observer import Observer
-from labelclean.settings import BoxFault, RuleName, Severity
+from labelclean.settings import AnyPath, BoxFault, RuleName, Severity
+from labelclean.wording import counted
 
 _NO_IMAGES = "the run uses supplied numbers, and not the images; name the rule in --select"
 
@@ -32,6 +36,31 @@ def kinds_wanted(severities: Mapping[RuleName, Severity]) -> tuple[BoxFault, ...
     if not any("boxes" in RULES[name].needs for name, on in severities.items() if on != "off"):
         return ()
     return tuple(kind for kind in KINDS if severities[BOX_RULES[kind]] != "off") or KINDS
+
+
+def read_detections(
+    path: AnyPath | None, dataset: Dataset, kinds: tuple[BoxFault, ...], observer: Observer
+) -> Detections | None:
+    """Read --predictions, in the dataset's own images and classes."""
+    if path is None:
+        return None
+    if not dataset.has_objects:
+        raise InputError(
+            f"{dataset.source} labels whole images, and --predictions is for boxes. For a "
+            "classifier's output, pass --pred-probs."
+        )
+    if not kinds:
+        observer.warn("--predictions is not used, since no rule on faulty boxes is selected.")
+        return None
+    found = read_predictions(path, dataset, dataset.image_files, observer)
+    count, images = len(found.images), counted(len(set(found.images.tolist())), "image")
+    observer.info(f"Read {counted(count, 'prediction')} in {images} from {found.source}")
+    labels = pd.Index(dataset.classes, dtype=str).get_indexer(pd.Index(found.classes, dtype=str))
+    # Only their order and rough level matter, and some detectors give percentages or logits.
+    scores = found.scores
+    if count and not 0 <= scores.min() <= scores.max() <= 1:
+        scores = pd.Series(scores).rank(pct=True).to_numpy()
+    return Detections(found.images, found.corners, labels[found.labels], scores)
 
 
 def check_decided_boxes(

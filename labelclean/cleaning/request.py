@@ -40,6 +40,7 @@ class Request:
     by: Sequence[str]
     features: Numbers | None
     pred_probs: Numbers | None
+    predictions: AnyPath | None
     from_train: AnyPath | None
     decisions: Sequence[AnyPath]
     report_limit: int

@@ -14,6 +14,7 @@ from labelclean.cleaning.assessment import assess, unassessed
 from labelclean.cleaning.box_check import (
     check_decided_boxes,
     kinds_wanted,
+    read_detections,
     without_faulty_boxes,
 )
 from labelclean.cleaning.breakdown import columns_named
@@ -93,8 +94,10 @@ def audit(
     require_apart(folder, dataset)
     shortage = _shortage_of_labels(dataset, request, needs)
     supplied = (request.features, request.pred_probs)
-    inputs = (dataset.source, *supplied, baseline_file)
+    inputs = (dataset.source, *supplied, request.predictions, baseline_file)
     folder.reserve(outputs, (*filter(is_path, inputs), *request.decisions))
+    kinds = kinds_wanted(severities)
+    detections = read_detections(request.predictions, dataset, kinds, observer)
     embeds = "judgement" in needs or ("features" in needs and not dataset.has_objects)
     shared_backbone = backbone if embeds and trainers.pixels_in is None else None
     contents = _identify(dataset, shared_backbone, request, observer)
@@ -125,7 +128,6 @@ def audit(
     if needs & {"copies", "measures"} or (request.uses_images and (compares or "pixels" in needs)):
         copies = find_copies(contents, rendering, options.cache_dir, observer, compares)
     faults, image_faults = _faults(dataset, gathered, copies)
-    kinds, detections = kinds_wanted(severities), None
     boxes = check_decided_boxes(
         review, contents, changes, gathered, copies, request, kinds, detections, observer
     )
@@ -159,6 +161,7 @@ def audit(
     cleaning = clean(context, problems, fixed_rules, folder.path)
     settings = {
         "seed": request.seed,
+        **({} if detections is None else {"predictions": str(request.predictions)}),
         "group_regex": request.reading.group_regex,
         **assessment.settings,
         **gathered.settings,

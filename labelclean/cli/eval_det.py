@@ -32,9 +32,7 @@ def run(
     ] = None,
     predictions: Annotated[
         Path | None,
-        typer.Option(
-            metavar="PATH", help="Or a manifest with scores, or a folder of DOTA submission files."
-        ),
+        typer.Option(metavar="PATH", help=f"Or a detector's output: {options.PREDICTION_FORMS}"),
     ] = None,
     split: Annotated[
         SplitChoice,

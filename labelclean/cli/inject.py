@@ -8,14 +8,20 @@ import typer
 import labelclean
 from labelclean.cli import options
 from labelclean.cli.terminal import Terminal
-from labelclean.settings import EmbedOptions, NoiseType, ReadOptions
+from labelclean.settings import EmbedOptions, PlantedType, ReadOptions
 from labelclean.wording import percent
 
 EXAMPLES = options.examples(
     "labelclean inject photos/ --rate 0.1",
     "labelclean inject photos/ --type asym --sparsity 0.75 --split 80/10/10",
     "labelclean inject photos/ --type instance --imbalance 10",
+    "labelclean inject data.yaml --type missing --rate 0.1",
 )
+_DONE = {
+    "missing": "Dropped {:,} of {:,} training boxes",
+    "loose": "Loosened {:,} of {:,} training boxes",
+    "spurious": "Added {:,} to {:,} training boxes",
+}
 
 
 @options.command(
@@ -26,10 +32,11 @@ def run(
     *,
     out: options.Out = None,
     type: Annotated[
-        NoiseType,
+        PlantedType,
         typer.Option(
             help="uniform: any other class. asym: a level and a few targets for each class. "
-            "instance: ambiguous images, as the classes that they resemble."
+            "instance: ambiguous images, as the classes that they resemble. missing, loose, "
+            "spurious: boxes are dropped, moved, or put on nothing."
         ),
     ] = "uniform",
     rate: options.Rate = 0.3,
@@ -56,7 +63,7 @@ def run(
     embedding: EmbedOptions,
     terminal: Terminal,
 ) -> None:
-    """Plant wrong labels, to measure a method. Writes a manifest with true_label."""
+    """Plant wrong labels or faulty boxes, to measure a method. Writes a manifest with the truth."""
     result = labelclean.inject(
         data,
         out=out,
@@ -73,8 +80,10 @@ def run(
     )
     summary = result.summary
     terminal.say(
-        f"Changed {summary['changed']:,} of {summary['training_samples']:,} training labels "
-        f"({percent(summary['realised_rate'])}, {type})",
+        _DONE.get(type, "Changed {:,} of {:,} training labels").format(
+            summary["changed"], summary["training_samples"]
+        )
+        + f" ({percent(summary['realised_rate'])}, {type})",
         "bold",
     )
     if summary["removed"]:

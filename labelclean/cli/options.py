@@ -49,6 +49,9 @@ Rate = Annotated[
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Go on from the run in --out.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace that run.")]
+PREDICTION_FORMS = (
+    "COCO results, YOLO text files with confidences, a DOTA submission, or predict-det's table."
+)
 CHECKPOINT_HELP = (
     "The output folder of train-det, or the checkpoint in it. Repeat it to fuse several."
 )
@@ -126,7 +129,7 @@ def judging_options(
         list[str] | None,
         typer.Option(
             metavar="LIST",
-            help="More rules whose sure fixes go into cleaned.csv, such as duplicate,no-class. "
+            help="More rules whose sure fixes go into cleaned.csv, such as duplicate,missing-box. "
             "With none, only decisions change it.",
         ),
     ] = None,
@@ -156,6 +159,13 @@ def judging_options(
             metavar="FILE",
             help="Your own out-of-fold probabilities: a table with a column for each class, "
             "or a .npy with the classes sorted by name.",
+        ),
+    ] = None,
+    predictions: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PATH",
+            help=f"Your own detector's output, as more evidence on the boxes: {PREDICTION_FORMS}",
         ),
     ] = None,
     from_train: Annotated[

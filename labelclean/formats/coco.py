@@ -160,6 +160,12 @@ def _annotations(document: Any, file: str) -> dict[str, list[Annotation]]:
     return by_image
 
 
+def corners_in(entry: dict[str, Any]) -> list[float]:
+    """Return the eight coordinates of one annotation's box."""
+    points = _outline(entry)[0]
+    return points if len(points) == 8 else list(geometry.enclosing_corners([points])[0].tolist())
+
+
 def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
     """Return the coordinates of a box (eight) or of a polygon (any other number)."""
     parts = entry.get("segmentation")

@@ -96,7 +96,7 @@ def parse(
                 class_id, *values = objects.finite(fields)
                 values, points = (values[:4], values[4:]) if keypoint_columns else (values, [])
                 label = classes.name_of(class_id)
-                annotation = _annotation(str(line_number), label, _coordinates_in(values), size)
+                annotation = annotation_of(str(line_number), label, _coordinates_in(values), size)
                 if points:
                     shape = ObjectShape(keypoints=_keypoints(points, keypoint_columns, size))
                     annotation = annotation._replace(shape=shape)
@@ -124,7 +124,7 @@ def _keypoints(values: list[float], columns: int, size: tuple[int, int]) -> list
     return keypoints
 
 
-def _annotation(ref: str, label: str, values: list[float], size: tuple[int, int]) -> Annotation:
+def annotation_of(ref: str, label: str, values: list[float], size: tuple[int, int]) -> Annotation:
     if max(map(abs, values)) > _FARTHEST:
         raise ValueError(f"{max(values, key=abs):g} looks like pixels")
     pixels = [value * size[position % 2] for position, value in enumerate(values)]

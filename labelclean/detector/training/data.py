@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from labelclean.arrays import Ints, Mask, join_groupings, rows_by
+from labelclean.dataset.box_cells import OMITTED_BOXES, noted_boxes
 from labelclean.dataset.contents import Content
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.detector import annotated
@@ -85,12 +87,14 @@ def split_scenes(
     knows_truth = bool((dataset.column("true_label") != "").any())
     if other is not None or (whole.image_splits == SPLITS.index("val")).any():
         measured = annotated.in_split(whole if other is None else other, "auto", observer)
-        return DetectorData(scenes, scenes_in(measured), whole.source, measured.source, knows_truth)
+        training, validation = _with_omissions(scenes, dataset, observer), scenes_in(measured)
+        return DetectorData(training, validation, whole.source, measured.source, knows_truth)
     chosen = _held_out(dataset, scenes)
     training, validation = ([scenes[n] for n in np.flatnonzero(side)] for side in (~chosen, chosen))
     observer.info(f"Holding out {counted(len(validation), 'scene')} for validation")
     is_out = pd.Series(dataset.image_files).isin([scene.content.file for scene in validation])
     rows = dataset.with_splits(np.where(is_out, SPLITS.index("val"), 0)).to_rows(out)
+    training = _with_omissions(training, dataset, observer)
     return DetectorData(training, validation, whole.source, out / SPLIT_FILE, knows_truth, rows)
 
 
@@ -101,6 +105,25 @@ def fingerprint(tiles: Sequence[Tile], classes: Sequence[str]) -> str:
         digest.update(tile.scene.digest + tile.corners.astype("<f4").tobytes())
         digest.update(tile.labels.astype("<i8").tobytes())
     return digest.hexdigest()
+
+
+def _with_omissions(scenes: list[Scene], dataset: Dataset, observer: Observer) -> list[Scene]:
+    """Ignore the objects that `detect` is sure have no box, which would pass for background."""
+    images, corners = noted_boxes(dataset, OMITTED_BOXES)
+    by_file: dict[str, list[int]] = {}
+    for row, image in enumerate(images.tolist()):
+        by_file.setdefault(dataset.image_files[image], []).append(row)
+    count, extended = 0, []
+    for scene in scenes:
+        if rows := by_file.get(scene.content.file):
+            blank, count = np.full(len(rows), "", dtype=object), count + len(rows)
+            added = (corners[rows], blank, blank, np.zeros(len(rows), dtype=bool))
+            columns: list[Any] = list(map(np.concatenate, zip(scene[1:], added, strict=True)))
+            scene = Scene(scene.content, *columns)
+        extended.append(scene)
+    if count:
+        observer.info(f"Taking {counted(count, 'sure omission')} for neither object nor background")
+    return extended
 
 
 def _classes(scenes: Sequence[Scene], source: Path) -> list[str]:
