@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from drawn_boxes import corners_in, draw_scenes, spoilt, with_corners
+from samples import Listener
+from scenes import read
 from test_check import found
 from test_cli import run
 
@@ -15,6 +17,7 @@ from labelclean import GateOptions, InputError
 from labelclean.boxes import check_boxes
 from labelclean.cleaning import box_check
 from labelclean.dataset.table import CORNER_COLUMNS
+from labelclean.detector.training.data import split_scenes
 
 RULES = ["missing-box", "loose-box", "spurious-box"]
 NEW_CORNERS = [f"new_{name}" for name in CORNER_COLUMNS]
@@ -267,3 +270,34 @@ def test_a_shared_fault_is_one_error(check, real_models, has_baseline):
     assert not result.passed
     assert result.detection.changes.empty
     assert "share" in json.dumps(result.summary["not_checked"])
+
+
+def test_planted_faults_add_up_and_are_scored(drawn, finder, tiny_weights):
+    drawn.to_csv(data := "rows.csv", index=False)
+    for kind, count in (("missing", 6), ("loose", 5), ("spurious", 5)):
+        result = labelclean.inject(data, type=kind, rate=0.1, out=kind)
+        data = result.out
+        assert result.summary["changed"] == count
+    assert len(result.manifest) == len(drawn) - 6 + 5
+    done = run("detect", data, "--weights", tiny_weights, "--input-size", 28)
+    assert "missing-box against 6 planted faults: precision 100.0%, recall 100.0%" in done.stdout
+    summary = json.loads(Path("labelclean-out/detect/summary.json").read_text())
+    assert [summary["boxes"][rule]["evaluation"]["f1"] for rule in RULES] == [1, 1, 1]
+
+
+def test_whole_images_have_no_boxes_to_spoil(photos):
+    with pytest.raises(InputError, match="needs boxes"):
+        labelclean.inject(photos, type="loose")
+
+
+@pytest.mark.parametrize(
+    ("fix", "chance", "ignored"), [([], 0.9, 5), (RULES, 0.9, 0), ([], 0.3, 0)]
+)
+def test_training_ignores_the_sure_omissions(detect, drawn, finder, fix, chance, ignored):
+    finder.chance = chance
+    result = detect(pd.concat([pd.DataFrame({"path": [drawn["path"][0]]}), drawn[5:]]), fix=fix)
+    cleaned = read(result.out / "cleaned.csv")
+    data = split_scenes(cleaned, cleaned, Path("run"), Listener())
+    regions = np.concatenate([scene.corners[scene.labels == ""] for scene in data.training])
+    assert sorted(regions.tolist()) == sorted(corners_in(drawn)[:ignored].tolist())
+    assert all((scene.labels != "").all() for scene in data.validation)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from labelclean.arrays import Floats
 from labelclean.dataset import geometry
+from labelclean.dataset.box_cells import as_array, box_in
 from labelclean.dataset.contents import Content, identify
 from labelclean.dataset.images import Rendering, is_image_file, shape_of
 from labelclean.dataset.paths import locate, paths_from
@@ -19,6 +20,7 @@ from labelclean.errors import InputError
 from labelclean.formats.annotators.tasks import REMOVE, Finding, Mark, Sent
 from labelclean.rules.decisions import Decision, blank_decisions
 from labelclean.rules.identity import sample_keys
+from labelclean.rules.problem import Add, Reshape
 from labelclean.rules.registry import LABEL_RULES
 from labelclean.runtime.observer import Observer
 from labelclean.settings import OUTPUT_ROOT
@@ -77,12 +79,16 @@ def open_problems(
     """Return the images and the classes. Warnings name the problems that nobody can be shown."""
     problems = _table(run.folder / "problems.csv", ("rule", "fix"))
     problems = problems.reindex(columns=list(dict.fromkeys([*problems, "sample"])), fill_value="")
+    changes = _table(run.folder / "changes.csv", ("action", "new_label", "reason"))
+    changes = changes[changes["reason"].str.startswith("decided")]
     is_of_image = [
         bool(path) and is_image_file(file) for path, file in problems[["path", "file"]].values
     ]
     shown = problems[np.array(is_of_image, dtype=bool) | (problems["label"] != "")]
     _warn_of(problems.drop(shown.index), "of no one image", observer)
-    dataset, labels = _dataset(run.folder, shown, run.source)
+    dataset = _dataset(run.folder, shown, run.source)
+    labels, moves = _as_decided(dataset, changes)
+    added = _by_item(changes[changes["action"] == Add.action].assign(rule=""), dataset)
     contents = identify(dataset.image_files, observer)
     found = _by_item(shown, dataset)
     sizes = {
@@ -109,10 +115,23 @@ def open_problems(
 
     def mark(item: Item) -> Mark:
         label = "" if item.annotation is None else labels[item.annotation] or ""
-        made = _mark(blanks[item], label, found.get(item, []))
+        own = [problem for problem in found.get(item, []) if problem.fix != Add.action]
+        made = _mark(blanks[item], label, own)
         if item.annotation is None or not dataset.has_objects:
             return made
-        return made._replace(corners=_drawn(dataset.corners[item.annotation], sizes[item.image]))
+        moved, size = moves.get(item.annotation), sizes[item.image]
+        corners = _drawn(_corners(moved) if moved else dataset.corners[item.annotation], size)
+        proposed = _drawn(_corners(made.new_box), size) if made.new_box else ()
+        return made._replace(corners=corners, new_corners=proposed)
+
+    def marks_in(scene: Item) -> list[Mark]:
+        """The boxes that are proposed, or that decisions add, follow the scene's own."""
+        proposals = [problem for problem in found.get(scene, []) if problem.fix == Add.action]
+        return [
+            *map(mark, boxes[scene]),
+            *(_missing(blanks[scene], row, sizes[scene.image]) for row in added.get(scene, [])),
+            *(_missing(blanks[scene], row, sizes[scene.image]) for row in proposals),
+        ]
 
     images = [
         (
@@ -122,7 +141,7 @@ def open_problems(
                 blanks[whole].split,
                 sizes[whole.image],
                 mark(whole),
-                list(map(mark, boxes[whole])) if dataset.has_objects else None,
+                marks_in(whole) if dataset.has_objects else None,
             ),
         )
         for whole in wholes
@@ -147,7 +166,10 @@ def _table(file: Path, needed: tuple[str, ...] = ()) -> pd.DataFrame:
     )
     if absent := [name for name in ("path", "label", *needed) if name not in table]:
         raise InputError(f"{file} has no column {listing(absent)}. Run detect again.")
-    return table.assign(file=pd.array(locate(table["path"].tolist(), file.parent), dtype=str))
+    cells = table.reindex(columns=[f"new_{name}" for name in CORNER_COLUMNS], fill_value="")
+    new_boxes = [" ".join(row).strip() for row in cells.to_numpy()] if "new_x1" in table else ""
+    files = pd.array(locate(table["path"].tolist(), file.parent), dtype=str)
+    return table.assign(file=files, new_box=new_boxes)
 
 
 def _identities(table: pd.DataFrame) -> list[tuple[str, ...]]:
@@ -157,10 +179,7 @@ def _identities(table: pd.DataFrame) -> list[tuple[str, ...]]:
     return list(columns.itertuples(index=False, name=None))
 
 
-def _dataset(
-    folder: Path, problems: pd.DataFrame, source: Path
-) -> tuple[Dataset, list[str | None]]:
-    """Return the run's dataset, and the labels as its decisions leave them. None is dropped."""
+def _dataset(folder: Path, problems: pd.DataFrame, source: Path) -> Dataset:
     rows = _table(folder / "findings.csv")
     rows = rows[[name for name in ("path", "id", "split", *_IDENTITY) if name in rows]]
     rows = rows.sort_values("file", kind="stable")
@@ -172,17 +191,22 @@ def _dataset(
         rows = pd.concat([rows, blank], ignore_index=True)
     from_root = paths_from(source if source.is_dir() else source.parent)
     rows = rows.assign(path=pd.array(list(map(from_root, rows["file"])), dtype=str))
-    dataset = Dataset.from_rows(rows, rows["file"].tolist(), source, "manifest")
+    return Dataset.from_rows(rows, rows["file"].tolist(), source, "manifest")
 
-    changes = _table(folder / "changes.csv", ("action", "new_label", "reason"))
+
+def _as_decided(dataset: Dataset, changes: pd.DataFrame) -> tuple[list[str | None], dict[int, str]]:
+    """Return the labels as the decisions leave them, where None is dropped, and the moved boxes."""
     decided: dict[tuple[str, ...], list[str | None]] = {}
-    changes = changes[changes["reason"].str.startswith("decided")]
-    for name, action, label in zip(
-        _identities(changes), changes["action"], changes["new_label"], strict=True
-    ):
-        decided.setdefault(name, []).append(None if action == "drop" else label)
-    own = zip(_identities(dataset.annotations), dataset.annotations["label"], strict=True)
-    return dataset, [decided[name].pop() if decided.get(name) else label for name, label in own]
+    boxes, rows = {}, changes[["action", "new_label", "new_box"]].to_numpy()
+    for name, (action, label, box) in zip(_identities(changes), rows, strict=True):
+        if action == Reshape.action:
+            boxes[name] = box
+        else:
+            decided.setdefault(name, []).append(None if action == "drop" else label)
+    names = _identities(dataset.annotations)
+    own = zip(names, dataset.annotations["label"], strict=True)
+    labels = [decided[name].pop() if decided.get(name) else label for name, label in own]
+    return labels, {row: boxes[name] for row, name in enumerate(names) if name in boxes}
 
 
 def _by_item(problems: pd.DataFrame, dataset: Dataset) -> dict[Item, list[Any]]:
@@ -199,26 +223,41 @@ def _by_item(problems: pd.DataFrame, dataset: Dataset) -> dict[Item, list[Any]]:
             seen[name, problem.rule] += 1
             found[item].append(problem)
         elif name[0] in images:
-            if problem.x1:  # its fix is for a place in the scene, and never for the whole scene
-                problem = problem._replace(fix="", new_label="")
             found[dataset.image_item(images[name[0]])].append(problem)
     return found
 
 
 def _mark(blank: Decision, label: str, problems: list[Any]) -> Mark:
     """As in the report, a class that the sample looks like is proposed instead of dropping it."""
-    findings, proposals = [], [(False, False, "")]
+    findings, proposals = [], [(False, False, "", "")]
     for problem in problems:
         twin = f" The other is {problem.other_path}." * (
             problem.other_path not in ("", problem.path)
         )
         is_of_label = problem.rule in LABEL_RULES
         findings.append(Finding(problem.rule, problem.message + twin, is_of_label, problem.sample))
-        if proposal := problem.new_label or REMOVE * (problem.fix in ("drop", "ignore")):
+        proposal = problem.new_label or REMOVE * (problem.fix in ("drop", "ignore"))
+        if proposal or problem.new_box:
             is_sure = problem.status == "wrong" and bool(problem.fix)
-            proposals.append((is_sure, proposal == REMOVE, proposal))
-    is_sure, _, proposal = max(proposals)
-    return Mark(blank.sample, blank.copy, blank.copies, label, (), findings, proposal, is_sure)
+            proposals.append((is_sure, proposal == REMOVE, proposal, problem.new_box))
+    is_sure, _, proposal, box = max(proposals)
+    return Mark(blank.sample, blank.copy, blank.copies, label, (), findings, proposal, is_sure, box)
+
+
+def _missing(scene: Decision, row: Any, size: tuple[int, int]) -> Mark:
+    """Return a box that the dataset lacks, from a row of the problems or of the changes."""
+    findings = [Finding(row.rule, row.message, False)] if row.rule else []
+    mark = Mark(scene.sample, scene.copy, scene.copies, row.new_label, findings=findings)
+    return mark._replace(
+        corners=_drawn(_corners(row.new_box), size),
+        is_sure=not findings or row.status == "wrong",
+        new_box=row.new_box,
+        is_missing=True,
+    )
+
+
+def _corners(text: str) -> Floats:
+    return as_array([box_in(text)]).reshape(4, 2)
 
 
 def _drawn(corners: Floats, size: tuple[int, int]) -> list[float]:

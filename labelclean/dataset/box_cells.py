@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ def box_text(corners: Iterable[float]) -> str:
     return " ".join(number_texts(corners))
 
 
+@lru_cache(maxsize=4096)  # a scene's decisions are compared in pairs
 def box_in(text: str) -> Corners:
     """Read eight coordinates, or an upright box's left, top, right and bottom."""
     try:

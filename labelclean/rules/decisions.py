@@ -122,20 +122,18 @@ def _replaces(later: Decision, earlier: Decision) -> bool:
 
 
 def _on_same_place(first: Decision, second: Decision) -> bool:
-    if first.box and second.box:
-        texts, least = (first.box, second.box), _SAME_PROPOSAL_IOU
-    else:
-        texts, least = (
-            (first.new_box or first.box, second.new_box or second.box),
-            _SAME_ADDITION_IOU,
-        )
-    if not all(texts):
-        return not any(texts)
-    one, other = map(box_in, texts)
+    own, others = ({each.box, each.new_box} - {""} for each in (first, second))
+    if first.box and second.box and _overlap(first.box, second.box) >= _SAME_PROPOSAL_IOU:
+        return True
+    return own == others or any(_overlap(a, b) >= _SAME_ADDITION_IOU for a in own for b in others)
+
+
+def _overlap(first: str, second: str) -> float:
+    one, other = box_in(first), box_in(second)
     # Most pairs of a crowded scene are far apart, which is quick to see.
     if any(min(a[n::2]) >= max(b[n::2]) for a, b in ((one, other), (other, one)) for n in (0, 1)):
-        return False
-    return bool(corner_ious(as_array([one]), as_array([other]))[0] >= least)
+        return 0
+    return float(corner_ious(as_array([one]), as_array([other]))[0])
 
 
 def read_decisions(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
