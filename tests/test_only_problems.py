@@ -163,8 +163,8 @@ def test_boxes_come_back_from_cvat_by_their_place(check):
     greens = set(read().annotations.query("label == 'green'")["source_ref"][:2])
     changes = {ref: (action, label) for _, ref, action, label in decided(result)}
     assert sorted(changes.pop(ref) for ref in greens) == [("drop", ""), ("relabel", "blue")]
+    assert (changes.pop("11"), changes.pop("")) == (("reshape", ""), ("add", "red"))
     assert (changes, len(result.problems)) == (dict.fromkeys(["9", "10"], ("drop", "")), 0)
-    assert "1 moved and 1 added boxes: images/s0.png" in result.summary["warnings"][0]
 
 
 def test_boxes_come_back_from_label_studio_also_as_json_min(check):

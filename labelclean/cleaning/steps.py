@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Names
+from labelclean.arrays import Mask, Names
 from labelclean.cleaning import evidence
 from labelclean.cleaning.assessment import assess, unassessed
 from labelclean.cleaning.box_check import (
@@ -132,12 +132,16 @@ def audit(
     boxes = check_decided_boxes(
         review, contents, changes, gathered, copies, request, kinds, detections, observer
     )
-    skipped = _why_labels_wait(dataset, boxes, shortage, changes) if "judgement" in needs else ""
-    if "judgement" in needs and not skipped:
-        readable = gathered.evidence.readable & ~boxes.misplaced_images[dataset.image_of]
-        gathered = replace(gathered, evidence=replace(gathered.evidence, readable=readable))
-        assessment = assess(dataset, review, changes, gathered, copies, request, trainers)
-    else:
+    assessment, misplaced = None, boxes.misplaced_images[dataset.image_of]
+    if "judgement" in needs and not (shortage or _are_all_misplaced(dataset, misplaced, changes)):
+        usable = replace(gathered.evidence, readable=gathered.evidence.readable & ~misplaced)
+        try:
+            gathered = replace(gathered, evidence=usable)
+            assessment = assess(dataset, review, changes, gathered, copies, request, trainers)
+        except TooLittleDataError as error:
+            shortage = error
+    if assessment is None:
+        skipped = _why_unjudged(boxes, shortage) if "judgement" in needs else ""
         assessment = replace(unassessed(dataset, review, faults), skipped=skipped)
 
     context = Context(
@@ -205,19 +209,19 @@ def _shortage_of_labels(
     return None
 
 
-def _why_labels_wait(
-    dataset: Dataset, boxes: BoxCheck, shortage: TooLittleDataError | None, changes: Changes | None
-) -> str:
-    """Say why no label can be judged, or stop if no box could be judged either."""
-    if shortage is not None:
-        if not (boxes.checked or boxes.open_faults):
-            raise shortage
-        return "it takes two classes with enough boxes to compare labels"
-    misplaced = boxes.misplaced_images[dataset.image_of]
-    is_blind = misplaced.any() and 2 * misplaced[dataset.training].sum() >= dataset.training.sum()
-    if is_blind and (changes is None or (misplaced | changes.touched)[dataset.training].all()):
+def _are_all_misplaced(dataset: Dataset, misplaced: Mask, changes: Changes | None) -> bool:
+    """Say whether a shared fault leaves no training box to learn the classes from."""
+    unusable = misplaced if changes is None else misplaced | changes.touched
+    return bool(misplaced.any() and unusable[dataset.training].all())
+
+
+def _why_unjudged(boxes: BoxCheck, shortage: TooLittleDataError | None) -> str:
+    """Say why no label was judged, or stop if no box could be judged either."""
+    if shortage is None or boxes.open_faults:
         return "the fault that the boxes share must be mended first"
-    return ""
+    if not boxes.checked:
+        raise shortage
+    return "it takes two classes with enough boxes to compare labels"
 
 
 def _identify(
