@@ -56,6 +56,7 @@ def check(
     by: str | Sequence[str] = (),
     features: Numbers | None = None,
     pred_probs: Numbers | None = None,
+    predictions: AnyPath | None = None,
     from_train: AnyPath | None = None,
     decisions: AnyPath | Sequence[AnyPath] = (),
     report_limit: int = REPORT_LIMIT,
@@ -115,7 +116,7 @@ def check(
 
     summary = summarise(found, recorder.warnings)
     record = {"baseline": file and str(file), "baseline_updated": updated, **verdict.record()}
-    summary["gate"] = record
+    summary |= {"gate": record, "not_checked": record["not_checked"]}
     with folder.publishing() as scratch:
         detection = write_outputs(found, summary, folder.path, scratch, known)
         for kind, name in gate_formats.FILES.items():

@@ -1,6 +1,7 @@
 """An object's pixels: a crop of its scene, turned upright, with some context."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -14,6 +15,7 @@ _NARROWEST = 0.6
 _UPRIGHT_WITHIN = 1e-3
 PADDING = (124, 116, 104)  # ImageNet's mean colour
 _SURROUNDINGS, _FEWEST_SURROUNDING_PX = 2.5, 64
+_FARTHEST_PX = 1e5  # to which a line is drawn
 
 
 def crops(scene: Image.Image, corners: Floats, side: int) -> list[Pixels]:
@@ -30,21 +32,29 @@ def crops(scene: Image.Image, corners: Floats, side: int) -> list[Pixels]:
 
 
 def surroundings_px(corners: Floats) -> float:
-    """Return the side of the square of the scene that is shown around one (4, 2) box."""
+    """Return the side of the square of the scene that is shown around (n, 2) corners."""
     return float(max(_SURROUNDINGS * np.ptp(corners, axis=0).max(), _FEWEST_SURROUNDING_PX))
 
 
-def outlined(scene: Image.Image, corners: Floats, side: int) -> Image.Image:
-    """Show one (4, 2) box in its surroundings, for a person."""
+def outlined(
+    scene: Image.Image, corners: Floats, side: int, outlines: Sequence[tuple[Floats, str, float]]
+) -> Image.Image:
+    """Show some (n, 2) corners in their surroundings, for a person.
+
+    Each of `outlines` has (n, 4, 2) boxes to draw, their colour, and their lines' relative width.
+    """
     centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
     extent = surroundings_px(corners)
     picture = window(scene, centre, np.array([extent, extent]), 0, side)
-    points = ((corners - centre) * side / extent + side / 2).tolist()
-    stroke = max(2, round(side / 120))  # a large picture is also shown reduced
-    for colour, width in (("black", 2 * stroke), ("yellow", stroke)):
-        ImageDraw.Draw(picture).line(
-            [*map(tuple, points), tuple(points[0])], colour, width, "curve"
-        )
+    for boxes, colour, weight in outlines:
+        stroke = round(weight * max(2, side / 120))  # a large picture is also shown reduced
+        boxes = (boxes - centre) * side / extent + side / 2
+        seen = ((boxes.max(axis=1) > 0) & (boxes.min(axis=1) < side)).all(axis=1)
+        for points in boxes[seen].clip(-_FARTHEST_PX, _FARTHEST_PX).tolist():
+            for ink, width in (("black", 2 * stroke), (colour, stroke)):
+                ImageDraw.Draw(picture).line(
+                    [*map(tuple, [*points, points[0]])], ink, width, "curve"
+                )
     return picture
 
 

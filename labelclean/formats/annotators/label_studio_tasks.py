@@ -19,6 +19,8 @@ _BOX_ID = "box"
 
 
 def _shown(mark: Mark) -> str:
+    if mark.is_missing and not mark.is_sure:
+        return REMOVE
     return mark.proposal if mark.is_sure and mark.proposal else mark.label
 
 
@@ -47,7 +49,9 @@ def _write(images: Sequence[tuple[str, Sent]], classes: Sequence[str]) -> Iterat
 
 def _results(sent: Sent) -> list[dict[str, Any]]:
     results = [
-        label_studio.region_of(mark.box(_shown(mark)), sent.size, f"{_BOX_ID}{number}")
+        label_studio.region_of(
+            mark.box(_shown(mark), is_fixed=True), sent.size, f"{_BOX_ID}{number}"
+        )
         | ({"meta": {"text": [mark.note]}} if mark.findings else {})
         for number, mark in enumerate(sent.boxes or (), 1)
     ]
@@ -93,7 +97,7 @@ def read(content: bytes, file: str) -> tuple[list[Returned], list[str]]:
             unusable.append(f"{name} (it is empty; to remove every box, label each {REMOVE})")
         else:
             whole = Answer("".join(chosen))
-            returned.append(Returned(sent, whole, boxes, _shown, _is_submitted(task)))
+            returned.append(Returned(sent, whole, boxes, _shown, _is_submitted(task), True))
     return returned, unusable
 
 
