@@ -9,8 +9,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from drawn_boxes import spoilt
 from PIL import Image
 from scenes import read, write_dota
+from test_box_rules import RULES, boxes
 from test_cli import run
 
 import labelclean
@@ -161,8 +163,8 @@ def test_boxes_come_back_from_cvat_by_their_place(check):
     greens = set(read().annotations.query("label == 'green'")["source_ref"][:2])
     changes = {ref: (action, label) for _, ref, action, label in decided(result)}
     assert sorted(changes.pop(ref) for ref in greens) == [("drop", ""), ("relabel", "blue")]
+    assert (changes.pop("11"), changes.pop("")) == (("reshape", ""), ("add", "red"))
     assert (changes, len(result.problems)) == (dict.fromkeys(["9", "10"], ("drop", "")), 0)
-    assert "1 moved and 1 added boxes: images/s0.png" in result.summary["warnings"][0]
 
 
 def test_boxes_come_back_from_label_studio_also_as_json_min(check):
@@ -280,3 +282,61 @@ def test_the_command_prints_the_steps_and_names_each_misuse(check):
         sent("d/images", "cvat")
     with pytest.raises(InputError, match="no usable image from `export --only-problems`"):
         check(labelclean.export("d", format="cvat", out="whole").out / "annotations.xml")
+
+
+@pytest.fixture
+def detect_boxes(drawn, finder, embedding):
+    """In s0 a box is missing, in s1 one is loose, and in s2 one is on nothing."""
+    spoilt(drawn).to_csv("rows.csv", index=False)
+
+    def again(*files):
+        return labelclean.detect("rows.csv", decisions=files, select=RULES, embedding=embedding)
+
+    again()
+    return again
+
+
+def with_problem(image):
+    return next(box for box in image.iter("box") if box.find("attribute[@name='problem']").text)
+
+
+def test_cvat_accepts_the_proposed_boxes_exactly(detect_boxes, drawn):
+    folder = sent("rows.csv", "cvat")
+    assert len(detect_boxes(through_cvat(folder)).problems) == 3
+
+    def accept(images):
+        for image in images.values():
+            choose(with_problem(image), "accept")
+
+    result = detect_boxes(through_cvat(folder, accept))
+    assert (boxes(result.cleaned), len(result.problems)) == (boxes(drawn), 0)
+    assert result.summary["warnings"] == []
+
+
+def test_boxes_that_are_moved_and_drawn_in_cvat_become_decisions(detect_boxes):
+    def edit(images):
+        for name, top in (("s0.png", "1"), ("s1.png", "2")):
+            with_problem(images[name]).set("ytl", top)
+        drawn = {"label": "red", "xtl": "3", "ytl": "3", "xbr": "12", "ybr": "11"}
+        ElementTree.SubElement(images["s2.png"], "box", drawn)
+
+    result = detect_boxes(shutil.copy(through_cvat(sent("rows.csv", "cvat"), edit), "first.zip"))
+    changes = result.changes[["action", "new_y1"]].to_numpy().tolist()
+    assert changes == [["add", "1"], ["reshape", "2"], ["add", "3"]]
+    assert result.problems["rule"].tolist() == ["spurious-box"]
+
+    def undo(images):  # the next round shows the box that was drawn
+        images["s2.png"].remove(images["s2.png"].find("box[@xtl='3']"))
+
+    result = detect_boxes("first.zip", through_cvat(sent("rows.csv", "cvat"), undo))
+    assert result.changes["new_y1"].tolist() == ["1", "2"]
+
+
+def test_label_studio_makes_the_sure_box_fixes_once_submitted(detect_boxes, drawn, finder):
+    folder = sent("rows.csv", "label-studio")
+    assert detect_boxes(through_label_studio(folder, lead_time=None)).changes.empty
+    assert boxes(detect_boxes(through_label_studio(folder)).cleaned) == boxes(drawn)
+    finder.chance = 0.3
+    detect_boxes()
+    result = detect_boxes(through_label_studio(sent("rows.csv", "label-studio")))
+    assert (len(result.changes), len(result.problems)) == (0, 0)

@@ -11,6 +11,7 @@ from labelclean.cli import options
 from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.dataset.paths import relative_if_possible
+from labelclean.report.box_tables import box_headline
 from labelclean.settings import GateOptions, MethodName
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED, counted, estimate, percent
 
@@ -27,6 +28,7 @@ EXAMPLES = options.examples(
 )
 
 _ROWS_SHOWN = 5
+_CHANGES = {"ignored": "marked to be ignored", "added": "added", "reshaped": "given a better box"}
 
 
 @options.command(judging=options.judging_options, **options.ALL_GROUPS)
@@ -83,6 +85,10 @@ def show(result: "Detection", terminal: Terminal) -> None:
             "No label could be judged." if summary["method"] else "The labels were not judged.",
             "bold",
         )
+    if headline := box_headline(summary):
+        terminal.say(headline, "bold")
+    for note in summary["not_checked"]:
+        terminal.say(f"Not checked: {note}")
     findings = result.findings
     undecided = findings[findings["decision"] == ""] if "decisions" in summary else findings
     counts = undecided["status"].value_counts()
@@ -100,6 +106,7 @@ def show(result: "Detection", terminal: Terminal) -> None:
     terminal.tables_by_value(summary)
     if summary["flagged"]:
         _show_mistakes(result, terminal)
+    terminal.tables_of_boxes(summary)
     if summary["problems"]:
         _show_problems(result, terminal)
     terminal.say()
@@ -108,8 +115,7 @@ def show(result: "Detection", terminal: Terminal) -> None:
     terminal.say(
         f"cleaned.csv has {len(result.cleaned):,} rows: "
         f"{summary['dropped']:,} dropped, {summary['relabelled']:,} relabelled"
-        + f", {summary['ignored']:,} marked to be ignored"
-        * bool(summary["ignored"])
+        + "".join(f", {summary[key]:,} {text}" for key, text in _CHANGES.items() if summary[key])
     )
     _show_what_is_left(summary, terminal)
 
@@ -137,7 +143,9 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
     if DOUBTFUL in reasons:
         terminal.say("Doubtful samples may well be right, so they wait for your decision.")
     if unnamed := [name for name, counts in rules if NOT_NAMED in counts["left"]]:
-        terminal.say(f"To drop more training samples, run again with --fix {','.join(unnamed)}")
+        terminal.say(
+            f"To make more fixes in the training split, run again with --fix {','.join(unnamed)}"
+        )
     if "decisions" in summary:
         terminal.say("Give `check` the same --decisions, or it reports what you kept again.")
     if (noise := summary["noise_in_cleaned"] or 0) > GateOptions.max_noise:
@@ -146,6 +154,8 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
             "mend the labels that are left.",
             "bold",
         )
+    if (noise := summary.get("estimated_box_noise") or 0) > GateOptions.max_noise:
+        terminal.say(f"`check` fails a box noise of {percent(noise)}, until it is mended.", "bold")
     if errors := [name for name, counts in rules if counts["errors_left"]]:
         terminal.say(f"`check` will fail on it until a person settles: {', '.join(errors)}", "bold")
 

@@ -1,16 +1,19 @@
 """The report's cards: a record for each problem, with all that is needed to settle it."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from labelclean.dataset.box_cells import box_text
 from labelclean.dataset.paths import paths_from, tail
 from labelclean.dataset.table import Item
+from labelclean.report.pictures import Subject
 from labelclean.rules.decisions import Decision, blank_decisions
 from labelclean.rules.identity import problem_key
-from labelclean.rules.problem import Ignore, Outcome, Problem, Relabel, Remove
+from labelclean.rules.problem import Add, Ignore, Outcome, Problem, Relabel, Remove, Reshape
 from labelclean.rules.registry import RULES
 from labelclean.rules.rule import Context
 
@@ -42,11 +45,13 @@ def make_cards(
     """Return the most urgent cards. Up to `fewest`, the most suspect other samples follow."""
     dataset, table = context.dataset, context.assessment.table
 
-    def urgency(outcome: Outcome) -> tuple[bool, ...]:
+    def urgency(outcome: Outcome) -> tuple[float, ...]:
         problem = outcome.problem
         is_error = context.severity_of(problem) == "error"
-        is_of_label = RULES[problem.rule].judges_label
-        return not is_error, problem.item is not None, not problem.sure, not is_of_label
+        rule = RULES[problem.rule]
+        # The kinds of faulty box share the page by their scores, so that none fills it alone.
+        turn = 2 - (problem.score or 0) if rule.box_fault else not rule.judges_label
+        return not is_error, problem.item is not None, not problem.sure, turn
 
     chosen = sorted(outcomes, key=urgency)[:limit]
     items = {item for outcome in chosen for item in outcome.problem.items}
@@ -65,7 +70,7 @@ def make_cards(
 
 def card_id(row: Mapping[str, Any]) -> str:
     """Name a card, or a line of decisions.csv, the same way in every report of the dataset."""
-    return "{sample}/{copy}/{copies}/{rule}/{other}".format_map(row)
+    return "{sample}/{copy}/{copies}/{rule}/{other}{box}".format_map(row)
 
 
 def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decision]) -> Card:
@@ -77,6 +82,8 @@ def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decisi
         card["suggested"] = problem.looks_like
         proposed = "" if problem.fix is None else "relabel" if problem.looks_like else "drop"
         card["actions"] = _actions(card, proposed, RULES[problem.rule].offers_relabel)
+        if RULES[problem.rule].box_fault:
+            card |= _of_faulty_box(problem, problem.item, card)
     if problem.other is not None:
         twin = _of_item(context, problem.other, blanks[problem.other])
         line = blanks[problem.other]._replace(rule=problem.rule, other=card["sample"])
@@ -89,6 +96,29 @@ def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decisi
         "score": problem.score,
         "if_undecided": _if_undecided(context, outcome),
     }
+
+
+def _of_faulty_box(problem: Problem, item: Item, card: Card) -> Card:
+    """Return what differs where the card is about a box's place, and not about its class."""
+    box = box_text(problem.new_corners)
+    name = f"b{zlib.crc32(f'{problem.rule} {box}'.encode()):x}-{item.image}-{item.annotation}"
+    subject = Subject(name, item, problem.new_corners, among_others=True)
+    own: Card = {"picture": name, "subject": subject, "file": ""}
+    if isinstance(problem.fix, Add):
+        label, add = problem.fix.label, {"decision": "add", "new_box": box}
+        title, fields = f"Add as {label}", add | {"new_label": label}
+        actions = [
+            Action("keep", "k", "Leave out", "Left out", {"decision": "keep"}),
+            Action("add", "a", title, f"Added as {label}", fields, proposed=True, gives=label),
+            Action("other", "o", "Other class", "Added as", add, asks="new_label"),
+        ]
+        return own | {"box": box, "suggested": label, "actions": actions}
+    if isinstance(problem.fix, Reshape):
+        fields = {"decision": "reshape", "new_box": box}
+        move = Action("reshape", "a", "Move box", "Moved", fields, proposed=True)
+        keep, drop = _actions(card, "", offers_relabel=False)
+        return own | {"actions": [keep, move, drop]}
+    return own
 
 
 def _of_unflagged(context: Context, item: Item, blank: Decision) -> Card:
@@ -116,6 +146,7 @@ def _of_item(context: Context, item: Item, blank: Decision) -> Card:
         "row": row,
         "file": place.path if row is None else "",
         "picture": f"w{item.image}" if row is None else f"p{row}",
+        "subject": None if row is None else Subject(f"p{row}", item),
         "place": short,
         "shown_label": blank.label
         if row is None or review.contradicted[row]
@@ -132,6 +163,7 @@ def _of_dataset(context: Context, problem: Problem) -> Card:
         "row": None,
         "file": problem.file,
         "picture": key,
+        "subject": None,
         "place": path,
         "shown_label": "",
         "suggested": "",
@@ -153,6 +185,7 @@ def _of_dataset(context: Context, problem: Problem) -> Card:
     return card | {
         "row": row,
         "picture": f"p{row}",
+        "subject": Subject(f"p{row}", dataset.annotation_item(row)),
         "shown_label": rare,
         "suggested": common,
         "actions": actions,
@@ -195,6 +228,10 @@ def _if_undecided(context: Context, outcome: Outcome) -> str:
             return "cleaned.csv marks it to be ignored, and its label stays."
         case Remove():
             return "cleaned.csv drops it."
+        case Add(label):
+            return f"cleaned.csv adds it as {label}."
+        case Reshape():
+            return "cleaned.csv moves it."
     if outcome.left:
         is_error = context.severity_of(outcome.problem) == "error"
         return f"It stays as it is ({outcome.left}){', and fails the check' * is_error}."

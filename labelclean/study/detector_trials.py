@@ -18,6 +18,7 @@ from labelclean.detector import checkpoints
 from labelclean.detector.training.curve import PUBLISHED_EPOCHS
 from labelclean.detector.training.runs import DetectorRun
 from labelclean.errors import TooLittleDataError
+from labelclean.rules.registry import RULES
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import OutputFolder
 from labelclean.settings import (
@@ -183,6 +184,7 @@ class TrialRunner:
             detect(
                 out / "train.csv",
                 out=cleaned.parent,
+                select=[name for name, rule in RULES.items() if "boxes" not in rule.needs],
                 reading=_AS_WRITTEN,
                 embedding=replace(self.embedding, backbone=None, weights=None, batch_size=None),
                 observer=self.observer,

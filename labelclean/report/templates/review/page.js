@@ -33,6 +33,12 @@ const isUndecided = (card) => !decisions.get(card.id);
 const acceptable = () => list.shown.filter((card) => card.proposal && isUndecided(card));
 const offPage = () => decisions.pending.filter((id) => !list.byId.has(id) && decisions.get(id));
 
+/** Count the fixes of these cards. A doubtful one may well be wrong, so those are named. */
+function fixesOf(cards) {
+  const doubtful = cards.filter(({ facets }) => facets.status.includes("doubtful")).length;
+  return counted(cards.length, "fix", "fixes") + (doubtful ? ` (${doubtful} doubtful)` : "");
+}
+
 function paint(cards) {
   for (const card of cards) card.paint(decisions.get(card.id), decisions.isUnsaved(card.id));
   for (const { element, undecided } of followers) {
@@ -46,7 +52,7 @@ function paint(cards) {
   byId("progress").textContent =
     `${decided} of ${total} decided${shown < total ? `, ${shown} shown` : ""}`;
   byId("unsaved").textContent = unsaved ? `${unsaved} unsaved` : "";
-  byId("accept").textContent = fixes ? `Accept ${counted(fixes, "fix", "fixes")}` : "Accept fixes";
+  byId("accept").textContent = fixes ? `Accept ${fixesOf(acceptable())}` : "Accept fixes";
   byId("accept").disabled = !fixes;
   byId("undo").disabled = !undoable.length;
   byId("nothing").hidden = shown > 0;
@@ -150,7 +156,7 @@ function acceptShown() {
   const rest = left.length
     ? ` ${counted(left.length, "card has", "cards have")} no proposed fix.`
     : "";
-  notify(`Accepted ${counted(cards.length, "fix", "fixes")}.${rest} Undo takes this back.`);
+  notify(`Accepted ${fixesOf(cards)}.${rest} Undo takes this back.`);
 }
 
 function forgetOffPage() {
@@ -214,7 +220,7 @@ function commandFor(event) {
     const next = list.neighbour(card, STEPS.get(key));
     return next ? () => list.focus(next) : STEPS.get(key) > 0 && signalEnd;
   }
-  const button = card.buttonWith("key", key);
+  const button = key === "a" ? card.proposal : card.buttonWith("key", key);
   if (!button && !CARD_KEYS.has(key)) return null;
   if (!list.isCurrentSeen) return () => list.focus(card); // nothing is decided unseen
   return button ? () => act(card, button) : () => CARD_KEYS.get(key)(card);
