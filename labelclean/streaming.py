@@ -1,13 +1,17 @@
 """Arrays too large to hold, whose rows are read or computed when they are asked for."""
 
+import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from labelclean.arrays import Floats, Ints, Mask, sum_by
+from labelclean.errors import InputError
 
 MOST_HELD_ROWS = 20_000
 _ROWS_PER_STEP = 2048
@@ -74,6 +78,26 @@ def sums_by(keys: Ints, source: Rows, key_count: int) -> Floats:
         present, own = np.unique(keys[part], return_inverse=True)
         sums[present] += sum_by(own, source[part], len(present))
     return sums
+
+
+def streamed_npy(array: np.memmap[Any, Any]) -> Streamed:
+    """Read the rows of a C-ordered file. Through the map, every page would stay resident."""
+    path, dtype, shape, offset = str(array.filename), array.dtype, array.shape, array.offset
+    row_bytes, opened = array.strides[0], os.stat(path)
+
+    def read(rows: Ints) -> Array:
+        values = np.empty((len(rows), *shape[1:]), dtype)
+        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
+        with suppress(OSError), open(path, "rb") as file:
+            for start, stop in pairwise([*starts, len(rows)]):
+                file.seek(offset + int(rows[start]) * row_bytes)
+                file.readinto(values[start:stop].view(np.uint8).data)
+            now = os.fstat(file.fileno())
+            if (now.st_size, now.st_mtime_ns) == (opened.st_size, opened.st_mtime_ns):
+                return values
+        raise InputError(f"{path} was changed or removed during the run. Run it again.")
+
+    return Streamed(len(array), read)
 
 
 def save_npy(file: IO[bytes], source: Rows) -> None:

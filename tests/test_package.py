@@ -33,7 +33,7 @@ LAYERS = (
         "search",
         "metrics",
     ),
-    *("runtime", "settings", "errors", "wording", "streaming", "arrays"),
+    *("runtime", "settings", "streaming", "errors", "wording", "arrays"),
 )
 
 

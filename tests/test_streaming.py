@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import ExifTags, Image, ImageOps
-from samples import Listener, blobs, judged, mislabel
+from samples import Listener, blobs, judged, mislabel, write_supplied
 
 import labelclean
 from labelclean import InputError, search, streaming
@@ -21,13 +21,14 @@ from labelclean.dataset.contents import identify
 from labelclean.dataset.images import Rendering
 from labelclean.methods import contract, indexing, ridge
 from labelclean.probe import embedding as embedding_module
+from labelclean.probe import supplied
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.probe.embedding import Embedder
 from labelclean.streaming import Streamed
 
 
 def stream_everything(monkeypatch):
-    for module in (streaming, embedding_module, prints):
+    for module in (streaming, embedding_module, prints, supplied):
         monkeypatch.setattr(module, "MOST_HELD_ROWS", 0)
 
 
@@ -86,6 +87,28 @@ def test_the_default_method_never_holds_all_features(monkeypatch, kind):
     judgement = judged("posterior", features, labels, groups=groups, digests=digests)
     assert np.mean(judgement.flagged == (labels != truth)) > 0.99
     assert max(asked) <= 2048
+
+
+@pytest.mark.parametrize(("dtype", "order"), [("<f4", "C"), (">f8", "C"), ("<f2", "F")])
+def test_supplied_features_are_streamed_with_the_same_result(monkeypatch, dtype, order):
+    features, truth = blobs([40] * 3)
+    table, file = write_supplied(features.astype(dtype, order), mislabel(truth, 0.1))
+    held = labelclean.detect(table, features=file).findings
+    stream_everything(monkeypatch)
+    pd.testing.assert_frame_equal(labelclean.detect(table, features=file).findings, held)
+    features[7, 0] = np.nan
+    np.save(file, features)
+    with pytest.raises(InputError, match="NaN or infinity in row 8"):
+        labelclean.detect(table, features=file)
+
+
+def test_an_array_that_changes_while_it_is_streamed_stops_the_run():
+    np.save("a.npy", values := np.arange(20).reshape(10, 2))
+    streamed, rows = streaming.streamed_npy(np.load("a.npy", "r")), np.array([3, 4, 5, 0, 0, 9])
+    assert np.array_equal(streamed[rows], values[rows])
+    np.save("a.npy", values[:5])
+    with pytest.raises(InputError, match="changed or removed"):
+        streamed[rows]
 
 
 def test_a_streamed_array_is_saved_as_numpy_would():

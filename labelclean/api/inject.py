@@ -99,7 +99,7 @@ def inject(
     folder.reserve((MANIFEST_NAME, "noise.json"), inputs=(dataset.source, features))
 
     if split is not None:
-        dataset = with_split(dataset, split, seed, recorder)
+        dataset = with_split(dataset, split, seed, recorder, embedding or EmbedOptions())
     embeddings = None
     if type == "instance":
         embeddings = gather(
@@ -144,7 +144,11 @@ def with_truth(dataset: Dataset, observer: Observer) -> Dataset:
 
 
 def with_split(
-    dataset: Dataset, shares: tuple[float, ...], seed: int, observer: Observer
+    dataset: Dataset,
+    shares: tuple[float, ...],
+    seed: int,
+    observer: Observer,
+    embedding: EmbedOptions,
 ) -> Dataset:
     """Split a dataset by class. Groups, and identical files, stay in one split."""
     if (
@@ -160,7 +164,7 @@ def with_split(
         raise InputError(
             f"{dataset.source} already has validation or test rows. Leave out --split to keep them."
         )
-    contents = identify(dataset.image_files, observer)
+    contents = identify(dataset.image_files, observer, embedding)
     if unread := list(dict.fromkeys(content.file for content in contents if content.fault)):
         observer.warn(
             f"{len(unread):,} files cannot be read, so copies among them may fall in different "

@@ -10,7 +10,7 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints
 from labelclean.cleaning.evidence import Gathered, bare_evidence
-from labelclean.dataset.contents import identify_samples
+from labelclean.dataset.contents import Content, identify_samples
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
@@ -100,7 +100,7 @@ class SavedRun:
                 )
         return replace(given, **fixed)
 
-    def gather(self, dataset: Dataset, observer: Observer) -> Gathered:
+    def gather(self, dataset: Dataset, files: list[Content], observer: Observer) -> Gathered:
         """Return what the run saved, in the dataset's row order."""
         try:
             with np.load(self.folder / OTHER_ARRAYS) as stored:
@@ -109,7 +109,7 @@ class SavedRun:
                 arrays[name] = np.load(self.folder / f"{name}.npy")
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(f"{self.folder} is incomplete ({error}). Train again.") from error
-        rows = self._match(dataset, arrays, observer)
+        rows = self._match(dataset, files, arrays, observer)
         arrays = {name: values[rows] for name, values in arrays.items()}
         settings, features = self.summary["settings"], arrays.pop("features")
         faults, digests = arrays.pop("faults").tolist(), arrays.pop("digests", None)
@@ -123,14 +123,16 @@ class SavedRun:
         settings = settings | {"from_train": str(self.folder)}
         return Gathered(evidence, faults, Rendering.of(settings), settings, records=arrays)
 
-    def _match(self, dataset: Dataset, arrays: dict[str, Any], observer: Observer) -> Ints:
+    def _match(
+        self, dataset: Dataset, files: list[Content], arrays: dict[str, Any], observer: Observer
+    ) -> Ints:
         """Find each sample's row in the run. Labels and splits must be the ones trained on."""
         trained = read_manifest(self.manifest, ReadOptions())
         if any(len(values) != len(trained) for values in arrays.values()):
             raise InputError(f"{self.manifest} has been changed since training. Train again.")
         then, now = trained.file_keys, dataset.file_keys
         if "digests" in arrays:
-            found = [content.digest.hex() for content in identify_samples(dataset, observer)]
+            found = [content.digest.hex() for content in identify_samples(dataset, observer, files)]
             if any(found):  # with no image at hand, paths must do
                 then, now = [digest.decode() for digest in arrays["digests"]], found
         keys = zip(then, arrays["labels"].tolist(), arrays["splits"].tolist(), strict=True)

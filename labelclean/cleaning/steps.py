@@ -119,7 +119,7 @@ def audit(
             embeds,
         )
     else:
-        gathered = saved_run.gather(dataset, observer)
+        gathered = saved_run.gather(dataset, contents, observer)
     if baseline is not None:
         baseline.require_same({"method": request.method, **gathered.settings})
     options = request.embedding

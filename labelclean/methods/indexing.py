@@ -11,7 +11,7 @@ from labelclean.copies.features import copies_in_features
 from labelclean.errors import InputError, TooLittleDataError
 from labelclean.methods.contract import Task, is_too_wide, learnt_count_of
 from labelclean.sampling import fair_sample_first
-from labelclean.streaming import Rows, Streamed, held_if_small, select
+from labelclean.streaming import Rows, Streamed, held_if_small, select, steps
 
 Scaling = dict[str, Floats]
 
@@ -185,7 +185,8 @@ def _identities(evidence: Evidence) -> Ints:
     if digests is None:
         known = evidence.features if evidence.features is not None else evidence.probabilities
         assert known is not None
-        digests = [hashlib.sha256(row.tobytes()).digest() for row in known[:]]
+        rows = (row for part in steps(len(known)) for row in known[part])
+        digests = [hashlib.sha256(row.tobytes()).digest() for row in rows]
     keys = np.array(digests, dtype="S32")
     if evidence.features is None and evidence.digests is None:
         # Different images can have the same probabilities, so none counts as a copy.

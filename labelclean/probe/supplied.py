@@ -20,6 +20,7 @@ from labelclean.formats.tables.joining import IMAGE_TABLE
 from labelclean.probe.column_order import require_order
 from labelclean.runtime.observer import Observer
 from labelclean.settings import Numbers, ReadOptions
+from labelclean.streaming import MOST_HELD_ROWS, Rows, mapped, select, streamed_npy
 from labelclean.wording import listing
 
 # A table may repeat the manifest. These columns are never evidence.
@@ -41,8 +42,15 @@ class _Supplied(NamedTuple):
 
 def read_features(
     given: Numbers, dataset: Dataset, observer: Observer, memory: InMemory | None = None
-) -> Floats:
-    """Return (n, d) features in the dataset's row order."""
+) -> Rows:
+    """Return (n, d) features in the dataset's row order. A large .npy file is streamed."""
+    if is_path(given) and Path(given).suffix.lower() == ".npy" and len(dataset) > MOST_HELD_ROWS:
+        values = _read_array(Path(given))
+        if isinstance(values, np.memmap) and values.flags.c_contiguous:
+            _require_shape(values, str(given), dataset)
+            features = select(streamed_npy(values), convert=_as_float32)
+            _require_finite(features, str(given), 1)
+            return features
     source, table, _ = _load(given, "features", dataset, memory)
     if not isinstance(table, pd.DataFrame):
         return table
@@ -186,19 +194,33 @@ def _read_array(file: Path) -> Floats:
 
 def _checked(values: Floats, source: str, dataset: Dataset, first_row: int) -> Floats:
     """Return a copy, which the methods are free to change."""
+    _require_shape(values, source, dataset)
+    numbers = _as_float32(values)
+    _require_finite(numbers, source, first_row)
+    return numbers
+
+
+def _require_shape(values: Floats, source: str, dataset: Dataset) -> None:
     if values.ndim != 2 or len(values) != len(dataset) or not values.shape[1]:
         raise InputError(
             f"{source}: the array's shape is {values.shape}, and {dataset.source} has "
             f"{len(dataset)} rows. Give a two-dimensional array with one row for each, in order."
         )
+
+
+def _as_float32(values: Floats) -> Floats:
     with np.errstate(over="ignore"):
-        numbers = np.array(values, dtype=np.float32, order="C")
-    if (faulty := np.flatnonzero(~np.isfinite(numbers).all(axis=1))).size:
+        return np.array(values, dtype=np.float32, order="C")
+
+
+def _require_finite(numbers: Rows, source: str, first_row: int) -> None:
+    if (
+        faulty := np.flatnonzero(~mapped(lambda part: np.isfinite(part).all(axis=1), numbers))
+    ).size:
         raise InputError(
             f"{source}: NaN or infinity in row {listing((faulty + first_row).tolist())}. "
             "Compute those rows again, or take their samples out of the manifest and the array."
         )
-    return numbers
 
 
 def _key_columns(names: Sequence[str]) -> list[str]:

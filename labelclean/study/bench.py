@@ -175,7 +175,13 @@ def _run(
     ):
         for seed in range(grid.seed, grid.seed + grid.seeds):
             split = (
-                with_split(dataset, grid.split, seed, observer if features is None else Observer())
+                with_split(
+                    dataset,
+                    grid.split,
+                    seed,
+                    observer if features is None else Observer(),
+                    trainers.embedding,
+                )
                 if dataset.training.all()
                 else dataset
             )

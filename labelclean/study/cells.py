@@ -22,6 +22,7 @@ from labelclean.metrics import evaluate
 from labelclean.probe.contract import Trainer
 from labelclean.runtime.cache import Cache
 from labelclean.settings import MethodName, MethodOptions, NoiseType
+from labelclean.streaming import steps
 
 Figures = dict[str, Any]
 
@@ -60,7 +61,8 @@ class SplitDataset:
         if evidence.digests is not None:
             digest.update(b"".join(evidence.digests))
         elif evidence.features is not None:
-            digest.update(evidence.features[:].tobytes())
+            for part in steps(len(evidence.features)):
+                digest.update(evidence.features[part].tobytes())
         return digest.hexdigest()
 
 
