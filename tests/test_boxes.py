@@ -199,9 +199,9 @@ def test_a_long_check_says_once_how_long_it_will_take(monkeypatch):
     monkeypatch.setattr(forecast, "perf_counter", lambda: next(clock))
     observer = Listener()
     observer.info = said.append
-    work = forecast.Forecast(486, observer)
-    for _ in range(20):
-        work.advance(1)
-    assert [message.split(".")[0] for message in said] == [
-        "Checking the boxes will take about 10 minutes"
+    work = forecast.Forecast(586, 2e9, observer)
+    for piece in range(120):
+        work.advance(1, was_cached=piece < 100)
+    assert [message.split(" in the")[0] for message in said] == [
+        "Checking the boxes will take about 10 minutes, and keep about 2.0 GB"
     ]

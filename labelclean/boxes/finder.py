@@ -7,7 +7,7 @@ import numpy as np
 from labelclean.arrays import Ints, Mask
 from labelclean.boxes import shapes, systematic
 from labelclean.boxes.findings import KINDS, BoxFindings, Detections, SystematicFault
-from labelclean.boxes.sample import MOST_BOXES, choose_sample, shortage
+from labelclean.boxes.sample import MOST_BOXES, NothingToLearnError, choose_sample, shortage
 from labelclean.boxes.scenes import NEW, Scenes
 from labelclean.boxes.shapes import Placed, Scored
 from labelclean.boxes.tokens import TokenSource
@@ -78,7 +78,10 @@ def check_boxes(
 
     own = Supplied(*_placed(detections, scenes.of_images(count), wanted)) if detections else None
     sample = choose_sample(scenes, wanted & (scenes.parts == 0))
-    evidence = gather(scenes, sample, wanted, own, source, observer)
+    try:
+        evidence = gather(scenes, sample, wanted, own, source, observer)
+    except NothingToLearnError as error:
+        return replace(_unchecked(str(error)), faults=faults)
     return replace(judge(scenes, sample, evidence), faults=faults)
 
 

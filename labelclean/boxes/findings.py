@@ -45,7 +45,7 @@ class Suspects:
     corners: Floats  # (n, 4, 2): the box to add, the better box, or the box to remove
     chance: Floats
     ratios: Floats  # how much likelier the evidence is with the fault than without
-    excused: Mask  # never sure: the dataset leaves such objects out by habit
+    excused: Mask  # never sure: left out by habit, or the better box repeats another
 
     @staticmethod
     def none() -> "Suspects":

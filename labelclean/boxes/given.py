@@ -10,7 +10,7 @@ from labelclean.boxes.findings import DOUBTFUL_FROM, SURE_FROM, Suspects
 from labelclean.boxes.scenes import Scenes
 from labelclean.boxes.shapes import Placed
 
-_REFINEMENTS = 2
+_REFINEMENTS, _REPEAT_IOU = 2, 0.7
 
 
 def fault_ratios(evidence: Evidence, fitted: Mask) -> Floats:
@@ -48,6 +48,10 @@ def judge_given(
     for _ in range(_REFINEMENTS):
         better[suspect] = evidence.inspect(Placed(better[suspect], homes[suspect])).boxes
     better, _ = evidence.tightened(Placed(better, homes), labels)
+    # Moving a box onto another one would only repeat that.
+    other, iou = shapes.nearest(better[suspect], homes[suspect], scenes.boxes, scenes.scene_of)
+    repeats = np.zeros(len(rows), dtype=bool)
+    repeats[suspect] = (other != rows[suspect]) & (iou > _REPEAT_IOU)
     loose, spurious = (
         Suspects(
             images=scenes.images[homes],
@@ -56,7 +60,7 @@ def judge_given(
             corners=shapes.to_corners(shapes.aligned(boxes, 0)),
             chance=chances[:, column],
             ratios=against[:, column],
-            excused=np.zeros(len(rows), dtype=bool),
+            excused=repeats & (column == 0),
         )
         for column, boxes in enumerate((better, scenes.boxes[rows]))
     )

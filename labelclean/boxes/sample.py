@@ -13,9 +13,13 @@ FOLDS, FINE_FOLDS = 3, 9  # a network is trained for each fold, and a ridge for 
 FEWEST_GROUPS, FEWEST_BOXES = 10, 100
 WINDOW_CELLS = 80  # of a larger scene, only a square of this side is learnt from
 _MOST_CELLS, MOST_BOXES, _BOXES_FROM_ANY_SCENE = 900_000, 5000, 8
-_SCENES_FOR_EACH_CLASS = 12
+_SCENES_FOR_EACH_CLASS, _EMPTY_PER_BOXED = 12, 0.25
 _FEWEST_CLASS_GROUPS, _FEWEST_CLASS_BOXES = 2, 8
 _DEALT_UP_TO = 60
+
+
+class NothingToLearnError(Exception):
+    """The sample turned out too thin. The message is the reason that no check is made."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Sample:
 
 def shortage(scenes: Scenes, teaching: Mask) -> str:
     """Say why these scenes are too few to learn from, or give ""."""
-    homes = scenes.scene_of[scenes.is_judged & teaching[scenes.scene_of]]
+    homes = scenes.scene_of[scenes.is_judged & (scenes.labels >= 0) & teaching[scenes.scene_of]]
     groups = len(np.unique(scenes.groups[homes]))
     if groups >= FEWEST_GROUPS and len(homes) >= FEWEST_BOXES:
         return ""
@@ -44,13 +48,18 @@ def shortage(scenes: Scenes, teaching: Mask) -> str:
 
 
 def choose_sample(scenes: Scenes, teaching: Mask) -> Sample:
-    """Take the first scenes in hash order, after a few of every class."""
+    """Take the first scenes in hash order, after a few of every class and of many groups."""
     rows = np.flatnonzero(scenes.is_judged & teaching[scenes.scene_of])
+    boxed, turns = np.unique(scenes.scene_of[rows]), np.full(len(scenes), _SCENES_FOR_EACH_CLASS)
     pairs = pd.DataFrame({"scene": scenes.scene_of[rows], "label": scenes.labels[rows]})
     pairs = pairs.drop_duplicates()
-    turns = np.full(len(scenes), _SCENES_FOR_EACH_CLASS)
     np.minimum.at(turns, pairs["scene"], pairs.groupby("label").cumcount())
-    order = np.flatnonzero(teaching)[np.argsort(turns[teaching], kind="stable")]
+    leaders = np.sort(np.unique(scenes.groups[boxed], return_index=True)[1])
+    turns[boxed[leaders[:_DEALT_UP_TO]]] = -1
+    empty = np.setdiff1d(np.flatnonzero(teaching), boxed)[: int(_EMPTY_PER_BOXED * len(boxed))]
+    places = np.r_[np.linspace(0, 1, len(boxed)), np.linspace(0, 1, len(empty))]
+    order = np.r_[boxed, empty][np.argsort(places, kind="stable")]
+    order = order[np.argsort(turns[order], kind="stable")]
     cells = scenes.grids[order].clip(max=WINDOW_CELLS).prod(axis=1)
     chosen = np.sort(order[np.cumsum(cells) <= _MOST_CELLS])
     rows = rows[np.isin(scenes.scene_of[rows], chosen)]

@@ -11,6 +11,7 @@ _CORNER_STEPS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) / 2
 _UPRIGHT_WITHIN, _LEAST_TURNED_SHARE = 0.01, 0.05
 _LARGEST_TURN = 0.3
 _BISECTIONS = 12
+_POLYGONS_AT_ONCE, _IMAGES_AT_ONCE = 100_000, 2000
 JITTER_DRAWS = 9
 
 
@@ -114,14 +115,15 @@ def clipped(boxes: Floats, image_sizes: Floats) -> Floats:
 
 def intersections(first: Floats, second: Floats) -> Floats:
     """Return the area that each box shares with its counterpart."""
+    import shapely
+
     (low, high), (other_low, other_high) = _bounds(first), _bounds(second)
     areas = (np.minimum(high, other_high) - np.maximum(low, other_low)).clip(min=0).prod(axis=1)
-    slanted = (areas > 0) & ((first[:, 4] != 0) | (second[:, 4] != 0))
-    if slanted.any():
-        import shapely
-
-        one, other = (shapely.polygons(to_corners(boxes[slanted])) for boxes in (first, second))
-        areas[slanted] = shapely.area(shapely.intersection(one, other))
+    slanted = np.flatnonzero((areas > 0) & ((first[:, 4] != 0) | (second[:, 4] != 0)))
+    for start in range(0, len(slanted), _POLYGONS_AT_ONCE):
+        rows = slanted[start : start + _POLYGONS_AT_ONCE]
+        one, other = (shapely.polygons(to_corners(boxes[rows])) for boxes in (first, second))
+        areas[rows] = shapely.area(shapely.intersection(one, other))
     return np.asarray(areas)
 
 
@@ -135,16 +137,20 @@ def touching(boxes: Floats, images: Ints, others: Floats, other_images: Ints) ->
     """List the pairs of a box and another in the same image whose bounds meet."""
     import shapely
 
-    if not len(boxes) or not len(others):
-        return np.zeros(0, dtype=np.int64), np.zeros(0, dtype=np.int64)
-    # Laid side by side, all the images can be searched with one tree.
-    stride = 2 * max(np.abs(np.hstack(_bounds(each))).max() for each in (boxes, others)) + 1
+    bounds, other_bounds = np.hstack(_bounds(boxes)), np.hstack(_bounds(others))
+    # Laid side by side, many images can be searched with one tree.
+    stride = 2 * np.abs(np.r_[bounds, other_bounds]).max(initial=0) + 1
 
     def laid_out(each: Floats, where: Ints) -> np.ndarray:
-        bounds = np.hstack(_bounds(each)) + stride * where[:, None] * np.array([1, 0, 1, 0])
-        return np.asarray(shapely.box(*bounds.T))
+        return np.asarray(shapely.box(*(each + np.outer(where, [stride, 0, stride, 0])).T))
 
-    first, second = shapely.STRtree(laid_out(others, other_images)).query(laid_out(boxes, images))
+    pairs = [np.zeros((2, 0), dtype=np.int64)]
+    for lot in np.intersect1d(images // _IMAGES_AT_ONCE, other_images // _IMAGES_AT_ONCE):
+        own, theirs = (np.flatnonzero(n // _IMAGES_AT_ONCE == lot) for n in (images, other_images))
+        tree = shapely.STRtree(laid_out(other_bounds[theirs], other_images[theirs]))
+        near, found = tree.query(laid_out(bounds[own], images[own]))
+        pairs.append(np.stack([own[near], theirs[found]]))
+    first, second = np.hstack(pairs)
     order = np.lexsort((second, first))
     return first[order], second[order]
 

@@ -8,7 +8,7 @@ import numpy as np
 from labelclean.arrays import Floats, Ints, Mask, rows_by
 from labelclean.boxes import dense, shapes
 from labelclean.boxes.projection import Projection
-from labelclean.boxes.sample import FOLDS, WINDOW_CELLS, Sample
+from labelclean.boxes.sample import FOLDS, WINDOW_CELLS, NothingToLearnError, Sample
 from labelclean.boxes.scenes import Scenes
 from labelclean.boxes.shapes import Placed
 from labelclean.boxes.tokens import Codes, TokenSource
@@ -50,6 +50,9 @@ def survey(
         scene: _window(scenes, scene, codes)
         for scene, codes in stream(sample.scenes, "Learning objects")
     }
+    learnt = np.array([scene for scene, (_, own) in windows.items() if own.weight.any()], dtype=int)
+    if len(np.unique(sample.folds[learnt])) < 2:
+        raise NothingToLearnError("too few of the training images with boxes can be decoded")
     was_read, heat = np.zeros(len(scenes), dtype=bool), np.zeros((len(asked.boxes), 2))
     boxes, scores, homes = [], [], []
     project = Projection(

@@ -7,7 +7,7 @@ four bits each. A cached and a computed token are the same bytes.
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -31,11 +31,10 @@ if TYPE_CHECKING:
 PATCH_PX, CROP_CELLS = 14, 7
 # Middle blocks know where an object's edges are, and late ones know what it is.
 _SCENE_BLOCKS, _CROP_BLOCKS = (6, 9), (6, 12)
-_CROP_WORK = CROP_CELLS**2 * _CROP_BLOCKS[-1]
 _TILE_CELLS, _TILE_MARGIN = 30, 1
 _CROP_CONTEXT = 0.8  # added to each of a box's sides, in units of its size
 _LEVELS_PER_DEVIATION = 3
-_SCENES_PER_QUERY = 64
+_TOKENS_PER_QUERY, _BYTES_PER_TOKEN = 200_000, 400
 
 Codes = Pixels  # (..., values / 2 + 2) bytes for each token: two values to a byte, then a scale
 
@@ -45,6 +44,7 @@ class _Job(NamedTuple):
 
     file: Content
     keys: list[bytes]
+    tokens: int
     compute: Callable[[Image.Image, list[int]], list[Codes]]
 
 
@@ -56,15 +56,16 @@ class TokenSource:
     ) -> None:
         self._backbone, self._rendering = backbone, rendering
         self._options, self._observer = options, observer
-        self._forecast = Forecast(0, observer)
+        self._forecast = Forecast(0, 0, observer)
         self._networks: dict[tuple[int, ...], Inference] = {}
         precision = settle_precision(backbone, options, observer)
         self._settings = [backbone.name, backbone.weights_sha256, rendering.bands, precision]
 
     def expect(self, cells: int, crops: int) -> None:
         """Announce the work to come, so that the user can be told how long it will take."""
-        work = cells * _SCENE_BLOCKS[-1] + crops * _CROP_WORK
-        self._forecast = Forecast(work, self._observer)
+        work = cells * _SCENE_BLOCKS[-1] + crops * CROP_CELLS**2 * _CROP_BLOCKS[-1]
+        stored = (cells + crops * CROP_CELLS**2) * _BYTES_PER_TOKEN
+        self._forecast = Forecast(work, stored, self._observer)
 
     def scenes(
         self, files: Iterable[Content], grids: Iterable[Sequence[int]]
@@ -73,14 +74,15 @@ class TokenSource:
 
         def job(file: Content, columns: int, rows: int) -> _Job:
             key = self._key(file, np.array([columns, rows]))
-            return _Job(file, [key], lambda image, _: [self._tiled(image, columns, rows)])
+            return _Job(
+                file, [key], rows * columns, lambda image, _: [self._tiled(image, columns, rows)]
+            )
 
         sized = [
             (file, int(grid[0]), int(grid[1])) for file, grid in zip(files, grids, strict=True)
         ]
         found = self._stream((job(*each) for each in sized), _SCENE_BLOCKS)
         for (_, columns, rows), codes in zip(sized, found, strict=True):
-            self._forecast.advance(rows * columns * _SCENE_BLOCKS[-1])
             yield None if codes is None else codes.reshape(rows, columns, -1)
 
     def crops(self, files: Iterable[Content], boxes: Iterable[Floats]) -> Iterator[Codes | None]:
@@ -88,11 +90,10 @@ class TokenSource:
 
         def job(file: Content, own: Floats) -> _Job:
             own = own.round(3) + 0.0
-            keys = [self._key(file, box) for box in own]
-            return _Job(file, keys, lambda image, rows: self._cropped(image, own[rows]))
+            keys, tokens = [self._key(file, box) for box in own], len(own) * CROP_CELLS**2
+            return _Job(file, keys, tokens, lambda image, rows: self._cropped(image, own[rows]))
 
         for codes in self._stream(map(job, files, boxes), _CROP_BLOCKS):
-            self._forecast.advance(0 if codes is None else len(codes) * _CROP_WORK)
             yield None if codes is None else codes.reshape(len(codes), CROP_CELLS**2, -1)
 
     def cache(self, kind: str, *settings: object) -> Cache:
@@ -105,7 +106,7 @@ class TokenSource:
 
     def _stream(self, jobs: Iterator[_Job], blocks: tuple[int, ...]) -> Iterator[Codes | None]:
         with self.cache("tokens", blocks) as store:
-            while chunk := list(islice(jobs, _SCENES_PER_QUERY)):
+            while chunk := _next_few(jobs):
                 known = dict(store.fetch([key for job in chunk for key in job.keys]))
                 absent = [[n for n, key in enumerate(j.keys) if key not in known] for j in chunk]
                 work = [(job, rows) for job, rows in zip(chunk, absent, strict=True) if rows]
@@ -115,6 +116,7 @@ class TokenSource:
                         entries = next(computed)
                         store.store(entries)
                         known.update(entries)
+                    self._forecast.advance(job.tokens * blocks[-1], was_cached=not rows)
                     values = [known.get(key, b"") for key in job.keys]
                     codes = np.frombuffer(b"".join(values), dtype=np.uint8)
                     yield codes.reshape(len(values), -1) if all(values) else None
@@ -165,6 +167,14 @@ class TokenSource:
             ]
             codes += list(_encode(network(np.stack([np.asarray(each) for each in pictures]))))
         return codes
+
+
+def _next_few(jobs: Iterator[_Job]) -> list[_Job]:
+    taken, tokens = [], 0
+    while tokens < _TOKENS_PER_QUERY and (job := next(jobs, None)):
+        taken.append(job)
+        tokens += job.tokens
+    return taken
 
 
 def crop_extents(boxes: Floats) -> Floats:
