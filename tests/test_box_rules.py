@@ -127,6 +127,11 @@ def test_a_rejected_box_stays_rejected_and_spares_its_scene(detect, drawn, finde
     assert detect(drawn[2:], decisions=file).problems["rule"].tolist() == ["missing-box"]
 
 
+def test_a_dropped_box_is_not_added_back(detect, drawn):
+    drawn[:1].assign(decision="drop").to_csv("typed.csv", index=False)
+    assert boxes(detect(drawn, decisions="typed.csv", fix=RULES).cleaned) == boxes(drawn[1:])
+
+
 def test_a_later_decision_on_a_shifted_proposal_wins(detect, drawn, finder):
     first = decide(detect(drawn[1:], out="first"), {"missing-box": "accept"})
     finder.shift = 3

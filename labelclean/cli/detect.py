@@ -154,8 +154,9 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
             "mend the labels that are left.",
             "bold",
         )
-    if (noise := summary.get("estimated_box_noise") or 0) > GateOptions.max_noise:
-        terminal.say(f"`check` fails a box noise of {percent(noise)}, until it is mended.", "bold")
+    if (summary.get("estimated_box_noise") or 0) > GateOptions.max_noise:
+        limit = percent(GateOptions.max_noise, 0)
+        terminal.say(f"`check` fails as long as the box noise is over {limit}.", "bold")
     if errors := [name for name, counts in rules if counts["errors_left"]]:
         terminal.say(f"`check` will fail on it until a person settles: {', '.join(errors)}", "bold")
 

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask
-from labelclean.dataset.box_cells import Corners, as_array, box_in
+from labelclean.dataset.box_cells import Corners, box_in
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.probe.backbones import effort_of
 from labelclean.rules.identity import KEY, Keys, image_key
-from labelclean.rules.placements import SAME_OBJECT_IOU, best_overlaps
+from labelclean.rules.placements import are_near
 from labelclean.settings import EmbedOptions
 
 FORMAT_VERSION = 2  # version 1 has the same lines, written under fewer rules
@@ -62,13 +62,7 @@ class Changes:
 
     def knows_places(self, rule: str, keys: Keys, images: Ints, corners: Floats) -> Mask:
         """Say at which of these places, give or take a little, the rule had a finding."""
-        known = [
-            (image, box)
-            for image in np.unique(images).tolist()
-            for box in self._places.get((rule, keys.images[image]), ())
-        ]
-        homes, boxes = np.array([n for n, _ in known], int), as_array([box for _, box in known])
-        return best_overlaps(corners, images, boxes, homes) > SAME_OBJECT_IOU
+        return are_near(corners, images, lambda n: self._places.get((rule, keys.images[n]), ()))
 
     @cached_property
     def _places(self) -> dict[tuple[str, str], list[Corners]]:

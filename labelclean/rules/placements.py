@@ -3,7 +3,7 @@
 A proposal shifts a little from run to run, and a format may round the box that was accepted.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +16,7 @@ from labelclean.dataset.table import Dataset, Item
 from labelclean.rules.decisions import Decision
 from labelclean.rules.identity import Keys, box_keys, image_key
 
-SAME_OBJECT_IOU = 0.3
+_SAME_OBJECT_IOU = 0.3
 # No proposal overlaps a given box this much. So a box that does has been drawn for it since.
 DRAWN_SINCE_IOU = 0.5
 _SAME_CLASS_IOU, _SAME_BOX_IOU, _ROUNDING_PX = 0.7, 0.9, 1
@@ -30,14 +30,22 @@ class Placements:
     moved: dict[int, Corners] = field(default_factory=dict)  # by annotation
     carried: set[int] = field(default_factory=set)  # annotations that are as a person put them
     confirmed: set[int] = field(default_factory=set)  # those that were added, with their class
-    looked_at: list[tuple[int, Corners]] = field(default_factory=list)  # places, by image
+    looked_at: dict[int, list[Corners]] = field(default_factory=dict)  # places, by image
     complete_images: set[int] = field(default_factory=set)  # said to lack no box at all
 
     def cover(self, images: Ints, corners: Floats) -> Mask:
-        """Say at which of these places a person has added a box, or declined to."""
-        own = np.array([image for image, _ in self.looked_at], dtype=int)
-        overlap = best_overlaps(corners, images, as_array([box for _, box in self.looked_at]), own)
-        return (overlap > SAME_OBJECT_IOU) | np.isin(images, list(self.complete_images))
+        """Say at which of these places a person has added a box, dropped one, or declined to add."""
+        is_near = are_near(corners, images, lambda image: self.looked_at.get(image, ()))
+        return is_near | np.isin(images, list(self.complete_images))
+
+
+def are_near(corners: Floats, images: Ints, known: Callable[[int], Sequence[Corners]]) -> Mask:
+    """Say which boxes are of the same object as one that is `known` in their image."""
+    pairs = [(image, box) for image in np.unique(images).tolist() for box in known(image)]
+    if not pairs:
+        return np.zeros(len(images), dtype=bool)
+    homes, boxes = np.array([image for image, _ in pairs]), as_array([box for _, box in pairs])
+    return best_overlaps(corners, images, boxes, homes) > _SAME_OBJECT_IOU
 
 
 def best_overlaps(corners: Floats, images: Ints, others: Floats, other_images: Ints) -> Floats:
@@ -84,9 +92,11 @@ def place_boxes(
     found = Placements()
     for (image, row), made in on_boxes.items():
         moves = [decision for decision in made if decision.decision == "reshape"]
-        if moves and row is not None and not dropped[row]:
+        if row is not None and dropped[row] and dataset.has_objects:
+            found.looked_at.setdefault(image, []).append(tuple(dataset.corners[row].ravel()))
+        elif moves and row is not None:
             box = box_in(moves[-1].new_box)
-            found.looked_at.append((image, box))
+            found.looked_at.setdefault(image, []).append(box)
             if _are_rounded(box, dataset.corners[[row]])[0]:
                 found.carried.add(row)
             else:
@@ -94,7 +104,7 @@ def place_boxes(
     for scene, made in on_places.items():
         for decision in made:
             boxes = [box_in(text) for text in (decision.box, decision.new_box) if text]
-            found.looked_at += [(scene.image, box) for box in boxes]
+            found.looked_at.setdefault(scene.image, []).extend(boxes)
             if not boxes:
                 found.complete_images.add(scene.image)
             if decision.decision == "add":
