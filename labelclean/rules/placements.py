@@ -34,7 +34,7 @@ class Placements:
     complete_images: set[int] = field(default_factory=set)  # said to lack no box at all
 
     def cover(self, images: Ints, corners: Floats) -> Mask:
-        """Say at which of these places a person has added a box, dropped one, or declined to add."""
+        """Say at which of these places a person has added, dropped or declined a box."""
         is_near = are_near(corners, images, lambda image: self.looked_at.get(image, ()))
         return is_near | np.isin(images, list(self.complete_images))
 
