@@ -162,8 +162,8 @@ class Terminal(Observer):
     def tables_of_boxes(self, summary: dict[str, Any]) -> None:
         for header, rows in box_tables(summary):
             self.table(header, rows)
-        for line in box_scores(summary):
-            self.say(line)
+        if lines := list(box_scores(summary)):
+            self.say("\n".join(["", *lines]))
 
     def finish(self, summary: dict[str, Any], *next_command: object) -> None:
         """End with the next command to run or, under --json, with the summary."""

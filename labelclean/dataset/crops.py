@@ -51,7 +51,7 @@ def outlined(
         boxes = (boxes - centre) * side / extent + side / 2
         seen = ((boxes.max(axis=1) > 0) & (boxes.min(axis=1) < side)).all(axis=1)
         for points in boxes[seen].clip(-_FARTHEST_PX, _FARTHEST_PX).tolist():
-            for ink, width in (("black", 2 * stroke), (colour, stroke)):
+            for ink, width in (("black", max(2 * stroke, stroke + 2)), (colour, stroke)):
                 ImageDraw.Draw(picture).line(
                     [*map(tuple, [*points, points[0]])], ink, width, "curve"
                 )

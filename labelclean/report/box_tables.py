@@ -17,17 +17,24 @@ class BoxTable(NamedTuple):
     rows: list[tuple[str, ...]]
 
 
-def box_headline(summary: Summary) -> str:
-    """Say in a line what was found of the boxes, or give "" if they were not checked."""
+def box_count(summary: Summary) -> str:
+    """Count the faulty boxes, or give "" if they were not checked."""
     if "boxes" not in summary:
         return ""
     sure, doubtful = (
         sum(tally[name] for tally in summary["boxes"].values()) for name in ("flagged", "doubtful")
     )
     more = f", and {doubtful:,} more {'is' if doubtful == 1 else 'are'} doubtful" * bool(doubtful)
+    return f"{sure:,} {'box looks' if sure == 1 else 'boxes look'} missing, loose or spurious{more}"
+
+
+def box_headline(summary: Summary) -> str:
+    """Add the estimated rates to their count."""
+    if "boxes" not in summary:
+        return ""
     rates = ", ".join(f"{r} {percent(t['estimated_rate'])}" for r, t in summary["boxes"].items())
     return (
-        f"{counted(sure, 'box problem')}{more}. "
+        f"{box_count(summary)}. "
         f"Estimated box noise: {percent(summary['estimated_box_noise'])} ({rates})"
     )
 

@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.table import Dataset
 from labelclean.report import gate_formats
-from labelclean.report.box_tables import box_headline, box_scores, box_tables
+from labelclean.report.box_tables import box_count, box_scores, box_tables
 from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.report.cards import card_id, has_card, make_cards
 from labelclean.report.page import render_page
@@ -53,6 +53,9 @@ def write_report(
     dataset, has_gate = context.dataset, "gate" in summary
     settleable = [outcome for outcome in outcomes if has_card(outcome.problem)]
     notes = [p for p, *_ in outcomes if not (has_card(p) or has_gate or RULES[p.rule].is_limit)]
+    # A fault that all boxes share explains the whole page, so it is said at the top too.
+    shared = (p for p, *_ in settleable if p.item is None and "boxes" in RULES[p.rule].needs)
+    notes += [] if has_gate else shared
     suspects = make_cards(context, settleable, limit, 0 if has_gate else _FEWEST_SUSPECTS)
     shown = [*suspects, *(s["partner"] for s in suspects if s["partner"])]
     classes = {suspect[side] for suspect in suspects for side in ("shown_label", "suggested")}
@@ -79,7 +82,7 @@ def write_report(
         classes=by_noise[:_MOST_LISTED_CLASSES],
         breakdowns=list(breakdowns(summary, _MOST_LISTED_CLASSES)),
         breakdown_header=HEADER,
-        box_headline=box_headline(summary),
+        box_count=box_count(summary),
         box_scores=list(box_scores(summary)),
         box_tables=list(box_tables(summary, _MOST_LISTED_CLASSES)),
         matrix=_matrix(dataset.classes, context.assessment.confusion),
