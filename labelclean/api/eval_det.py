@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from labelclean.arrays import rows_by
-from labelclean.cleaning.summary import FORMAT_VERSION
 from labelclean.dataset.contents import Content
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import write_for_spreadsheet
@@ -31,6 +30,8 @@ from labelclean.settings import (
     require_choice,
 )
 from labelclean.wording import counted, listing
+
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
