@@ -104,12 +104,13 @@ def check_decided_boxes(
     return BoxCheck(findings=found, kinds=kinds, open_faults=faults, misplaced_images=misplaced)
 
 
-def without_faulty_boxes(assessment: Assessment, boxes: BoxCheck, dataset: Dataset) -> Assessment:
-    """A box that does not frame its object says nothing of its label."""
+def without_faulty_boxes(
+    assessment: Assessment, boxes: BoxCheck, dataset: Dataset, changes: Changes | None
+) -> Assessment:
+    """A box that does not frame its object says nothing of its label. A bad edit still fails."""
     table, misplaced = assessment.table, boxes.misplaced_images[dataset.image_of]
-    rows = boxes.suspect_boxes(len(dataset), sure=True) & table["status"].isin(
-        ("wrong", "doubtful")
-    )
+    rows = table["status"].isin(("wrong", "doubtful")) & (changes is None or ~changes.edited)
+    rows &= boxes.suspect_boxes(len(dataset), sure=True)
     rows |= misplaced & (table["status"] != "unreadable")
     if not rows.any():
         return assessment

@@ -7,8 +7,16 @@ import pandas as pd
 
 from labelclean.arrays import Floats, Mask
 from labelclean.boxes import Suspects, planting
-from labelclean.dataset.box_cells import as_array, box_in, box_text, noted_boxes, with_noted_boxes
-from labelclean.dataset.box_edits import Addition, with_added, with_moved
+from labelclean.dataset.box_cells import (
+    Corners,
+    as_array,
+    as_corners,
+    box_in,
+    box_text,
+    noted_boxes,
+    with_noted_boxes,
+)
+from labelclean.dataset.box_edits import Addition, rounded_like, with_added, with_moved
 from labelclean.dataset.contents import box_faults, image_sizes
 from labelclean.dataset.table import Dataset, is_set
 from labelclean.errors import InputError
@@ -49,11 +57,12 @@ def plant_boxes(
         **{name: rate * (name == kind) for name in ("missing", "loose", "spurious")},
         eligible=np.r_[eligible, np.zeros(len(images) + len(loose), dtype=bool)],
     )
-    texts = list(map(box_text, _flat(dataset.corners[planted.loosened])))
+    texts = list(map(box_text, as_corners(dataset.corners[planted.loosened])))
     truth = pd.Series(texts, planted.loosened, dtype=str).combine_first(truth)
-    moves = dict(zip(planted.loosened.tolist(), _flat(planted.loosened_corners), strict=True))
+    loosened, added = _rounded(dataset, planted)
+    moves = dict(zip(planted.loosened.tolist(), loosened, strict=True))
     labels = dataset.annotations["label"].iloc[planted.added_like]
-    additions = list(map(Addition, planted.added_images, labels, _flat(planted.added_corners)))
+    additions = list(map(Addition, planted.added_images, labels, added))
     noisy = with_added(with_moved(dataset.annotated(**{TRUE_BOX: truth}), moves), additions)
     rows = np.arange(len(noisy))
     noisy = noisy.annotated(
@@ -108,8 +117,13 @@ def evaluation(kind: BoxFault, found: Suspects, review: Review) -> dict[str, Any
     return {"evaluation": {"planted": int(left.sum()), **figures}}
 
 
-def _flat(corners: Floats) -> list[tuple[float, ...]]:
-    return list(map(tuple, corners.reshape(-1, 8).round(2).tolist()))
+def _rounded(dataset: Dataset, planted: planting.Planted) -> tuple[list[Corners], list[Corners]]:
+    """Return the loose and the spurious boxes, which their decimals should not give away."""
+    loose = rounded_like(dataset, planted.loosened_corners)
+    ious = planting.corner_ious(loose, dataset.corners[planted.loosened])
+    strays = ious.clip(*planting.LOOSE_IOUS) != ious
+    loose[strays] = planted.loosened_corners[strays].round(2)
+    return as_corners(loose), as_corners(rounded_like(dataset, planted.added_corners))
 
 
 def _truths(dataset: Dataset) -> Any:

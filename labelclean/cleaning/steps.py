@@ -159,7 +159,7 @@ def audit(
         features=None if dataset.has_objects else gathered.evidence.features,
         extremes=None if dataset.has_objects else gathered.evidence.extremes,
         copies=copies,
-        assessment=without_faulty_boxes(assessment, boxes, dataset),
+        assessment=without_faulty_boxes(assessment, boxes, dataset, changes),
         boxes=boxes,
     )
     problems = registry.find_problems(context, rules)

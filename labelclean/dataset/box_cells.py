@@ -46,11 +46,15 @@ def as_array(boxes: Sequence[Sequence[float]]) -> Floats:
     return np.array(boxes, dtype=float).reshape(-1, 4, 2)
 
 
+def as_corners(corners: Floats) -> list[Corners]:
+    return list(map(tuple, corners.reshape(-1, 8).tolist()))
+
+
 def with_noted_boxes(dataset: Dataset, column: str, images: Ints, corners: Floats) -> Dataset:
     """List each image's boxes in a column of its first row, in the place of any earlier list."""
     if not len(images) and column not in dataset.columns:
         return dataset
-    texts = pd.Series(list(map(box_text, corners.reshape(-1, 8).tolist())), dtype=str)
+    texts = pd.Series(list(map(box_text, as_corners(corners))), dtype=str)
     cells = texts.groupby(images).agg(";".join).reindex(dataset.images.index, fill_value="")
     is_first = ~pd.Series(dataset.image_of).duplicated()
     own = cells.take(dataset.image_of).reset_index(drop=True).where(is_first, "")

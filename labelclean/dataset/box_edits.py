@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from labelclean.arrays import Floats
+from labelclean.dataset import geometry
 from labelclean.dataset.box_cells import Corners, number_texts
 from labelclean.dataset.table import CORNER_COLUMNS, IMAGE_COLUMNS, Dataset
 
@@ -23,6 +25,14 @@ def corner_cells(boxes: Sequence[Corners], prefix: str = "") -> pd.DataFrame:
     """Return the columns x1 to y4. An empty tuple gives blanks."""
     rows = [number_texts(box) or [""] * 8 for box in boxes]
     return pd.DataFrame(rows, columns=[prefix + name for name in CORNER_COLUMNS], dtype=str)
+
+
+def rounded_like(dataset: Dataset, corners: Floats) -> Floats:
+    """Round new (n, 4, 2) boxes as the dataset's own are, so that its format can hold them."""
+    coarse, fine = corners.round() + 0.0, corners.round(2) + 0.0
+    has_whole_pixels = (dataset.corners % 1 == 0).mean() > 0.9
+    is_valid = np.array(geometry.faults(coarse, np.full((len(coarse), 2), np.inf)), object) == ""
+    return np.where((has_whole_pixels & is_valid)[:, None, None], coarse, fine)
 
 
 def with_moved(dataset: Dataset, boxes: Mapping[int, Corners]) -> Dataset:

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from labelclean.arrays import Floats, Mask
+from labelclean.arrays import Mask
 from labelclean.boxes import KINDS, Suspects, SystematicFault
 from labelclean.boxes.findings import estimate_rate
-from labelclean.dataset import geometry
-from labelclean.dataset.table import Dataset, Item
+from labelclean.dataset.box_cells import as_corners
+from labelclean.dataset.box_edits import rounded_like
+from labelclean.dataset.table import Item
 from labelclean.rules.checks.noise import LEAST_CLEAN_RATE, most_flags
-from labelclean.rules.problem import Add, Problem, Remove, Reshape
+from labelclean.rules.problem import Add, Fix, Problem, Remove, Reshape
 from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
 from labelclean.settings import BoxFault, GateOptions, RuleName
 from labelclean.wording import counted, percent
@@ -33,61 +34,51 @@ def faulty_boxes(kind: BoxFault, context: Context) -> Iterator[Problem]:
     dataset, found = context.dataset, context.boxes.findings.of(kind)
     is_sure, rows = found.sure, np.flatnonzero(found.sure | found.doubtful)
     rows = rows[np.lexsort((-found.chance[rows], ~is_sure[rows]))]
-    boxes = _as_written(found.corners[rows], dataset).reshape(-1, 8).tolist()
-    for row, box in zip(rows.tolist(), map(tuple, boxes), strict=True):
-        sure, score = bool(is_sure[row]), float(found.chance[row])
-        image, annotation = int(found.images[row]), int(found.annotations[row])
-        label = dataset.classes[found.labels[row]] if found.labels[row] >= 0 else ""
-        fix = (
-            Add(label, box) if kind == "missing" else Reshape(box) if kind == "loose" else Remove()
+    names = [*dataset.classes, ""]
+    for row, box in zip(rows, as_corners(rounded_like(dataset, found.corners[rows])), strict=True):
+        sure, score, label = bool(is_sure[row]), float(found.chance[row]), names[found.labels[row]]
+        item: Item = dataset.annotation_item(found.annotations[row])
+        fix: Fix = Reshape(box) if kind == "loose" else Remove()
+        if kind == "missing":
+            item, fix = Item(int(found.images[row])), Add(label, box)
+        place = "x {:.0f} to {:.0f}, y {:.0f} to {:.0f}".format(
+            *(end(box[axis::2]) for axis in (0, 1) for end in (min, max))
         )
-        xs, ys = box[::2], box[1::2]
-        place = f"x {min(xs):.0f} to {max(xs):.0f}, y {min(ys):.0f} to {max(ys):.0f}"
         what = _MESSAGES[kind].format(label=label, seems="seems to" if sure else "may", at=place)
-        message, item = (
-            f"{what} (score {score:.2f}).",
-            Item(image, None if annotation < 0 else annotation),
-        )
+        message = f"{what} (score {score:.2f})."
         yield Problem(_NAMES[kind], message, item, fix=fix, sure=sure, score=score, since=2)
-
-
-def _as_written(corners: Floats, dataset: Dataset) -> Floats:
-    """Round proposals as the dataset's own boxes are, so that an export writes what was shown."""
-    coarse, fine = corners.round() + 0.0, corners.round(2) + 0.0
-    has_whole_pixels = (dataset.corners % 1 == 0).mean() > 0.9
-    is_valid = np.array(geometry.faults(coarse, np.full((len(coarse), 2), np.inf)), object) == ""
-    return np.where((has_whole_pixels & is_valid)[:, None, None], coarse, fine)
 
 
 def box_noise(context: Context) -> Iterator[Problem]:
     """Hold the rate of faulty boxes to the limit. Under a baseline, that of the change."""
     limit, rates = context.options.max_noise, {}
     flagged = objects = 0
-    false_rate = usual_rate = LEAST_CLEAN_RATE
+    false_rate = usual_rate = LEAST_CLEAN_RATE  # of findings, among the untouched objects
     for kind in context.boxes.checked:
         found = context.boxes.findings.of(kind)
-        rows, before = _counted(kind, found, context), ~found.excused
+        rows, is_object = _counted(kind, found, context), (found.annotations >= 0) | found.sure
         if rows.any():
             rates[kind] = estimate_rate(found.ratios[rows]).estimate
-        flagged, objects = flagged + int(found.sure[rows].sum()), max(objects, int(rows.sum()))
-        chances, count = found.chance[before & ~rows & found.sure], max(1, (before & ~rows).sum())
-        false_rate += float((1 - chances).sum()) / count
-        usual_rate += len(chances) / count
-    rate, noun = total_rate(rates), "object" if context.changes is None else "new or changed object"
-    parts = ", ".join(f"{percent(own)} {kind}" for kind, own in rates.items())
+        flagged += int(found.sure[rows].sum())
+        objects = max(objects, int(is_object[rows].sum()))
+        chances, others = found.chance[~rows & found.sure], max(1, int(is_object[~rows].sum()))
+        false_rate += float((1 - chances).sum()) / others
+        usual_rate += len(chances) / others
+    rate, has_baseline = total_rate(rates), context.changes is not None
     # Two findings among twenty sound boxes are no rare thing, though they are 10%.
-    if rate > limit and (context.changes is None or flagged > most_flags(objects, false_rate)):
+    if rate > limit and (not has_baseline or flagged > most_flags(objects, min(false_rate, 1))):
+        parts = ", ".join(f"{percent(own)} {kind}" for kind, own in rates.items())
         message = (
-            f"An estimated {percent(rate)} of {counted(objects, noun)} have a faulty box or none "
-            f"({parts}), above --max-noise {limit:g}."
+            f"An estimated {percent(rate)} of the {'new or changed ' * has_baseline}objects have a "
+            f"faulty box or none ({parts}), above --max-noise {limit:g}."
         )
         yield Problem("box-noise", message, acceptable=False, since=2)
-    elif context.changes is not None:
+    elif has_baseline:
         usual_rate = max(usual_rate, limit * (limit > GateOptions.max_noise))
         if flagged > (most := most_flags(objects, min(usual_rate, 1))):
             message = (
-                f"{flagged:,} of {counted(objects, noun)} seem to have a faulty box or none. In a "
-                f"batch as good as the rest, at most {most:,} would."
+                f"{flagged:,} of {counted(objects, 'new or changed object')} seem to have a faulty "
+                f"box or none. In a batch as good as the rest, at most {most:,} would."
             )
             yield Problem("box-noise", message, acceptable=False, since=2)
 
