@@ -17,13 +17,14 @@ Boxes = dict[str, list[tuple[str, tuple[float, ...]]]]  # by image: a class, and
 
 # What Datumaro calls each format.
 SOURCES = {"nwpu": "coco_instances", "aquarium": "roboflow_yolo"}
-TARGETS = {"coco": "coco_instances", "voc": "voc_detection", "yolo": "yolo"}
+TARGETS = {"coco-instances": "coco_instances", "voc": "voc_detection", "yolo": "yolo"}
 
 
 def boxes_in(folder: Path, format: str) -> Boxes:
     boxes: Boxes = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
-        if format == "coco_instances":  # Datumaro insists on the names of COCO's own download
+        if format == "coco_instances" and not (folder / "annotations").is_dir():
+            # Datumaro insists on the names of COCO's own download, which a source may lack.
             for file in folder.glob("*.json"):
                 link = Path(scratch, "annotations", f"instances_{file.name}")
                 link.parent.mkdir(exist_ok=True)

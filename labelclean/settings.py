@@ -21,8 +21,9 @@ ObjectFormat = Literal[
     "dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc", "box-table", ToolFormat
 ]
 InputFormat = Literal["auto", "folders", "manifest", ObjectFormat]
+_ObjectVariant = Literal["coco-instances", "yolo-seg", "yolo-pose"]
 ExportFormat = Literal[
-    "source", "folders", "csv", "parquet", ObjectFormat, "yolo-seg", "yolo-pose", "patch", "moves"
+    "source", "folders", "csv", "parquet", ObjectFormat, _ObjectVariant, "patch", "moves"
 ]
 LossName = Literal["plain", "smoothing", "dld", "cleaned"]
 MethodName = Literal["posterior", "topofilter", "aum", "cl"]
@@ -42,6 +43,7 @@ RuleName = Literal[
     "class-noise",
     "added-labels",
     "removed-samples",
+    "missing-split",
     "edited-label",
     "alike-classes",
     "similar-class-names",

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from samples import Listener, write_classes
 from scenes import contents, read, write, write_dota
+from test_export import edited
+from test_export_boxes import ADDED, MOVED, adding, holds
 
 import labelclean
 from labelclean import GateOptions, InputError
@@ -381,3 +383,30 @@ def test_a_finding_has_the_line_and_column_of_its_shape(name):
     line, column = (found["locations"][0][key] - 1 for key in ("line", "column"))
     shape, _ = json.JSONDecoder().raw_decode("".join(after.decode().splitlines()[line:])[column:])
     assert shape.get("id") == "a" or shape["mine"] == 1.5
+
+
+def test_an_image_without_a_labelme_file_keeps_the_split_of_its_folder():
+    tagged = json.dumps(LABELME | {"shapes": [], "flags": {"car": True}})
+    for split in ("train", "val"):
+        write({f"d/{split}/a.png": None, f"d/{split}/a.json": tagged, f"d/{split}/b.png": None})
+    dataset = read()
+    assert dataset.training.tolist() == ["train/" in path for path in dataset.paths]
+
+
+def with_open_task(**task):
+    boxed = {"annotations": [{"result": OTHER}], "data": {"image": "a.png"}}
+    tasks = [boxed, {"data": {"image": "b.png"}, **task}]
+    write({"d/a.png": None, "d/b.png": None, "d/tasks.json": json.dumps(tasks)})
+
+
+@pytest.mark.parametrize(
+    "task", [{}, {"annotations": []}, {"annotations": [{"result": [], "was_cancelled": True}]}]
+)
+def test_boxes_are_added_to_a_task_that_has_no_annotation(task):
+    with_open_task(**task)
+    manifest = edited(
+        "d", lambda rows: adding(MOVED, "old", "b.png")(adding(ADDED, "old", "b.png")(rows))
+    )
+    copy = read(labelclean.export(manifest).out)
+    assert (len(copy), copy.unannotated, copy.unchecked) == (3, (), ())
+    assert holds(copy, ADDED, "old")

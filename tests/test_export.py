@@ -18,7 +18,7 @@ from labelclean import InputError
 from labelclean.cli.app import app
 from labelclean.dataset.geometry import canonical
 from labelclean.formats import OBJECT_FORMATS
-from labelclean.formats.json_spans import edit_array, with_value
+from labelclean.formats.json_pointers import JsonPatch
 
 SAMPLES = Path(__file__).parents[2] / "shared/data"
 SAMPLE_SETS = [
@@ -137,13 +137,12 @@ def test_dota_keeps_its_form():
 
 def test_json_is_edited_in_place():
     text = '{"a": {"items": [1]}, "items": [ {"k": 1.50, "x": {"k": 2}},\n  {"k": 3} ]}'
-    assert (
-        edit_array(text, "items", lambda at, item: None if at else with_value(item, "k", 9))
-        == '{"a": {"items": [1]}, "items": [ {"k": 9, "x": {"k": 2}} ]}'
-    )
-    assert json.loads(edit_array(text, "items", lambda at, item: item if at else None))[
-        "items"
-    ] == [{"k": 3}]
+    first, second = JsonPatch(text.encode()), JsonPatch(text.encode())
+    first.set("/items/0", "k", 9)
+    first.remove("/items/1")
+    assert first.result() == b'{"a": {"items": [1]}, "items": [ {"k": 9, "x": {"k": 2}} ]}'
+    second.remove("/items/0")
+    assert json.loads(second.result())["items"] == [{"k": 3}]
 
 
 @pytest.mark.parametrize("format", ["dota", "dior", "coco"])
@@ -323,3 +322,26 @@ def test_a_conversion_that_needs_missing_images_is_refused(scenes):
     shutil.rmtree(scenes / "images")
     with pytest.raises(InputError, match=r"cannot be read.*s0\.png"):
         labelclean.export(scenes, format="yolo")
+
+
+@pytest.mark.parametrize("split", ["default", "val"])
+def test_coco_is_written_in_the_layout_that_cvat_imports(split):
+    def with_splits(rows):
+        return rows.assign(split=rows["path"].map(lambda p: "val" if "s0" in p else "train"))
+
+    source = write_dota(Path("d"), 2)
+    manifest = source if split == "default" else edited(source, with_splits)
+    out = labelclean.export(manifest, format="coco-instances").out
+    document = json.loads((out / f"annotations/instances_{split}.json").read_text())
+    assert (out / "images" / split / document["images"][0]["file_name"]).is_file()
+    assert (len(read(out)), read(out).training.all()) == (len(read()), split == "default")
+
+
+def test_links_into_an_earlier_export_get_a_warning():
+    def warnings(source, out, link):
+        return labelclean.export(source, out=out, link=link).summary["warnings"]
+
+    write_dota(Path("d"), 2)
+    assert warnings("d", "copy", False) == warnings("d", "linked", True) == []
+    assert warnings("linked", "again", True) == []  # these lead straight to the original
+    assert "copy, which is itself an export" in warnings("copy", "fragile", True)[0]

@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from samples import Listener
 from scenes import read, write
+from test_cli import run
 from test_object_formats import BOX, UPRIGHT, YOLO_BOX, coco, tags, voc
 
 import labelclean
@@ -61,7 +62,7 @@ def test_a_stray_file_does_not_outvote_the_format_that_labels_the_images():
     ("name", "text"),
     [
         ("via.json", '{"a.png9": {"filename": "a.png", "regions": []}}'),
-        ("notes/boxes.txt", "a.png 1,2,3,4,0\n"),
+        ("notes/boxes.txt", "a.png 1 2 3 4 0\n"),
         ("cat/a.txt", "Car 0.0 0 -1.5 599.4 156.4 629.7 189.2\n"),
         ("all.tfrecord", "x"),
     ],
@@ -335,3 +336,62 @@ def test_a_moved_box_goes_back_in_the_coordinates_of_the_declared_size():
     labelclean.export("rows/moved.csv", out="copy")
     (annotation,) = json.loads(Path("copy/x.json").read_text())["annotations"]
     assert annotation["bbox"] == [280, 100, 100, 100]
+
+
+def yolo_with(yaml):
+    write({"d/images/train/a.png": None, "d/labels/train/a.txt": f"0 {YOLO_BOX}"})
+    write({"d/data.yaml": f"names: [car]\ntrain: images/train\n{yaml}"})
+
+
+def gate_on(*words):
+    result = run("check", "d", "--select", "missing-split,duplicate-leak", *words)
+    return result.exit_code, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("format", "files"),
+    [
+        ("coco", {"val.json": '{"images": [], "categories": []}'}),
+        ("lists", {"ImageSets/Main/val.txt": ""}),
+        ("lists", {"ImageSets/Main/val.txt": "gone"}),
+        ("dota", {"val/images/.keep": ""}),
+        ("folders", {"val.tar.gz": "x"}),
+        ("folders", {"val/.keep": ""}),
+    ],
+)
+def test_a_missing_validation_split_fails_the_gate(format, files):
+    dataset_with_parts(format, "train")
+    write({f"d/{name}": text for name, text in files.items()})
+    result = labelclean.check("d", gate=GateOptions(select=("missing-split",)))
+    assert (result.passed, len(result.violations)) == (False, 1)
+
+
+def test_a_pass_ends_by_saying_that_it_is_partial():
+    yolo_with("val: images/val")
+    code, text = gate_on()
+    assert (code, "error[missing-split]" in text) == (1, True)
+    yolo_with("test: images/test")
+    code, text = gate_on()
+    assert (code, "warning[missing-split]" in text) == (0, True)
+    assert "does not cover the whole dataset" in text.splitlines()[-1]
+    assert "Part of the dataset" in Path("labelclean-out/check/summary.md").read_text()
+    yolo_with("")
+    assert "dataset" not in gate_on()[1]
+    write({"d/more.json": coco(CAR)})
+    assert "does not cover the whole dataset" in gate_on()[1].splitlines()[-1]
+
+
+def test_a_baseline_accepts_the_split_that_was_missing_and_no_other():
+    yolo_with("test: images/test")
+    assert gate_on("--update-baseline")[0] == 0
+    assert "[missing-split]" not in gate_on("--baseline", "labelclean-baseline.txt")[1]
+    yolo_with("val: images/val\ntest: images/test")
+    assert gate_on("--baseline", "labelclean-baseline.txt")[0] == 1
+
+
+@pytest.mark.parametrize("holder", ["val/images", "test/test", "test/unknown"])
+def test_the_one_folder_of_a_split_is_no_class(holder):
+    images("train/cat/a", "train/dog/b", f"{holder}/c")
+    assert read().classes == ["cat", "dog"]
+    images("train/" + holder.partition("/")[2] + "/d")
+    assert "" not in read().annotations["label"].tolist()

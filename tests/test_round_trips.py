@@ -266,6 +266,16 @@ def test_a_bad_batch_after_a_baseline(reviewer):
     assert (len(list(copy.glob("blue/new*"))), reviewer.undecided(copy)) == (8, [])
 
 
+@covers("missing-split")
+def test_a_split_that_is_known_to_be_empty(reviewer):
+    textured(Path("d/train"))
+    Path("d/val").mkdir()
+    assert not reviewer.check("d", gate=GateOptions(select=("missing-split",))).passed
+    reviewer.decide("missing-split", "Accept as it is")
+    assert reviewer.rerun().passed
+    assert reviewer.undecided(reviewer.export()) == ["missing-split"]
+
+
 @covers("alike-classes", "stale-decision", "too-little-assessed")
 def test_one_class_under_two_names(reviewer):
     """Merging them is no judgement of their labels, so a wrong one among them is still found."""

@@ -12,7 +12,7 @@ from labelclean import InputError
 from labelclean.dataset.contents import read_bytes
 from labelclean.dataset.tabular import write_exact
 from labelclean.formats.objects import Box, Edit, NewBox, Patch
-from labelclean.formats.tables import box_writing
+from labelclean.formats.tables import box_writing, formulas
 
 KINDS = [n % 3 for n in range(42)]
 GIVEN = [(kind + 1) % 3 if n in (4, 20) else kind for n, kind in enumerate(KINDS)]
@@ -148,7 +148,8 @@ def test_a_workbook_keeps_its_other_sheets_and_text_stays_text():
     sheets = {s.title: list(s.values) for s in openpyxl.load_workbook("out/m.xlsx", data_only=True)}
     assert sheets["Data"][2:] == [("1.png", "=A1", 1), ("3.png", "01", 3), ("4.png", 7, 4)]
     assert sheets["Notes"][0][0] == "Read me"
-    assert any("formulas replaced" in warning for warning in result.summary["warnings"])
+    assert openpyxl.load_workbook("out/m.xlsx")["Notes"]["B1"].value == "=1+1"
+    assert not any("formulas" in warning for warning in result.summary["warnings"])
 
 
 def test_the_options_of_reading_need_not_be_repeated():
@@ -235,3 +236,40 @@ def test_a_shard_may_be_a_link_into_a_cache():
     Path("d/train.parquet").symlink_to("../blobs/0a1b")
     out = corrected("d/train.parquet", drop=[1]).out
     assert read(out).classes == ["blue", "red"]
+
+
+def put_formulas():
+    """Write a workbook with the results that Excel would have stored."""
+    rows = [[f'=C{n + 2}&".png"', "red", n, f"=C{n + 2}*2", f"=C{n + 1}"] for n in range(4)]
+    results = [[f"{n}.png", "red", n, 2 * n, n - 1] for n in range(4)]
+    header = ["path", "label", "n", "twice", "above"]
+    sums = ["=SUM('My data'!$C$2:C5)", "=COUNTA('My data'!B:B)>1", "=\"C5<\"&'My data'!C5"]
+    put_workbook("f.xlsx", **{"My data": [header, *rows], "Sums": [sums]})
+    put_workbook("v.xlsx", **{"My data": [header, *results], "Sums": [[6, True, "C5<3"]]})
+    put_images(*(f"d/{n}.png" for n in range(4)))
+    with open("d/m.xlsx", "wb") as out:
+        formulas.save_with_results(*map(openpyxl.load_workbook, ("f.xlsx", "v.xlsx")), out)
+
+
+def test_formulas_follow_their_rows_and_keep_their_results():
+    put_formulas()
+    result = corrected("d/m.xlsx", drop=[1], relabel={2: "blue"})
+    book, values = (openpyxl.load_workbook("out/m.xlsx", data_only=only) for only in (False, True))
+    assert list(book["My data"].values)[2:] == [
+        ("2.png", "blue", 2, "=C3*2", 1),
+        ("3.png", "red", 3, "=C4*2", "=C3"),
+    ]
+    assert list(book["Sums"].values) == [
+        ("=SUM('My data'!$C$2:C4)", "=COUNTA('My data'!B:B)>1", "=\"C5<\"&'My data'!C4")
+    ]
+    assert list(values["My data"].values)[3] == ("3.png", "red", 3, 6, 2)
+    assert list(values["Sums"].values) == [(6, True, "C5<3")]
+    assert book.calculation.fullCalcOnLoad
+    assert any("some formulas replaced" in warning for warning in result.summary["warnings"])
+
+
+def test_the_copy_is_checked_with_the_box_format_of_its_source():
+    put_scene("d/a.png")
+    put("d/t.csv", "path,label,bbox\na.png,red,20 20 30 30\na.png,blue,21 21 30 30\n")
+    summary = corrected(relabel={0: "blue"}, box_format="cxcywh").summary
+    assert summary["column_options"] == ["--box-format", "cxcywh"]

@@ -410,7 +410,7 @@ def test_faults_of_other_layouts_are_named():
     with pytest.raises(InputError, match="the column image are not image files"):
         read("raw.parquet")
     put("d/train/a.jpg")
-    put("d/train/_annotations.txt", "a.jpg 1,1,5,5,0 2,2,6,6,1\n")
+    put("d/train/_annotations.txt", "a.jpg 1 1 5 5 0\n")
     with pytest.raises(InputError, match="For boxes, write a table"):
         read()
 
@@ -423,3 +423,17 @@ def test_features_are_keyed_by_the_names_in_the_table():
     pd.DataFrame(features).assign(image_id=names)[::-1].to_csv("f.csv", index=False)
     found = labelclean.detect("d/train.csv", features="f.csv", select=["wrong-label"])
     assert found.summary["held_out_accuracy"] == 1
+
+
+def test_the_label_is_the_column_that_is_left_beside_the_split():
+    put_images(*(f"d/photos/IMG_{n}.png" for n in range(4)))
+    rows = (f"IMG_{n};{'ab'[n % 2]};{'Training' if n else 'Validation'}\n" for n in range(4))
+    put("d/labels.csv", "id;species;subset\n" + "".join(rows))
+    dataset = read()
+    assert (dataset.classes, dataset.training.tolist()) == (["a", "b"], [False, True, True, True])
+
+
+def test_a_list_may_start_with_an_image_that_has_no_label():
+    put_images("d/a.png", "d/b.png", "d/c.png")
+    put("d/train.txt", "a.png\nb.png cat\nc.png dog\n")
+    assert read().annotations["label"].tolist() == ["", "cat", "dog"]

@@ -23,7 +23,7 @@ from labelclean.formats.export import (
     whole_images,
 )
 from labelclean.formats.export.boxes import shapes_of
-from labelclean.formats.export.files import ExportFolder, added_by_hand
+from labelclean.formats.export.files import ExportFolder, added_by_hand, export_holding
 from labelclean.formats.export.likely_labels import with_likely_labels
 from labelclean.formats.export.rebuild import WRITERS
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
@@ -98,6 +98,12 @@ def export(
     folder = OutputFolder(out, "export")
     inputs = [str(dataset.source), *dataset.annotation_files(), *dataset.companions]
     _require_new(folder, dataset.image_files, inputs, recorder)
+
+    if link and (other := export_holding(dataset.image_files)):
+        recorder.warn(
+            f"The links lead into {other}, which is itself an export. A new export into that "
+            "folder will break or change them. To be safe from that, leave out --link."
+        )
 
     decided = provenance.decided_for(dataset)
     content: dict[str, Any] = {

@@ -128,7 +128,8 @@ def _show(
         *gate_formats.scope(summary),
     ):
         terminal.say(line)
-    terminal.say(gate_formats.verdict(summary), "bold green" if result.passed else "bold red")
+    colour = "yellow" if gate_formats.unread(summary) else "green" if result.passed else "red"
+    terminal.say(gate_formats.verdict(summary), f"bold {colour}")
     written = ["report.html", "problems.csv", "cleaned.csv", *gate_formats.VERDICT_FILES]
     terminal.say(f"Wrote {', '.join(written)} in {result.out}")
     if gate["baseline_updated"]:
@@ -139,3 +140,6 @@ def _show(
         for line in gate_formats.advice(summary):
             terminal.say(line)
         terminal.finish(summary, *opener(result.out / written[0]))
+    if gate_formats.unread(summary):
+        closing = 'The pass does not cover the whole dataset: see the "Not checked" lines above.'
+        terminal.report((closing, "bold yellow"))

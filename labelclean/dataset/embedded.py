@@ -37,8 +37,8 @@ def labelme_path(file: str, name: str) -> str:
     return os.path.join(file, "imageData", name or "image.png")
 
 
-def is_in_labelme(path: str) -> bool:
-    return bool(_IN_LABELME.fullmatch(path)) and not os.path.exists(path)
+def is_embedded(path: str) -> bool:
+    return bool(_IN_LABELME.fullmatch(path) or _CELL.fullmatch(path)) and not os.path.exists(path)
 
 
 def open_image(path: str) -> BinaryIO | None:

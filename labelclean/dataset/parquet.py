@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -80,11 +81,22 @@ def _file_name(stored: str, row: int, suffix: str) -> str:
 
 def _class_names(metadata: dict[bytes, bytes] | None) -> dict[str, list[str]]:
     """Read the `ClassLabel` features that Hugging Face's `datasets` keeps in the schema."""
-    found = {}
-    with suppress(ValueError, KeyError, TypeError, AttributeError):
+    found: dict[str, list[str]] = {}
+    with suppress(ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError):
         features = json.loads((metadata or {})[b"huggingface"])["info"]["features"]
         for column, feature in features.items():
-            inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-            if isinstance(inner, dict) and inner.get("_type") == "ClassLabel":
-                found[column] = list(map(str, inner["names"]))
+            found.update(_class_labels(column, feature))
     return found
+
+
+def _class_labels(name: str, feature: Any) -> Iterator[tuple[str, list[str]]]:
+    """A field inside a column has a name such as `objects.category`."""
+    if isinstance(feature, list):
+        yield from _class_labels(name, feature[0])
+    elif "feature" in feature:
+        yield from _class_labels(name, feature["feature"])
+    elif feature.get("_type") == "ClassLabel":
+        yield name, list(map(str, feature["names"]))
+    elif "_type" not in feature:
+        for key, inner in feature.items():
+            yield from _class_labels(f"{name}.{key}", inner)

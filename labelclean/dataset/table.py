@@ -96,6 +96,19 @@ class Place(NamedTuple):
     column: int | None = None
 
 
+class MissingSplit(str):
+    """A sentence in `Dataset.unchecked` that is about a whole split."""
+
+    name: str
+
+    @classmethod
+    def of(cls, split: str, sentence: str) -> str:
+        """Without the name of a split, the sentence stays an ordinary one."""
+        note = cls(sentence)
+        note.name = split
+        return note if split else sentence
+
+
 class SplitOverlap(NamedTuple):
     """Images that the dataset's lists put in two splits. Each is read once, in one of them."""
 

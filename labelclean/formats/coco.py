@@ -6,8 +6,10 @@ import os
 import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate, count, pairwise
 from pathlib import Path
 from typing import Any
@@ -15,10 +17,10 @@ from typing import Any
 from labelclean.dataset import geometry
 from labelclean.dataset.paths import locate
 from labelclean.dataset.shapes import ObjectShape, area_of, bounds_of
-from labelclean.dataset.table import UNSET, Dataset
+from labelclean.dataset.table import UNSET, Dataset, MissingSplit
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats import coco_files, collecting, objects, text_files
-from labelclean.formats.json_spans import edit_array, with_value
+from labelclean.formats import coco_files, collecting, json_pointers, objects, text_files
+from labelclean.formats.json_pointers import JsonPatch
 from labelclean.formats.objects import Annotation, Box, ExportedImage, NewBox, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.tree import RelPath, Tree
@@ -42,7 +44,8 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         del content
         by_image = _annotations(document, file)
         classes |= dict.fromkeys(_classes(document))
-        table.unchecked += [f"{file} lists no images."] * (not document["images"])
+        if not document["images"]:
+            table.unchecked.append(MissingSplit.of(split, f"{file} lists no images."))
         paths = _image_files([image["file_name"] for image in document["images"]], Path(file))
         for image, path in zip(document["images"], paths, strict=True):
             if (first := owner.setdefault((path, split), file)) != file:
@@ -82,12 +85,7 @@ def _is_set(flag: object) -> bool:
 
 
 def load(content: bytes, file: object) -> Any:
-    try:
-        document = json.loads(text_files.text_of(content, file))
-    except RecursionError as error:
-        raise InputError(f"{file}: nested too deeply to be a COCO file.") from error
-    except ValueError as error:
-        raise InputError(f"{file}: not valid JSON: {error}. Mend it there.") from error
+    document = json_pointers.load(content, file)
     needs = {"images": ("id", "file_name"), "categories": ("id", "name"), "annotations": ()}
     for key, fields in needs.items():
         items = (
@@ -267,19 +265,24 @@ def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
         image = images[new.image_ref]
         return new.as_declared((image.get("width"), image.get("height")))
 
-    def annotation(position: int, text: str) -> str | None:
-        edit = changes.edits.get(refs[position])
-        if edit is None or edit.remove:
-            return None if edit else text
-        if edit.label is not None:
-            text = with_value(text, "category_id", id_of(edit.label))
-        if edit.moved:
-            for key, value in _moved(entries[position], declared(edit.moved)).items():
-                text = with_value(text, key, value)
+    result = JsonPatch(content)
+    for position, (ref, entry) in enumerate(zip(refs, entries, strict=True)):
+        edit, pointer = changes.edits.get(ref), f"/annotations/{position}"
+        if edit is None:
+            continue
+        if edit.remove:
+            result.remove(pointer)
+            continue
+        values = {} if edit.label is None else {"category_id": id_of(edit.label)}
+        values |= _moved(entry, declared(edit.moved)) if edit.moved else {}
         if edit.ignore is not None:
-            text = with_value(text, "iscrowd", int(edit.ignore))
-            text = with_value(text, "ignore", 0) if not edit.ignore and '"ignore"' in text else text
-        return text
+            values["iscrowd"] = int(edit.ignore)
+            values |= {"ignore": 0} if "ignore" in entry and not edit.ignore else {}
+        for key, value in values.items():
+            result.set(pointer, key, value)
+    for position, image in enumerate(images):
+        if image in changes.dropped_images:
+            result.remove(f"/images/{position}")
 
     has_polygons = bool(changes.added) and any(entry.get("segmentation") for entry in entries)
     added = []
@@ -291,12 +294,13 @@ def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
             "category_id": id_of(box.label),
         }
         bare: dict[str, Any] = {"segmentation": []} if box.is_upright and not has_polygons else {}
-        added.append(json.dumps(keys | _geometry(box) | bare))
-    text = edit_array(content.decode(), "annotations", annotation, added)
-    if changes.dropped_images:
-        dropped = [str(image["id"]) in changes.dropped_images for image in document["images"]]
-        text = edit_array(text, "images", lambda at, image: None if dropped[at] else image)
-    return text.encode()
+        added.append(keys | _geometry(box) | bare)
+    if "annotations" in document:
+        for entry in added:
+            result.append("/annotations", entry)
+    elif added:
+        result.set("", "annotations", added)
+    return result.result()
 
 
 def _fresh_ids(entries: list[dict[str, Any]]) -> Iterator[object]:
@@ -324,7 +328,11 @@ def _moved(entry: dict[str, Any], box: Box) -> dict[str, Any]:
     return {key: value for key, value in values.items() if entry.get(key) != value}
 
 
-def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[tuple[str, str]]:
+def write(
+    scenes: Iterator[ExportedImage],
+    classes: Sequence[str],
+    file_of: Callable[[str], str] = lambda split: f"{split or 'annotations'}.json",
+) -> Iterator[tuple[str, str]]:
     ids = {name: number for number, name in enumerate(classes, 1)}
     extras: dict[str, dict[str, Any]] = {}
     splits: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
@@ -352,7 +360,7 @@ def write(scenes: Iterator[ExportedImage], classes: Sequence[str]) -> Iterator[t
             f'{{"info": {{}}, "licenses": [], "categories": {categories},\n'
             f'"images": [\n{listed_images}],\n"annotations": [\n{listed_annotations}]}}\n'
         )
-        yield f"{split or 'annotations'}.json", text
+        yield file_of(split), text
 
 
 def _geometry(box: Box) -> dict[str, Any]:
@@ -379,4 +387,10 @@ FORMAT = Writer(
     write,
     patch,
     frozenset({"oriented", "ignore", "polygon", "mask", "keypoints"}),
+)
+# The layout that CVAT and Datumaro insist on. They call a dataset without splits `default`.
+INSTANCES_FORMAT = replace(
+    FORMAT,
+    image_folder=lambda split: f"images/{split or 'default'}",
+    write=partial(write, file_of=lambda split: f"annotations/instances_{split or 'default'}.json"),
 )

@@ -152,6 +152,11 @@ class ObjectTable:
         if len(self._rows) >= _ROWS_PER_STEP:
             self._pack()
 
+    def add_unannotated(self, image: str, file: str, image_ref: str) -> None:
+        """Note an image that a file lists, and that nobody has annotated."""
+        self.unlabelled.append(image)
+        self._image_refs.setdefault((file, image), []).append(image_ref)
+
     def add_file(
         self,
         image: str,

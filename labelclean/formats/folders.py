@@ -7,7 +7,7 @@ from collections import defaultdict
 import pandas as pd
 
 from labelclean.dataset.table import Dataset, split_named
-from labelclean.formats import splits
+from labelclean.formats import splits, unread
 from labelclean.formats.collecting import split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
@@ -17,6 +17,7 @@ _BATCH = re.compile(
     r"|batch|chunk|shard|fold|folder|set|job|task|upload)[-_. ]?\d*|\d{4}[-_.]\d\d[-_.]\d\d",
     re.IGNORECASE,
 )
+_NO_CLASS = re.compile(r"unknown|unlabell?ed|all|test[-_ ]?(?:images|set|data)", re.IGNORECASE)
 
 
 def may_be_classes(names: list[str]) -> bool:
@@ -50,8 +51,8 @@ def read_folders(tree: Tree) -> tuple[Dataset, list[str]]:
             f"{counted(len(strays), 'image')} in no class folder: {listing(sorted(set(strays)))}"
         )
     # A drive that is not mounted, or a download that failed, leaves a class or a split empty.
-    if empty := ["/".join(relpath) for relpath in tree.empty_folders if len(relpath) <= 2]:
-        unchecked.append(f"These folders are empty: {listing(empty)}")
+    empty = [relpath for relpath in tree.empty_folders if len(relpath) <= 2]
+    unchecked += unread.empty_folder_notes(empty, {where[1] for where in placed.values() if where})
     dataset = Dataset.from_rows(
         rows, files, tree.source, "class folders", unchecked=tuple(unchecked)
     )
@@ -89,8 +90,9 @@ def place(relpaths: list[RelPath]) -> list[tuple[str, str] | None]:
     """Return each image's label and split, or None where the layout gives it no place."""
     relpaths = _unwrapped(relpaths)
     if tops := _split_folders(relpaths):
+        bare = _without_classes(_children(relpaths), tops)
         return [
-            (relpath[1] if len(relpath) > 2 else "", tops[relpath[0]])
+            (relpath[1] if len(relpath) > 2 and relpath[0] not in bare else "", tops[relpath[0]])
             if relpath[0] in tops
             else None
             for relpath in relpaths
@@ -103,6 +105,21 @@ def place(relpaths: list[RelPath]) -> list[tuple[str, str] | None]:
         (relpath[0], split_of[name] * is_split) if len(relpath) > 1 else None
         for relpath, name in zip(relpaths, inner, strict=True)
     ]
+
+
+def _without_classes(children: dict[str, set[str]], tops: dict[str, str]) -> set[str]:
+    """Return the splits that keep all their images in one folder, as `val/images` does.
+
+    ImageFolder needs such a folder even where there are no labels.
+    """
+    classes = {name for top in tops if len(children[top]) > 1 for name in children[top]}
+    return {
+        top
+        for top in tops
+        for name in children[top] - classes
+        if classes and len(children[top]) == 1
+        if may_only_divide(name) or _NO_CLASS.fullmatch(name)
+    }
 
 
 def _unwrapped(relpaths: list[RelPath]) -> list[RelPath]:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 from labelclean.dataset.images import IMAGE_SUFFIXES
-from labelclean.dataset.table import SPLITS, split_named
+from labelclean.dataset.table import SPLITS, MissingSplit, split_named
 from labelclean.formats import collecting, splits, text_files
 from labelclean.formats.objects import ExportedImage, Parsed
 from labelclean.formats.tree import RelPath, Tree
@@ -77,11 +77,12 @@ class ImageSets:
         stems = {os.path.splitext(relpath[-1])[0] for relpath in relpaths}
         for each in self._lists:
             if not each.stems:
-                yield f"{each.file} lists no images."
+                yield MissingSplit.of(each.split, f"{each.file} lists no images.")
             elif absent := sorted(each.stems - stems):
-                yield (
+                yield MissingSplit.of(
+                    each.split * stems.isdisjoint(each.stems),
                     f"{each.file} lists {counted(len(absent), 'image')} without an annotation "
-                    f"file: {listing(absent, 3)}"
+                    f"file: {listing(absent, 3)}",
                 )
 
     def _check_unsplit(self, split_of: dict[RelPath, str]) -> list[str]:

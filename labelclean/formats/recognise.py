@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from labelclean.dataset.table import Dataset, split_named
+from labelclean.dataset.table import SPLITS, Dataset, MissingSplit, split_named
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
 from labelclean.formats.annotators import cvat, label_studio, labelme
@@ -102,21 +102,17 @@ def _recognise(tree: Tree, claims: Claims, options: ReadOptions) -> Reading:
         _require_images(tree, reading, unknown)
         notes += _require_classes(tree, dataset, unknown)
         notes += folders.require_known_splits(tree, dataset)
+    filled = set(map(split_in, {relpath[:-1] for relpath in tree.images}))
+    filled |= {SPLITS[number] for number in set(dataset.image_splits.tolist())}
     unchecked = (
         *dataset.unchecked,
         *unread.unread_notes(rivals, unknown),
-        *unread.packed_parts(tree),
+        *unread.packed_parts(tree, filled),
     )
-    if dataset.has_objects and not dataset.unchecked:
-        unchecked += tuple(_empty_splits(tree))
+    if chosen is not None and not any(isinstance(note, MissingSplit) for note in unchecked):
+        empty = [r for r in tree.empty_folders if split_in(r) not in {"", *filled}]
+        unchecked += tuple(unread.empty_folder_notes(empty, filled))
     return replace(dataset, unchecked=unchecked), notes
-
-
-def _empty_splits(tree: Tree) -> list[str]:
-    """Name the empty folders of a split that holds no image at all."""
-    filled = set(map(split_in, {relpath[:-1] for relpath in tree.images}))
-    empty = [r for r in tree.empty_folders if split_in(r) not in {"", *filled}]
-    return [f"These folders are empty: {unread.named(empty)}"] * bool(empty)
 
 
 def _best_reading(tree: Tree, claims: Claims, options: ReadOptions) -> tuple[Reader, Reading]:

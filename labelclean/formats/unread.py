@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Set
 
-from labelclean.dataset.table import NUMBER
+from labelclean.dataset.table import NUMBER, SPLITS, MissingSplit
 from labelclean.formats.collecting import split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
@@ -67,7 +67,7 @@ def _looks_like_labels(tree: Tree, relpath: RelPath, image_names: Set[str]) -> b
     )
 
 
-def packed_parts(tree: Tree) -> list[str]:
+def packed_parts(tree: Tree, filled: Set[str]) -> list[str]:
     """Name the archives of a split, or of labels, that seem not to have been unpacked."""
     archives = [
         relpath
@@ -75,7 +75,19 @@ def packed_parts(tree: Tree) -> list[str]:
         if split_in(relpath[-1:]) or re.search("label|annot", relpath[-1], re.IGNORECASE)
         if not os.path.exists(tree.path((*relpath[:-1], relpath[-1].partition(".")[0])))
     ]
-    return [f"Archives are not read, so unpack {named(archives)}."] * bool(archives)
+    note = f"Archives are not read, so unpack {named(archives)}."
+    return [MissingSplit.of(_absent_split(archives, filled), note)] * bool(archives)
+
+
+def empty_folder_notes(folders: list[RelPath], filled: Set[str]) -> list[str]:
+    """Name empty folders. `filled` has the splits that hold images."""
+    note = f"These folders are empty: {listing(['/'.join(folder) for folder in folders])}"
+    return [MissingSplit.of(_absent_split(folders, filled), note)] * bool(folders)
+
+
+def _absent_split(relpaths: list[RelPath], filled: Set[str]) -> str:
+    absent = set(map(split_in, relpaths)) - {split or "train" for split in filled}
+    return next((split for split in SPLITS if split in absent), "")
 
 
 def unread_notes(rivals: Mapping[str, list[RelPath]], unknown: list[RelPath]) -> list[str]:

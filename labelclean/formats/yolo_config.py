@@ -12,7 +12,7 @@ import yaml
 
 from labelclean.dataset.images import IMAGE_SUFFIXES, is_image_file
 from labelclean.dataset.paths import locate
-from labelclean.dataset.table import SPLITS, split_named
+from labelclean.dataset.table import SPLITS, MissingSplit, split_named
 from labelclean.errors import InputError
 from labelclean.formats import collecting, splits, text_files, yolo_names
 from labelclean.formats.collecting import SplitList
@@ -103,7 +103,7 @@ def load(file: Path) -> Config:
         keypoint_columns=0 if not shape else 2 if _entries(shape)[1:] == ["2"] else 3,
         is_listed=any(part.list_file for part in parts),
         notes=tuple(note for part in parts for note in part.notes),
-        unchecked=tuple(part.fault for part in parts if part.fault),
+        unchecked=tuple(MissingSplit.of(part.split, part.fault) for part in parts if part.fault),
         split_lists=tuple(split_lists),
         lists=tuple(part.list_file for part in parts if part.list_file),
     )

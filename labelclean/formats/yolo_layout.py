@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import unquote
 
+from labelclean.dataset.table import MissingSplit
 from labelclean.formats import collecting, splits, text_files, yolo_config, yolo_names
 from labelclean.formats.collecting import SplitList
 from labelclean.formats.image_sets import is_trainval
@@ -88,10 +89,11 @@ def from_folder(tree: Tree, labels: list[str], declared: ClassList, data_file: s
     for each in sorted(lists, key=lambda each: (is_trainval(each.file), each.split != "train")):
         listed = dict.fromkeys(each.images, each.split) | listed
         if absent := [image for image in each.images if image not in images]:
-            unchecked.append(
+            note = (
                 f"{each.file} lists {counted(len(absent), 'image')} that the dataset lacks: "
                 f"{listing(absent, 3)}"
             )
+            unchecked.append(MissingSplit.of(each.split * (absent == each.images), note))
     label_of = label_files(images, labels, tree.root)
     by_folder = {folder: collecting.split_in(folder) for folder in dict.fromkeys(images.values())}
     split_of = {image: listed.get(image) or by_folder[folder] for image, folder in images.items()}
@@ -136,7 +138,8 @@ def _lists_named_in(
     for key in sorted(entries, key=lambda key: split_of[key] not in ("", "train")):
         place = yolo_config.resolve(entries[key], "", Path(file), tree.root)
         if place is None or not (images := _images_in_list(place, tree)):
-            unchecked.append(f"{file}: found no images in {entries[key]}, for `{key}`.")
+            note = f"{file}: found no images in {entries[key]}, for `{key}`."
+            unchecked.append(MissingSplit.of(split_of[key], note))
         elif not any(each.file == str(place) for each in lists):
             lists.append(SplitList(split_of[key] or "train", str(place), images))
         elif split_of[key] not in settings.get(yolo_config.PLACEHOLDERS, ""):

@@ -71,9 +71,14 @@ def verdict(summary: Summary) -> str:
         return f"Accepted {samples} and {findings}. {unapplied(summary)}".strip()
     counts = f"{counted(gate['errors'], 'error')}, {counted(gate['warnings'], 'warning')}"
     known = f", {gate['known']:,} known" if gate["changes"] else ""
-    return (
-        f"{'Passed' if gate['passed'] else 'Failed'}: {counts}{known}. {unapplied(summary)}".strip()
-    )
+    outcome = f"{'Passed' if gate['passed'] else 'Failed'}: {counts}{known}."
+    return " ".join(filter(None, [outcome, unapplied(summary), unread(summary)]))
+
+
+def unread(summary: Summary) -> str:
+    """A pass says nothing of the splits, files and shapes that were left out."""
+    is_partial = summary["gate"]["passed"] and summary["gate"]["unread"]
+    return "Part of the dataset was not checked." if is_partial else ""
 
 
 def unapplied(summary: Summary) -> str:

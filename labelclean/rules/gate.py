@@ -89,6 +89,7 @@ class Gate:
             "changes": context.changes and context.changes.counts,
             "rules": rules,
             "not_checked": _not_checked(context, self.skipped),
+            "unread": len(context.dataset.unchecked),
             "violations": violations,
         }
 

@@ -188,7 +188,7 @@ def _objects(source: Path, format: str, files: Sequence[AnnotationFile]) -> coll
                 parsed = Parsed(entry.objects, size=entry.size, image_ref=ref)
                 table.add(entry.image, entry.split, path, checksum, parsed)
             elif entry.image not in annotated:
-                table.unlabelled.append(entry.image)
+                table.add_unannotated(entry.image, path, entry.ref)
     return table
 
 
@@ -205,7 +205,8 @@ def _whole_images(
             label = "".join(labels[:1])
             rows.append((entry.image, label, entry.split, path, entry.ref, f"h{checksum:08x}"))
     refuse_faults(faults, "Several labels for one image are not supported. Give each image one.")
-    rows += [(image, "", "", "", "", "") for image in unlabelled]
+    split_of = {os.path.dirname(row[0]): row[2] for row in rows}  # they lie among labelled ones
+    rows += [(image, "", split_of[os.path.dirname(image)], "", "", "") for image in unlabelled]
     columns = ["path", "label", "split", "source", "source_ref", "source_hash"]
     table = pd.DataFrame(rows, columns=columns, dtype=str)
     images = table["path"].tolist()

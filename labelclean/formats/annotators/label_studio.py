@@ -227,8 +227,12 @@ def _objects_in(items: object) -> Iterator[tuple[int, dict[str, Any]]]:
     return ((position, item) for position, item in listed if isinstance(item, dict))
 
 
+def annotations_key(record: dict[str, Any]) -> str:
+    return "completions" if "completions" in record else "annotations"  # as it was before 1.0
+
+
 def _full_task(pointer: str, record: dict[str, Any]) -> Task:
-    key = "completions" if "completions" in record else "annotations"  # as it was before 1.0
+    key = annotations_key(record)
     done = [
         (position, annotation)
         for position, annotation in _objects_in(record.get(key))

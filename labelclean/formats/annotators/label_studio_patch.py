@@ -29,7 +29,7 @@ def patch(content: bytes, changes: Patch, original: Dataset) -> bytes:
             regions.edit(task, changes.edits)
         for new in changes.added:
             regions.add(tasks[new.image_ref or label_studio.ONLY_TASK], new)
-        regions.finish()
+        regions.finish(document)
         return result.result()
     (question,) = original.role_columns
     answers = (each for task in tasks.values() for each in task.results if each.control == question)
@@ -56,10 +56,18 @@ def _choose(task: Task, label: str, usual: Result | None, document: Any, result:
         result.set(pointer, question, label)
     elif task.annotation is not None:
         result.append(task.results_pointer, new)
-    elif isinstance(json_pointers.value_at(document, pointer).get("annotations"), list):
-        result.append(f"{pointer}/annotations", {"result": [new]})
     else:
-        result.set(pointer, "annotations", [{"result": [new]}])
+        _annotate(pointer, [new], document, result)
+
+
+def _annotate(task: str, results: list[Any], document: Any, result: JsonPatch) -> None:
+    """Give a task its first annotation that counts."""
+    record = json_pointers.value_at(document, task)
+    key = label_studio.annotations_key(record)
+    if isinstance(record.get(key), list):
+        result.append(task + step(key), {"result": results})
+    else:
+        result.set(task, key, [{"result": results}])
 
 
 def _set_name(answer: Result, key: str, name: str, result: JsonPatch) -> None:
@@ -82,6 +90,7 @@ class _Regions:
         self._result = result
         self._regions = {task.ref: task.regions() for task in tasks}
         self._new_lists: dict[tuple[str, str], list[object]] = {}  # for JSON-MIN
+        self._new_annotations: dict[str, list[object]] = {}  # by task
         self._examples: dict[tuple[str, str | None], list[Result]] = {}  # by kind and label
         for regions in self._regions.values():
             for region in regions:
@@ -137,6 +146,9 @@ class _Regions:
                 )
 
     def _append(self, task: Task, whole: dict[str, Any]) -> None:
+        if task.is_full and task.annotation is None:
+            self._new_annotations.setdefault(task.pointers[-1], []).append(whole)
+            return
         if task.is_full:
             self._result.append(task.results_pointer, whole)
             return
@@ -147,6 +159,8 @@ class _Regions:
         else:
             self._new_lists.setdefault((task.results_pointer, control), []).append(value)
 
-    def finish(self) -> None:
+    def finish(self, document: Any) -> None:
+        for task, results in self._new_annotations.items():
+            _annotate(task, results, document, self._result)
         for (pointer, control), values in self._new_lists.items():
             self._result.set(pointer, control, values)

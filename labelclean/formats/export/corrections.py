@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -53,9 +53,12 @@ class Corrections:
         has_one = len(original) > 0 and not original.image_refs
         return read_annotation_file(original.column("source").iloc[0]) if has_one else b""
 
-    def drop_unlisted_images(self) -> None:
+    def drop_unlisted_images(self, strays: Set[str]) -> None:
         """Where a file lists many images, a lost one has to be edited out of it."""
         original = self.original
+        for (file, image), image_refs in original.image_refs.items():
+            if image in strays:
+                self.patch_of(file).dropped_images.update(image_refs)
         refs = original.column("source_ref").tolist()
         for number, (image, file) in enumerate(_listings(original)):
             # Another split may still list it.
@@ -108,8 +111,6 @@ def compare(dataset: Dataset, format: str, target: ExportFolder) -> Corrections:
     unsourced = images - {image for image, file in listings if file}
     listings |= {(image, file) for image, file in _listings(original) if image in unsourced}
     corrections = Corrections(original, format, images, listings)
-    lost = sorted(set(original.image_files) - images)
-    target.lose("images were dropped: a copy leaves them out, but a patch cannot delete them", lost)
 
     moved = _moved(original, dataset, places, target)
     new_boxes = _new_boxes(corrections, dataset, np.flatnonzero(moved | added), places, target)
@@ -199,6 +200,9 @@ class _Homes:
             if file:
                 self._files[image].append((file, split))
                 self._neighbours[os.path.dirname(image)] = file
+        for file, image in original.image_refs:
+            if image in self._unannotated and not self._files[image]:
+                self._files[image].append((file, 0))
 
     def of(self, image: str, named: str, split: int) -> str:
         if not self._files[image]:

@@ -55,6 +55,17 @@ def added_by_hand(folder: Path, exported: list[str]) -> list[str]:
     )
 
 
+def export_holding(images: list[str]) -> Path | None:
+    """Return the folder of an export that holds the bytes of some of these images."""
+    files = [Path(os.path.realpath(image)) for image in images[:: len(images) // 100 + 1]]
+    for folder in sorted({folder for file in files for folder in file.parents}):
+        owners = owners_in(folder)
+        inside = (file.relative_to(folder) for file in files if file.is_relative_to(folder))
+        if any(owners.get(name.as_posix()) == "export" for name in inside):
+            return folder
+    return None
+
+
 class UniqueNames:
     """Hands out names that differ even on a system that ignores case."""
 

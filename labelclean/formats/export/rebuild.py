@@ -13,12 +13,16 @@ from labelclean.dataset.images import UnreadableImageError
 from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import SPLITS, Dataset, is_set
 from labelclean.errors import InputError
-from labelclean.formats import OBJECT_FORMATS, yolo
+from labelclean.formats import OBJECT_FORMATS, coco, yolo
 from labelclean.formats.export.boxes import boxes_of
 from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder, UniqueNames, safe_name
 from labelclean.formats.objects import Box, ExportedImage
 
-WRITERS = OBJECT_FORMATS | {"yolo-seg": yolo.SEGMENT_FORMAT, "yolo-pose": yolo.POSE_FORMAT}
+WRITERS = OBJECT_FORMATS | {
+    "coco-instances": coco.INSTANCES_FORMAT,
+    "yolo-seg": yolo.SEGMENT_FORMAT,
+    "yolo-pose": yolo.POSE_FORMAT,
+}
 
 _OVERHANG_PX = 0.01
 # Each kind of shape in words, and the formats that hold it.

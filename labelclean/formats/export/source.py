@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from labelclean.dataset.contents import image_sizes
-from labelclean.dataset.embedded import is_in_labelme
+from labelclean.dataset.embedded import is_embedded, open_parquet
 from labelclean.dataset.paths import common_folder
 from labelclean.dataset.table import Dataset, split_named
 from labelclean.formats import yolo_config
@@ -17,6 +17,7 @@ from labelclean.formats.export.corrections import Corrections
 from labelclean.formats.export.files import ExportFolder
 from labelclean.formats.export.mirror import Mirror
 from labelclean.formats.export.yaml_copy import yaml_for_copy
+from labelclean.formats.tables import dataset_cards
 
 _INNER_FOLDER = re.compile("(jpeg)?images|labels", re.IGNORECASE)
 
@@ -46,7 +47,8 @@ def folders_of(original: Dataset) -> tuple[str, str | None]:
 def write_copy(corrections: Corrections, target: ExportFolder, dropped: Set[str]) -> None:
     """Copy the source in its own layout, without lost images and the `dropped` stray files."""
     original = corrections.original
-    corrections.drop_unlisted_images()
+    strays = dropped & {*original.unannotated, *original.imageless} - corrections.images
+    corrections.drop_unlisted_images(strays)
     mirror = Mirror(*folders_of(original), target)
     kept = original.select(images=np.array([f in corrections.images for f in original.image_files]))
     shared = [file for file, _ in original.image_refs]
@@ -56,7 +58,6 @@ def write_copy(corrections: Corrections, target: ExportFolder, dropped: Set[str]
     is_yolo = corrections.format.startswith("yolo")
     # A YOLO loader's .cache holds the old labels.
     caches = [file for file in mirror.files if is_yolo and file.endswith((".cache", ".cache3"))]
-    strays = dropped & {*original.unannotated, *original.imageless} - corrections.images
     done: dict[str, str | None] = dict.fromkeys(
         [*original.image_files, *original.annotation_files(), *caches, *strays]
     )
@@ -66,7 +67,7 @@ def write_copy(corrections: Corrections, target: ExportFolder, dropped: Set[str]
             target.write(mirror.name_of(file), content)
             advance(1)
         for image in images:
-            if not is_in_labelme(image):
+            if not is_embedded(image):
                 target.place(image, mirror.name_of(image))
             advance(1)
 
@@ -83,6 +84,9 @@ def write_copy(corrections: Corrections, target: ExportFolder, dropped: Set[str]
             continue
         done[file] = mirror.name_of(file)
         target.write(mirror.name_of(file), content)
+    if shards := [file for file in files if file.lower().endswith(".parquet")]:
+        counts = [(Path(f), _rows_in(f), _rows_in(target.path(mirror.name_of(f)))) for f in shards]
+        done |= dataset_cards.write_cards(counts, mirror, target)
     mirror.copy_the_rest(done, {*original.companions, *original.image_lists})
     if is_yolo:
         sizes = image_sizes(kept.files, target.observer)
@@ -90,6 +94,11 @@ def write_copy(corrections: Corrections, target: ExportFolder, dropped: Set[str]
         outside &= ~kept.column("source_shape").str.contains("polygon").to_numpy()
         what = "boxes overhang their image as they did in the source; --rebuild would clip them"
         target.lose(what, kept.paths[np.asarray(outside)])
+
+
+def _rows_in(shard: str | Path) -> int:
+    with open_parquet(shard) as parquet:
+        return int(parquet.metadata.num_rows)
 
 
 def _without_entries(content: bytes, entries: set[str]) -> bytes:
@@ -102,6 +111,9 @@ def _without_entries(content: bytes, entries: set[str]) -> bytes:
 def write_patch(corrections: Corrections, target: ExportFolder, dropped: Set[str]) -> None:
     """Write a unified diff, for `patch -p1 --binary` or `git apply` in the source's folder."""
     target.lose("stray files were dropped, which this patch does not delete", sorted(dropped))
+    if corrections.original.has_objects:
+        lost = sorted(set(corrections.original.image_files) - corrections.images)
+        target.lose("images were dropped, which this patch does not delete", lost)
     root = folders_of(corrections.original)[0]
     write_diffs(corrections.patched(sorted(corrections.patches)), root, target)
 

@@ -12,7 +12,7 @@ import numpy as np
 from labelclean.dataset.images import shape_of
 from labelclean.dataset.table import Dataset
 from labelclean.formats.objects import ExportedImage, NewBox, Patch, Writer, number
-from labelclean.formats.tables import boxes, selection
+from labelclean.formats.tables import boxes, nested, selection
 from labelclean.formats.tables.editing import Cells, RowChanges, write_edited
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.joining import BoxUnits, box_values, declared_sizes
@@ -39,7 +39,8 @@ def patch(_: bytes, changes: Patch, original: Dataset) -> bytes:
 def _row_changes(table: Table, changes: Patch, convention: BoxFormat) -> RowChanges:
     row_of = {ref: row for row, ref in enumerate(table.refs.tolist())}
     values, sizes, lines = box_values(table), declared_sizes(table), table.rows.index.tolist()
-    units, found = BoxUnits(convention, boxes.are_shares(values)), RowChanges(table.sheet)
+    units = BoxUnits(convention, boxes.are_shares(values))
+    found = RowChanges(table.sheet, read_columns=table.read_columns)
 
     def box_cells(new: NewBox, row: int) -> Cells:
         assert table.boxes is not None
@@ -63,7 +64,9 @@ def _row_changes(table: Table, changes: Patch, convention: BoxFormat) -> RowChan
             if np.isnan(values[row, 0]):  # the row only said that the image is empty
                 found.removed.add(lines[row])
     found.removed.update(lines[row_of[ref]] for ref in changes.dropped_images & row_of.keys())
-    return found
+    return (
+        nested.renested(found, changes.dropped_images, convention) if table.sheet.outer else found
+    )
 
 
 def write(images: Iterator[ExportedImage], _: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -95,11 +95,7 @@ def label_columns(
     if has_boxes or columns.find_columns(list(sheet.cells.columns), columns.LABEL_NAMES):
         return None, [], []
     others = manifest.as_text(sheet.cells[_other_columns(sheet, path)])
-    if "objects" in others:
-        raise InputError(
-            f"{file}: the column objects nests several boxes in each row, which labelclean "
-            "does not read. Write a row for each box: path,xmin,ymin,xmax,ymax,label."
-        )
+    others = others.drop(columns=columns.split_columns(others))
     if len(sheet.class_names) == 1:
         return next(iter(sheet.class_names)), [], []
     if may_guess and (flags := labels.class_columns(others)):

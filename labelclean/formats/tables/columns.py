@@ -118,6 +118,12 @@ def splits_elsewhere(rows: pd.DataFrame, file: Path) -> "pd.Series[str] | None":
     return found[usual[0]] if usual else None
 
 
+def split_columns(cells: pd.DataFrame) -> list[str]:
+    """Return the columns that are sure to give splits, while the labels are not yet known."""
+    # With a column as its own labels, only its header can make it a split.
+    return [name for name in cells.columns if _as_splits(cells[name], cells[name]) is not None]
+
+
 def _as_splits(column: "pd.Series[str]", labels: "pd.Series[str]") -> "pd.Series[str] | None":
     key, values = column_key(str(column.name)), column.unique()
     if len(values) > _MOST_SPLIT_VALUES:

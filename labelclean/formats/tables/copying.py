@@ -2,8 +2,7 @@
 
 import io
 import os
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
@@ -65,11 +64,9 @@ class TableCorrections:
                 _write_table(file, sheets, mirror.name_of(file), target)
                 done[file] = mirror.name_of(file)
                 advance(1)
-        counts = _row_counts(self._tables, self._changes)
-        for card in (f for f in mirror.files if os.path.basename(f) in dataset_cards.CARDS):
-            content = dataset_cards.with_counts(Path(card).read_bytes(), counts)
-            target.write(mirror.name_of(card), content)
-            done[card] = mirror.name_of(card)
+        pairs = zip(self._tables, self._changes, strict=True)
+        counts = [(t.file, len(t.rows), len(t.rows) - len(own.removed)) for t, own in pairs]
+        done |= dataset_cards.write_cards(counts, mirror, target)
         mirror.copy_the_rest(done, {file for table in self._tables for file in table.companions})
 
     def write_patch(self) -> None:
@@ -97,6 +94,7 @@ def column_options(dataset: Dataset) -> list[str]:
     """Return the options that a copy of the source needs, as the source did, to be read."""
     options = recorded_options(only_value(dataset, "source_format"), dataset.source)
     given = {"--path-column": options.path_column, "--label-column": options.label_column}
+    given["--box-format"] = None if options.box_format == "auto" else options.box_format
     return [word for option, name in given.items() if name for word in (option, name)]
 
 
@@ -127,7 +125,8 @@ def _compare(dataset: Dataset, tables: list[Table], target: ExportFolder) -> lis
             line: table.spelling.cells(label, table.file)
             for line, label in zip(lines[differs].tolist(), labels[rows[differs]], strict=True)
         }
-        changes.append(RowChanges(table.sheet, edited, set(lines[~is_kept].tolist())))
+        removed = set(lines[~is_kept].tolist())
+        changes.append(RowChanges(table.sheet, edited, removed, read_columns=table.read_columns))
         if table.split or "split" in table.rows or not table.were_searched:
             moved = is_kept & (dataset.splits[rows] != table.splits)
             target.lose("changes of split need --format folders", dataset.paths.iloc[rows[moved]])
@@ -163,15 +162,3 @@ def _write_table(file: str, sheets: list[RowChanges], name: str, target: ExportF
                 target.lose(f"workbooks {loss}", [name])
     else:
         target.lose("tables have lost all their rows, and are left out", [name])
-
-
-def _row_counts(tables: list[Table], changes: list[RowChanges]) -> dict[str, tuple[int, int]]:
-    """Count the rows before and after, under every name that a card may give their split."""
-    before: Counter[str] = Counter()
-    removed: Counter[str] = Counter()
-    for table, own in zip(tables, changes, strict=True):
-        names = {re.split(r"[-.]", table.file.name)[0], table.file.parent.name}
-        for name in names | {{"val": "validation", "": "train"}.get(table.split, table.split)}:
-            before[name] += len(table.rows)
-            removed[name] += len(own.removed)
-    return {name: (count, count - removed[name]) for name, count in before.items()}

@@ -1,13 +1,38 @@
 """The numbers of rows that a Hugging Face dataset declares, which its loader insists on."""
 
-from collections.abc import Iterator, Mapping
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
 import yaml
 
-CARDS = ("README.md", "dataset_infos.json", "dataset_info.json")
+from labelclean.formats.collecting import split_in
+from labelclean.formats.export.files import ExportFolder
+from labelclean.formats.export.mirror import Mirror
+
+_CARDS = ("README.md", "dataset_infos.json", "dataset_info.json")
 
 
-def with_counts(content: bytes, counts: Mapping[str, tuple[int, int]]) -> bytes:
+def write_cards(
+    tables: Iterable[tuple[Path, int, int]], mirror: Mirror, target: ExportFolder
+) -> dict[str, str]:
+    """Copy the cards, given each table's rows before and after. Returns their names in the copy."""
+    counts: dict[str, tuple[int, int]] = {}
+    for file, before, after in tables:
+        # A card may call a split by its file's name, its folder's, or the usual one.
+        names = [re.split(r"[-.]", file.name)[0], file.parent.name]
+        usual = split_in(names) or "train"
+        for name in {*names, "validation" if usual == "val" else usual}:
+            old, new = counts.get(name, (0, 0))
+            counts[name] = old + before, new + after
+    cards = {f: mirror.name_of(f) for f in mirror.files if os.path.basename(f) in _CARDS}
+    for card, name in cards.items():
+        target.write(name, _with_counts(Path(card).read_bytes(), counts))
+    return cards
+
+
+def _with_counts(content: bytes, counts: Mapping[str, tuple[int, int]]) -> bytes:
     """Return a card with each split's old number of rows replaced by its new one."""
     try:
         text = content.decode()

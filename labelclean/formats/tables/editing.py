@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,10 +13,12 @@ from labelclean.dataset.sheets import Sheet
 from labelclean.dataset.tabular import JSON_LINES_SUFFIXES
 from labelclean.dataset.workbooks import WORKBOOK_SUFFIXES, open_workbook
 from labelclean.errors import InputError
+from labelclean.formats.tables import formulas
 from labelclean.formats.tables.lists import LIST_LINE
 
 Cells = Mapping[str, str]  # text, by the table's own name for the column
 
+NESTING_COLUMN = "objects"  # where Hugging Face keeps all the boxes of an image
 _ROWS_PER_GROUP, _IMAGES_PER_GROUP = 65_536, 100
 _LINE_END = re.compile(r"\r\n?|\n")
 
@@ -29,6 +32,7 @@ class RowChanges:
     removed: set[int] = field(default_factory=set)
     # Each new row is a copy of an old one with some other cells, and follows it.
     added: dict[int, list[Cells]] = field(default_factory=dict)
+    read_columns: tuple[str, ...] = ()  # whose values must not follow from other cells
 
     @property
     def lines(self) -> list[int]:
@@ -92,6 +96,8 @@ def _list_row(old: str, cells: Cells, _: Sheet) -> str:
     assert found is not None
     if "label" not in cells:
         return old
+    if not cells["label"]:
+        return old[: found.start("gap")] if found["gap"] else old
     if found["label"] is None:
         return f"{old} {cells['label']}"
     return old[: found.start("label")] + cells["label"] + old[found.end("label") :]
@@ -106,6 +112,8 @@ def _json_row(old: str, cells: Cells, sheet: Sheet) -> str:
 
 def _typed(text: str, old: Any, column: str, sheet: Sheet) -> Any:
     """Give text the type of the cell that it replaces, or else of the column's first value."""
+    if column == NESTING_COLUMN and text.startswith(("{", "[")):
+        return json.loads(text)
     if old is None or old == []:
         old = next((cell for cell in sheet.cells[column].dropna() if cell != []), "")
     if isinstance(old, list):
@@ -159,19 +167,23 @@ def _array(values: list[Any], column: Any, file: Path) -> Any:
 
 
 def _write_workbook(file: Path, changes: Sequence[RowChanges], out: BinaryIO) -> list[str]:
-    """Formulas become their values: they would point at moved rows, and nothing here runs them."""
+    """The workbook is edited twice alike: with its formulas, and with their stored results."""
     from zipfile import ZipFile
 
-    workbook = open_workbook(file, data_only=True, keep_vba=file.suffix.lower() == ".xlsm")
-    for own in changes:
+    book = open_workbook(file, keep_vba=file.suffix.lower() == ".xlsm")
+    values = open_workbook(file, data_only=True)
+    removed = {own.sheet.name: sorted(own.removed) for own in changes}
+    read = {
+        own.sheet.name: {n + 1 for name, n in own.sheet.places.items() if name in own.read_columns}
+        for own in changes
+    }
+    replaced = formulas.carry_over(book, values, removed, read)
+    for own, workbook in product(changes, (book, values)):
         _edit_sheet(workbook[own.sheet.name], own)
-    workbook.save(out)
+    formulas.save_with_results(book, values, out)
     with ZipFile(file) as archive:
-        names = archive.namelist()
-        sheets = (archive.read(name) for name in names if name.startswith("xl/worksheets/"))
-        has_formulas = any(re.search(rb"<(?:\w+:)?f[ >]", content) for content in sheets)
-    has_drawings = any(re.match(r"xl/drawings/.*\.xml", name) for name in names)
-    losses = ["have their formulas replaced by values"] * has_formulas
+        has_drawings = any(re.match(r"xl/drawings/.*\.xml", name) for name in archive.namelist())
+    losses = ["have some formulas replaced by their values"] * bool(replaced)
     return losses + ["may lose charts and drawings"] * has_drawings
 
 
@@ -195,7 +207,8 @@ def _edit_sheet(sheet: Any, changes: RowChanges) -> None:
     for line, cells in ((line, cells) for line, own in changes.added.items() for cells in own):
         last += 1
         for column in range(1, width + 1):
-            sheet.cell(last, column).value = sheet.cell(line, column).value
+            if (model := sheet.cell(line, column)).data_type != "f":
+                sheet.cell(last, column, model.value).data_type = model.data_type
         write(last, cells)
     # Closing all the gaps in one pass; `delete_rows` would move every later row for each.
     removed = sorted(changes.removed)

@@ -20,10 +20,12 @@ from labelclean.formats.tables.tags import ONE_LABEL
 # The suffix ends the path, so both the path and the label may hold spaces.
 _PATH = rf"(?P<path>.+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))}))"
 LIST_LINE = re.compile(rf'[ \t]*"?{_PATH}"?(?:(?P<gap>[ \t]+)(?P<label>.*?))?\s*', re.IGNORECASE)
+_BARE_PATH = re.compile(rf"(?=\S+$){_PATH}", re.IGNORECASE)
 _FIRST_CELL = re.compile(rf'\s*"?{_PATH}"?(?P<delimiter>[,;|\t ])', re.IGNORECASE)
+KERAS_BOXES = rf"(?:{NUMBER},){{4}}\d+(?:\s+(?:{NUMBER},){{4}}\d+)*"  # corners, and a class
 _HEADERS = {2: ["path", "label"], 6: ["path", "xmin", "ymin", "xmax", "ymax", "label"]}
 _NAMES_FILE = re.compile(
-    r"(?:class(?:es)?|labels?|label_list|class_?names|categories|names|synsets?|synset_words)\.txt"
+    r"(?:_?class(?:es)?|labels?|label_list|class_?names|categories|names|synsets?|synset_words)\.txt"
     r"|.+\.names",
     re.IGNORECASE,
 )
@@ -77,8 +79,10 @@ def _is_entry(line: str) -> bool:
 
 def _read_list(file: Path, above: int, rows: int | None) -> Sheet:
     text = text_files.text_of(text_files.read_annotation_file(str(file), 2 << 30), file)
-    entries, faults = {}, []
-    for number, line in enumerate(text_files.lines_of(text)[above:][:rows], above + 1):
+    lines, entries, faults = text_files.lines_of(text), {}, []
+    while above and _BARE_PATH.fullmatch(lines[above - 1].strip()):  # no title, but no label
+        above -= 1
+    for number, line in enumerate(lines[above:][:rows], above + 1):
         if found := _is_entry(line) and LIST_LINE.fullmatch(line):
             entries[number] = found["path"], found["label"] or ""
         elif _is_entry(line):
@@ -86,6 +90,7 @@ def _read_list(file: Path, above: int, rows: int | None) -> Sheet:
     refuse_faults(faults, "Write a path with its suffix, a space and a label on each line.")
     cells = pd.DataFrame(list(entries.values()), list(entries), _HEADERS[2], dtype=str)
     numbers = cells["label"][cells["label"].str.fullmatch(rf"{NUMBER}(?:[\s,;]+{NUMBER})+")]
+    numbers = numbers[~numbers.str.fullmatch(KERAS_BOXES)]
     refuse_faults(
         [f"{file}:{line}: the label is {text[:80]!r}." for line, text in numbers.items()],
         f"{ONE_LABEL} For boxes, write a table with the header path,xmin,ymin,xmax,ymax,label.",

@@ -92,6 +92,7 @@ def _have_boxes(tables: list[Table], options: ReadOptions) -> bool:
         or options.input_format == BOX_TABLE
         or len(set(table.files)) < len(table.files)
         or not table.has_header
+        or table.sheet.outer
         or (table.boxes.conventions == ("xyxy",) and table.boxes.image_size)
         for table in tables
         if table.boxes

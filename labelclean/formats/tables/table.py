@@ -14,7 +14,7 @@ from labelclean.dataset.table import SPLITS, split_named
 from labelclean.dataset.tabular import read_sheets
 from labelclean.errors import InputError
 from labelclean.formats import manifest
-from labelclean.formats.tables import columns, labels, lists
+from labelclean.formats.tables import columns, labels, lists, nested
 from labelclean.formats.tables.boxes import BoxColumns, box_columns
 from labelclean.formats.tables.choosing import (
     ROWS_TRIED,
@@ -65,6 +65,15 @@ class Table:
     def path_column(self) -> str:
         return next(name for name, role in self.roles.items() if role == "path")
 
+    @property
+    def read_columns(self) -> tuple[str, ...]:
+        """The table's own names for the columns that say what a sample is."""
+        return (
+            *self.roles,
+            *self.spelling.class_columns,
+            *(self.boxes.names if self.boxes else ()),
+        )
+
     @cached_property
     def checksum(self) -> int:
         """Taken of the rows as read, which spares reading a Parquet file's images."""
@@ -79,8 +88,9 @@ def sheets_in(
 ) -> tuple[list[Sheet], bool]:
     """Return a file's tables, and whether they have a header."""
     if sheet := lists.read_headerless(file, rows):
-        return [sheet], False
-    return read_sheets(file, lambda names: columns.is_header(names, options), rows), True
+        return [nested.unnested(sheet, file)], False
+    sheets = read_sheets(file, lambda names: columns.is_header(names, options), rows)
+    return sheets if options.label_column else [nested.unnested(s, file) for s in sheets], True
 
 
 @dataclass(frozen=True)
