@@ -7,7 +7,7 @@ from labelclean.cleaning.outputs import OUTPUT_FILES, Detection, write_outputs
 from labelclean.cleaning.request import Request
 from labelclean.cleaning.steps import audit
 from labelclean.cleaning.summary import summarise
-from labelclean.rules.registry import TURNED_OFF, skipped_rules
+from labelclean.rules.registry import RULES, skipped_rules
 from labelclean.runtime.observer import Observer, Recorder
 from labelclean.runtime.output import OutputFolder
 from labelclean.settings import (
@@ -36,6 +36,7 @@ def detect(
     by: str | Sequence[str] = (),
     features: Numbers | None = None,
     pred_probs: Numbers | None = None,
+    predictions: AnyPath | None = None,
     from_train: AnyPath | None = None,
     decisions: AnyPath | Sequence[AnyPath] = (),
     report_limit: int = REPORT_LIMIT,
@@ -62,6 +63,7 @@ def detect(
         features: The user's own features: a table or `.npy` file, an array, a tensor or a
             DataFrame.
         pred_probs: The user's own out-of-fold probabilities, likewise.
+        predictions: The output of the user's own detector, as more evidence on the boxes.
         from_train: The output folder of `train`, whose evidence is used without training again.
         decisions: Files saved from a report, or back from annotators, the latest last. They
             overrule the method.
@@ -80,8 +82,8 @@ def detect(
     request = Request.from_arguments(locals() | {"gate": gate})
     folder, recorder = OutputFolder(out, "detect"), Recorder(observer)
     found = audit(request, folder, OUTPUT_FILES, recorder)
-    for rule, reason in skipped_rules(found.context).items() if select else ():
-        if reason != TURNED_OFF:
+    for rule, reason in skipped_rules(found.context).items():
+        if rule in (select or ()) and "boxes" not in RULES[rule].needs:  # the summary lists those
             recorder.warn(f"Not checked: {rule}: {reason}")
     with folder.publishing() as scratch:
         detection = write_outputs(found, summarise(found, recorder.warnings), folder.path, scratch)

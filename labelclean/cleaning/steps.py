@@ -8,15 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from labelclean.arrays import Names
+from labelclean.arrays import Mask, Names
 from labelclean.cleaning import evidence
 from labelclean.cleaning.assessment import assess, unassessed
+from labelclean.cleaning.box_check import (
+    check_decided_boxes,
+    kinds_wanted,
+    read_detections,
+    without_faulty_boxes,
+)
 from labelclean.cleaning.breakdown import columns_named
 from labelclean.cleaning.evidence import Gathered
 from labelclean.cleaning.fixes import Cleaning, clean
 from labelclean.cleaning.guards import require_apart, require_judgeable, require_room
 from labelclean.cleaning.request import Request
 from labelclean.cleaning.saved_runs import SavedRun, open_run
+from labelclean.cleaning.second_look import first_look
 from labelclean.cleaning.trainers import TrainerFactory
 from labelclean.copies import Copies, find_copies
 from labelclean.dataset.contents import Content, identify
@@ -28,13 +35,13 @@ from labelclean.formats import read_dataset
 from labelclean.formats.memory import InMemory, is_path, take
 from labelclean.probe.backbones import Backbone
 from labelclean.rules import registry
-from labelclean.rules.baseline import Baseline
+from labelclean.rules.baseline import Baseline, Changes
 from labelclean.rules.decisions import read_decisions, still_standing
 from labelclean.rules.identity import Keys, sample_keys
 from labelclean.rules.problem import Problem
 from labelclean.rules.returned import is_returned, read_returned
 from labelclean.rules.review import Review, match_decisions
-from labelclean.rules.rule import Context, Need
+from labelclean.rules.rule import BoxCheck, Context, Need
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.output import OutputFolder
 from labelclean.runtime.processes import ProcessGroup
@@ -75,7 +82,7 @@ def audit(
     trainers = TrainerFactory(request.training, request.embedding, folder, observer)
     backbone = None
     if request.uses_images:
-        backbone = evidence.backbone_for(request.embedding, trainers.pixels_in)
+        backbone = evidence.backbone_for(first_look(request), trainers.pixels_in)
     if baseline is not None:
         network = backbone.settings if backbone else {}
         baseline.require_same(baseline.settings | network | {"method": request.method})
@@ -84,10 +91,14 @@ def audit(
     memory = data if isinstance(data, InMemory) else None
     dataset = read_dataset(data or ".", request.reading, observer)
     by = columns_named(dataset, request.by)
-    _require_usable(dataset, request, needs, folder)
+    needs -= set() if dataset.has_objects else {"boxes"}
+    require_apart(folder, dataset)
+    shortage = _shortage_of_labels(dataset, request, needs)
     supplied = (request.features, request.pred_probs)
-    inputs = (dataset.source, *supplied, baseline_file)
+    inputs = (dataset.source, *supplied, request.predictions, baseline_file)
     folder.reserve(outputs, (*filter(is_path, inputs), *request.decisions))
+    kinds = kinds_wanted(severities)
+    detections = read_detections(request.predictions, dataset, kinds, observer)
     embeds = "judgement" in needs or ("features" in needs and not dataset.has_objects)
     shared_backbone = backbone if embeds and trainers.pixels_in is None else None
     contents = _identify(dataset, shared_backbone, request, observer)
@@ -114,14 +125,24 @@ def audit(
     options = request.embedding
     rendering = gathered.rendering or Rendering(options.bands, options.pixel_range)
     copies = None
-    compares = bool(needs & {"copies", "features", "judgement"})
+    compares = bool(needs & {"copies", "features", "judgement", "boxes"})
     if needs & {"copies", "measures"} or (request.uses_images and (compares or "pixels" in needs)):
         copies = find_copies(contents, rendering, options.cache_dir, observer, compares)
     faults, image_faults = _faults(dataset, gathered, copies)
-    if "judgement" in needs:
-        assessment = assess(dataset, review, changes, gathered, copies, request, trainers)
-    else:
-        assessment = unassessed(dataset, review, faults)
+    boxes = check_decided_boxes(
+        review, contents, changes, gathered, copies, request, kinds, detections, observer
+    )
+    assessment, misplaced = None, boxes.misplaced_images[dataset.image_of]
+    if "judgement" in needs and not (shortage or _are_all_misplaced(dataset, misplaced, changes)):
+        usable = replace(gathered.evidence, readable=gathered.evidence.readable & ~misplaced)
+        try:
+            gathered = replace(gathered, evidence=usable)
+            assessment = assess(dataset, review, changes, gathered, copies, request, trainers)
+        except TooLittleDataError as error:
+            shortage = error
+    if assessment is None:
+        skipped = _why_unjudged(boxes, shortage) if "judgement" in needs else ""
+        assessment = replace(unassessed(dataset, review, faults), skipped=skipped)
 
     context = Context(
         dataset=dataset,
@@ -138,12 +159,15 @@ def audit(
         features=None if dataset.has_objects else gathered.evidence.features,
         extremes=None if dataset.has_objects else gathered.evidence.extremes,
         copies=copies,
-        assessment=assessment,
+        assessment=without_faulty_boxes(assessment, boxes, dataset),
+        boxes=boxes,
     )
     problems = registry.find_problems(context, rules)
     cleaning = clean(context, problems, fixed_rules, folder.path)
     settings = {
         "seed": request.seed,
+        **({} if detections is None else {"predictions": str(request.predictions)}),
+        "effort": request.embedding.effort,
         "group_regex": request.reading.group_regex,
         **assessment.settings,
         **gathered.settings,
@@ -165,20 +189,39 @@ def _with_saved_run(run: SavedRun, request: Request, observer: Observer) -> Requ
     return request
 
 
-def _require_usable(
-    dataset: Dataset, request: Request, needs: Set[Need], folder: OutputFolder
-) -> None:
-    require_apart(folder, dataset)
+def _shortage_of_labels(
+    dataset: Dataset, request: Request, needs: Set[Need]
+) -> TooLittleDataError | None:
+    """Stop if no label can be judged. Objects of one class still have boxes to check."""
     if "judgement" not in needs:
-        return
+        return None
     try:
         require_judgeable(dataset)
     except InputError as error:
-        raise TooLittleDataError(
+        shortage = TooLittleDataError(
             f"{error} To check only files, boxes and copies, name those rules with --select."
-        ) from error
+        )
+        if dataset.has_objects and "boxes" in needs and request.uses_images:
+            return shortage
+        raise shortage from error
     if request.method != "posterior":
         require_room(dataset)
+    return None
+
+
+def _are_all_misplaced(dataset: Dataset, misplaced: Mask, changes: Changes | None) -> bool:
+    """Say whether a shared fault leaves no training box to learn the classes from."""
+    unusable = misplaced if changes is None else misplaced | changes.touched
+    return bool(misplaced.any() and unusable[dataset.training].all())
+
+
+def _why_unjudged(boxes: BoxCheck, shortage: TooLittleDataError | None) -> str:
+    """Say why no label was judged, or stop if no box could be judged either."""
+    if shortage is None or boxes.open_faults:
+        return "the fault that the boxes share must be mended first"
+    if not boxes.checked:
+        raise shortage
+    return "it takes two classes with enough boxes to compare labels"
 
 
 def _identify(

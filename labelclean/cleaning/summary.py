@@ -10,13 +10,14 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from labelclean.arrays import Ints, Mask, rows_by, sum_by
+from labelclean.cleaning.box_figures import add_box_figures
 from labelclean.cleaning.steps import Audit
 from labelclean.dataset.table import SPLITS
 from labelclean.formats.export.provenance import loses_ignore
 from labelclean.methods.subgroups import errors_within
 from labelclean.metrics import evaluate, share
 from labelclean.rules.problem import Outcome
-from labelclean.rules.registry import RULES
+from labelclean.rules.registry import RULES, TURNED_OFF, not_checked, skipped_rules
 from labelclean.rules.rule import Context
 from labelclean.runtime.versions import versions
 
@@ -28,12 +29,14 @@ _PAIRS_LISTED = 10
 def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
     context, actions = audit.context, audit.cleaning.changes["action"]
     dataset, assessment = context.dataset, context.assessment
+    tallies = _tallies(context, audit.by)
+    add_box_figures(tallies, context, audit.by)
     return {
         "format_version": FORMAT_VERSION,
         "method": assessment.method,
         "source": str(dataset.source),
         "input_format": dataset.format,
-        **_tallies(context, audit.by),
+        **tallies,
         "unassessed": int(context.having("unassessed").sum()),
         **{
             status: int((assessment.table["status"] == status).sum())
@@ -41,6 +44,7 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         },
         "held_out_accuracy": assessment.held_out_accuracy,
         "weak": assessment.weak,
+        "second_look": assessment.second_look,
         "confused_pairs": _confused_pairs(dataset.classes, assessment.confusion),
         "indistinguishable": assessment.alike,
         "problems": _problems(audit.cleaning.outcomes, context),
@@ -49,12 +53,25 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         "relabelled": int((actions == "relabel").sum()),
         "ignored": int((actions == "ignore").sum()),
         "ignored_with_likely_label": int(audit.cleaning.has_likely_label.sum()),
+        "added": int((actions == "add").sum()),
+        "reshaped": int((actions == "reshape").sum()),
+        "not_checked": _not_checked(context),
         "export_loses_ignore": loses_ignore(dataset),
         **(_decisions(context) if audit.request.decisions else {}),
         "warnings": warnings,
         "settings": {"action": context.action, **audit.settings},
         "versions": versions(),
     }
+
+
+def _not_checked(context: Context) -> list[str]:
+    """List the checks of boxes and labels that the data did not allow. The gate lists more."""
+    skipped = {
+        name: why
+        for name, why in skipped_rules(context).items()
+        if why != TURNED_OFF and ("boxes" in RULES[name].needs or why == context.assessment.skipped)
+    }
+    return not_checked(context, skipped)
 
 
 def _tallies(context: Context, by: Mapping[str, "pd.Series[str]"]) -> dict[str, Any]:
@@ -153,6 +170,8 @@ def _decisions(context: Context) -> dict[str, Any]:
     review, rows = context.review, context.judged
     settled = {name: int((review.actions == name).sum()) for name in ("keep", "relabel", "drop")}
     settled["drop"] += int((review.dropped_images & context.dataset.image_is_empty).sum())
+    if context.dataset.has_objects:
+        settled |= {"add": len(review.placements.added), "reshape": len(review.placements.moved)}
     left = (rows | (review.decided & ~review.dropped)).sum() if context.assessment.method else 0
     return {
         "decisions": settled | {"stale": len(review.stale), "unmatched": review.unmatched},

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from labelclean.arrays import Floats
+from labelclean.dataset import geometry
+from labelclean.dataset.box_cells import as_array, box_text
 from labelclean.errors import InputError
 from labelclean.formats.annotators import cvat, cvat_tasks, label_studio, label_studio_tasks
 from labelclean.formats.annotators.tasks import NO_CLASS, REMOVE, Answer, Mark, Returned, Sent
@@ -15,6 +17,7 @@ from labelclean.formats.coco import MAX_BYTES
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.xml_tree import legal
 from labelclean.rules.decisions import Decision
+from labelclean.settings import PLACE_RULES
 from labelclean.wording import counted, listing
 
 # Tools round coordinates, some of them to whole pixels. Nobody corrects a box by less.
@@ -28,8 +31,7 @@ class Comparison:
     """What the annotators made of the images in one file."""
 
     decisions: list[Decision] = field(default_factory=list)
-    moved: list[tuple[Sent, Mark, Answer]] = field(default_factory=list)
-    added: list[tuple[Sent, Answer]] = field(default_factory=list)
+    unusable: list[str] = field(default_factory=list)  # the path of each box without class or area
     undecided: list[str] = field(default_factory=list)  # the path of each problem that is left
 
 
@@ -49,14 +51,13 @@ def read_returned(path: Path, warn: Callable[[str], None]) -> list[Decision]:
             "and export those tasks as CVAT for images 1.1, or as Label Studio's JSON."
         )
     found = compare(images)
-    changed = [sent.path for sent, _, _ in found.moved] + [sent.path for sent, _ in found.added]
     notes = (
         (unusable, f"Passed over {counted(len(unusable), 'image')} of {file}"),
         (found.undecided, f"{file} leaves {counted(len(found.undecided), 'problem')} undecided"),
         (
-            changed,
-            f"Not applied from {file}: {len(found.moved):,} moved and {len(found.added):,} added "
-            "boxes",
+            found.unusable,
+            f"Passed over {len(found.unusable):,} of the new or moved boxes in {file}, which have "
+            "no class or no area",
         ),
     )
     for names, note in notes:
@@ -87,19 +88,63 @@ def compare(images: Sequence[Returned]) -> Comparison:
         sent, marks = image.sent, image.sent.boxes or ()
         if _settle(image, sent.whole, image.whole, found) == REMOVE:
             continue
-        pairs = _paired(marks, image.boxes, image.shown)
+        drawn = [m._replace(corners=m.fixed_corners) for m in marks] if image.shows_fixes else marks
+        pairs = _paired(drawn, image.boxes, image.shown)
         for number, mark in enumerate(marks):
-            if number not in pairs:
-                _settle(image, mark, Answer(mark.label, "drop"), found)
+            gone = Answer(mark.label, "drop", mark.corners)
+            answer = image.boxes[pairs[number]] if number in pairs else gone
+            if mark.is_missing:
+                _settle_missing(image, mark, answer, found)
                 continue
-            answer = image.boxes[pairs[number]]
-            is_moved = not _is_in_place(mark.corners, answer.corners)
-            if _settle(image, mark, answer, found, is_moved) != REMOVE and is_moved:
-                found.moved.append((sent, mark, answer))
-        taken = set(pairs.values())
-        new = (answer for number, answer in enumerate(image.boxes) if number not in taken)
-        found.added += [(sent, a) for a in new if a.label != REMOVE and a.choice != "drop"]
+            box = _new_box(image, mark, answer)
+            if _settle(image, mark, answer, found, bool(box)) != REMOVE and box:
+                _place(_blank(sent, mark)._replace(decision="reshape", new_box=box), found)
+        for number in sorted(set(range(len(image.boxes))) - set(pairs.values())):
+            label, choice, corners, _ = image.boxes[number]
+            if label != REMOVE and choice != "drop":
+                addition = _blank(sent, sent.whole)._replace(decision="add", new_label=label)
+                _place(addition._replace(new_box=_text(corners)), found)
     return found
+
+
+def _blank(sent: Sent, mark: Mark) -> Decision:
+    return Decision(sent.path, mark.label, "", "", sent.split, mark.sample, mark.copy, mark.copies)
+
+
+def _text(corners: Sequence[float]) -> str:
+    return box_text(round(value, 2) for value in corners)
+
+
+def _place(decision: Decision, found: Comparison) -> None:
+    """Add a decision that has a new box. A stray click makes one without any area."""
+    corners = as_array([list(map(float, decision.new_box.split()))])
+    if decision.new_label == NO_CLASS or geometry.faults(corners, np.full((1, 2), np.inf))[0]:
+        found.unusable.append(decision.path)
+    else:
+        found.decisions.append(decision)
+
+
+def _new_box(image: Returned, mark: Mark, answer: Answer) -> str:
+    """Return where a person has put a box, or "" if it stays. A proposal is taken exactly."""
+    if _is_in_place(mark.corners, answer.corners):
+        return mark.new_box * (answer.choice == "accept")
+    if mark.new_box and _is_in_place(mark.new_corners, answer.corners):
+        return mark.new_box * (image.is_confirmed or not (image.shows_fixes and mark.is_sure))
+    return _text(answer.corners)
+
+
+def _settle_missing(image: Returned, mark: Mark, answer: Answer, found: Comparison) -> None:
+    """Decide on a box that was proposed, or that an earlier decision adds."""
+    is_moved = not _is_in_place(mark.corners, answer.corners)
+    outcome = _outcome(mark, answer, image.shown(mark), image.is_confirmed or is_moved)
+    blank = _blank(image.sent, mark)._replace(label="", rule=PLACE_RULES[0], box=mark.new_box)
+    if outcome is None:
+        found.undecided += [image.sent.path] * len(mark.findings)
+    elif outcome == REMOVE:
+        found.decisions.append(blank._replace(decision="keep"))
+    elif mark.findings or is_moved or outcome != mark.label:
+        box = _text(answer.corners) if is_moved else mark.new_box
+        _place(blank._replace(decision="add", new_label=outcome, new_box=box), found)
 
 
 def _outcome(mark: Mark, answer: Answer, shown: str, is_confirmed: bool) -> str | None:
@@ -131,12 +176,13 @@ def _settle(
     found.decisions += made
     if outcome != REMOVE:
         rules = {decision.rule for decision in made}
-        found.undecided += [image.sent.path for each in mark.findings if each.rule not in rules]
+        left = (each for each in mark.findings if each.is_of_label or not is_moved)
+        found.undecided += [image.sent.path for each in left if each.rule not in rules]
     return outcome
 
 
 def _decisions(sent: Sent, mark: Mark, outcome: str, keeps_the_rest: bool) -> Iterator[Decision]:
-    blank = Decision(sent.path, mark.label, "", "", sent.split, mark.sample, mark.copy, mark.copies)
+    blank = _blank(sent, mark)
     of_label = [finding.rule for finding in mark.findings if finding.is_of_label]
     others = [finding for finding in mark.findings if not finding.is_of_label]
     first = next((finding.rule for finding in mark.findings if not finding.key), "")

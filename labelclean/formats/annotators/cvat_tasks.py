@@ -103,8 +103,8 @@ TOOL = Tool(
         f"In CVAT, create a task. Paste {{out}}/{LABELS_NAME} into the Raw tab of its labels, and "
         "upload the files in {out}/images.",
         f"Under Actions, upload the annotations {{out}}/{cvat.FILE_NAME} as CVAT 1.1.",
-        "Read each attribute `problem`. Correct the label or the box, or set `decision` to accept "
-        f"(the proposal), keep or drop. Leave the tag `{RECORD}` in place.",
+        "Read each attribute `problem`. Correct, add or delete boxes and labels, or set "
+        f"`decision` to accept (the proposal), keep or drop. Leave the tag `{RECORD}` in place.",
         "Export the task as CVAT for images 1.1, and pass that file as --decisions.",
     ),
 )
