@@ -410,3 +410,11 @@ def test_boxes_are_added_to_a_task_that_has_no_annotation(task):
     copy = read(labelclean.export(manifest).out)
     assert (len(copy), copy.unannotated, copy.unchecked) == (3, (), ())
     assert holds(copy, ADDED, "old")
+
+
+@pytest.mark.parametrize("name", TOOLS)
+def test_a_conversion_names_the_attributes_and_shapes_that_it_loses(name):
+    write_sample(name)
+    warnings = " ".join(labelclean.export(edited("d"), format="coco").summary["warnings"])
+    assert "lose any ids and attributes" in warnings
+    assert "A conversion leaves out what was not checked" in warnings

@@ -164,3 +164,10 @@ def test_the_printed_check_takes_typed_decisions_that_the_copy_carries(photos, t
 def test_a_missing_image_does_not_shift_the_layout():
     write({"d/a.xml": LAYOUTS["voc"]["d/Annotations/a.xml"]})
     assert contents(labelclean.export("d").out) == contents("d")
+
+
+@pytest.mark.parametrize("folder", ["test", "test/images"])
+def test_unlabelled_images_keep_their_places_even_if_they_are_the_most(folder):
+    write({"d/train/red/2020/a.png": None, "d/train/blue/b.png": None, "d/notes.md": "Mine"})
+    write({f"d/{folder}/{n}.png": None for n in range(3)})
+    assert contents(labelclean.export(edited("d")).out) == contents("d")

@@ -244,6 +244,10 @@ def _convert(
     """Write the dataset anew, and return its classes in the order written."""
     original = provenance.source_if_useful(dataset, target.observer)
     order = _class_order(dataset, classes, original.class_order if original is not None else ())
+    if original is not None and original.unchecked:
+        target.observer.warn(
+            f"A conversion leaves out what was not checked: {' '.join(original.unchecked)}"
+        )
     is_current = original is not None and not provenance.changed_files(dataset, original)
     shapes = shapes_of(dataset, original if is_current else None)
     if format == "yolo" == provenance.source_format(dataset):  # a rebuilt one keeps its task

@@ -63,7 +63,9 @@ def original_of(dataset: Dataset) -> Dataset | None:
         return dataset
     classes, folders = set(dataset.classes), [os.path.dirname(file) for file in dataset.files]
     is_inside = {folder: not classes.isdisjoint(Path(folder).parts) for folder in set(folders)}
-    if not folders or 2 * sum(map(is_inside.__getitem__, folders)) <= len(folders):
+    # A competition's test images have no class folder, and may outnumber the others.
+    has_label = (dataset.labels >= 0).tolist()
+    if 2 * sum(map(is_inside.__getitem__, compress(folders, has_label))) <= sum(has_label):
         return None
     root = Path(common_folder(is_inside))
     # Only one class may be left, or only one split.
@@ -73,7 +75,7 @@ def original_of(dataset: Dataset) -> Dataset | None:
         return None
     original = read_folders(Tree(root))[0]
     labels = dict(zip(original.files, original.annotations["label"], strict=True))
-    agreeing = np.mean([labels.get(file) in classes for file in dataset.files])
+    agreeing = np.mean([labels.get(file) in classes for file in compress(dataset.files, has_label)])
     return original if agreeing > 0.5 else None
 
 

@@ -62,10 +62,11 @@ def read_source(dataset: Dataset) -> Dataset:
 
 
 def source_if_useful(dataset: Dataset, observer: Observer) -> Dataset | None:
-    """Read the source with its shapes, if it may have those or an order of classes."""
+    """Read the source with its shapes, if it may have those, other kinds or an order of classes."""
     has_shapes = (dataset.column("source_shape") != "").any()
     origin = source_format(dataset)
-    if origin is None or not (has_shapes or origin in ("coco", "cvat", "yolo", "yolo-obb")):
+    is_richer = origin in ("coco", "yolo", "yolo-obb", *get_args(ToolFormat))
+    if origin is None or not (has_shapes or is_richer):
         return None if dataset.format == "manifest" else dataset
     try:
         with keeping_shapes():

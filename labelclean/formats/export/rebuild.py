@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from labelclean.formats import OBJECT_FORMATS, coco, yolo
 from labelclean.formats.export.boxes import boxes_of
 from labelclean.formats.export.files import MARKED_DIFFICULT, ExportFolder, UniqueNames, safe_name
 from labelclean.formats.objects import Box, ExportedImage
+from labelclean.settings import ToolFormat
 
 WRITERS = OBJECT_FORMATS | {
     "coco-instances": coco.INSTANCES_FORMAT,
@@ -25,6 +27,7 @@ WRITERS = OBJECT_FORMATS | {
 }
 
 _OVERHANG_PX = 0.01
+_WITH_ATTRIBUTES = "|".join(("coco", *get_args(ToolFormat)))
 # Each kind of shape in words, and the formats that hold it.
 _SHAPES = {
     "polygon": ("polygon", "coco and yolo-seg"),
@@ -136,9 +139,9 @@ class _Scenes:
             f"objects lose `gsd`, which {name} lacks": has_gsd & ("gsd" not in keeps),
             "objects lose `gsd`, as loaders of tiles fail on header lines": has_gsd
             & (name == "dota" and self._tiling is not None),
-            "objects lose their COCO ids and attributes": (
-                dataset.column("source_format") == "coco"
-            ).to_numpy(),
+            "objects lose any ids and attributes that their source gave them": (
+                dataset.column("source_format").str.match(_WITH_ATTRIBUTES).to_numpy()
+            ),
         }
         for kind, (words, holders) in _SHAPES.items():
             had = self._having(kind, kinds)
