@@ -395,3 +395,9 @@ def test_the_one_folder_of_a_split_is_no_class(holder):
     assert read().classes == ["cat", "dog"]
     images("train/" + holder.partition("/")[2] + "/d")
     assert "" not in read().annotations["label"].tolist()
+
+
+def test_every_format_tells_a_split_from_a_name_in_camel_case():
+    write({"d/a.png": None, "d/b.png": None, "d/trainData.json": coco(CAR)})
+    write({"d/valData.json": coco(CAR).replace("a.png", "b.png")})
+    assert read().training.tolist() == [True, False]

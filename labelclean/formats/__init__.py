@@ -10,9 +10,9 @@ from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, hrsc, voc, yolo
 from labelclean.formats.annotators.writers import WRITERS
-from labelclean.formats.collecting import split_in
 from labelclean.formats.memory import InMemory
 from labelclean.formats.recognise import read_any
+from labelclean.formats.splits import split_in
 from labelclean.formats.tables import box_writing
 from labelclean.formats.tables.joining import BOX_TABLE, IMAGE_TABLE
 from labelclean.runtime.observer import Observer

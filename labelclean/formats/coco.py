@@ -23,6 +23,7 @@ from labelclean.formats import coco_files, collecting, json_pointers, objects, t
 from labelclean.formats.json_pointers import JsonPatch
 from labelclean.formats.objects import Annotation, Box, ExportedImage, NewBox, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.splits import split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 
@@ -240,7 +241,7 @@ def _image_files(names: list[Any], file: Path) -> list[str]:
         "JPEGImages",
         "data",
     )
-    if split := collecting.split_in([file.stem]):
+    if split := split_in([file.stem]):
         inner += (split, f"images/{split}", f"{split}/images")
     folders = [base / name for base in (file.parent, file.parent.parent) for name in inner]
     bare = [re.split(r"[/\\]", name)[-1] for name in names]  # for paths from another machine

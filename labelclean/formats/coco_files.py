@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 
-from labelclean.formats import collecting, splits
+from labelclean.formats import splits
+from labelclean.formats.splits import split_of_file
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 
@@ -20,16 +21,16 @@ def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
     candidates = _candidates(tree)
     relpaths = [r for r in candidates if _is_coco(tree, r)]
     if relpaths:  # a split whose download failed must be reported
-        relpaths += [r for r in candidates if _split_of(r) and not tree.head(r).strip()]
+        relpaths += [r for r in candidates if split_of_file(r) and not tree.head(r).strip()]
     relpaths = [r for r in relpaths if len(r) <= _NEAR_THE_TOP] or relpaths
     instances = {r for r in relpaths if r[-1].startswith("instances")}
-    covered = {"", *map(_split_of, instances)}
+    covered = {"", *map(split_of_file, instances)}
     return [
         r
         for r in relpaths
         if not instances
         or r in instances
-        or (_split_of(r) not in covered and not r[-1].startswith(_OTHER_TASKS))
+        or (split_of_file(r) not in covered and not r[-1].startswith(_OTHER_TASKS))
     ]
 
 
@@ -55,20 +56,20 @@ def _is_coco(tree: Tree, relpath: RelPath) -> bool:
     return not head.lstrip().startswith("[") and (is_cut or bool(_LISTS.search(head)))
 
 
-def _split_of(relpath: RelPath) -> str:
-    return collecting.split_in([relpath[-1].rpartition(".")[0], *reversed(relpath[:-1])])
-
-
 def splits_of(tree: Tree, relpaths: list[RelPath]) -> tuple[list[str], list[str]]:
     """Return each file's split, and notes. A folder that holds all the files divides nothing."""
     shared = 0
     while all(len(r) > shared + 1 and r[shared] == relpaths[0][shared] for r in relpaths):
         shared += 1
-    found = [_split_of(r[shared:]) if len(relpaths) > 1 else "" for r in relpaths]
+    found = [split_of_file(r[shared:]) if len(relpaths) > 1 else "" for r in relpaths]
     notes = splits.unnamed_parts(
         dict(zip(map("/".join, relpaths), found, strict=True)), tree.source
     )
-    if not any(found) and not tree.is_file and (split := _split_of(relpaths[0])) in ("val", "test"):
+    if (
+        not any(found)
+        and not tree.is_file
+        and (split := split_of_file(relpaths[0])) in ("val", "test")
+    ):
         notes.append(
             f"{'/'.join(relpaths[0])} has no training split beside it, so its rows count as "
             f"training rows, not as {split} rows, and may be changed."

@@ -1,14 +1,12 @@
 """Gathering annotation files, with their images, into a dataset."""
 
 import os
-import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,18 +17,17 @@ from labelclean.arrays import Ints
 from labelclean.dataset import geometry
 from labelclean.dataset.images import Shape, shape_of
 from labelclean.dataset.shapes import ObjectShape
-from labelclean.dataset.table import CORNER_COLUMNS, SPLITS, Dataset, SplitOverlap, split_named
+from labelclean.dataset.table import CORNER_COLUMNS, Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import resized
 from labelclean.formats.objects import Annotation, Parsed, number
+from labelclean.formats.splits import SplitList, overlaps_in
 from labelclean.formats.text_files import read_annotation_file
-from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
 
 _OPTIONAL = ("split", "difficult", "ignore", "gsd", "invalid", "source_shape", "source_bounds")
 _COLUMNS = ("path", "label", *CORNER_COLUMNS, *_OPTIONAL, "source", "source_ref", "source_hash")
 _ROWS_PER_STEP = 50_000
-_MASK_FOLDER = re.compile("mask|segment|semantic|instance", re.IGNORECASE)
 _KEEPS_SHAPES = ContextVar("keeps_shapes", default=False)
 
 
@@ -42,31 +39,6 @@ def keeping_shapes(wanted: bool = True) -> Iterator[None]:
         yield
     finally:
         _KEEPS_SHAPES.reset(token)
-
-
-def split_in(names: Iterable[str]) -> str:
-    """Return the split that the first of these folder or file names mentions, or ""."""
-    words = (word for name in names for word in (name, *re.split(r"[-_. ]", name)))
-    return next(filter(None, map(split_named, words)), "")
-
-
-class SplitList(NamedTuple):
-    """The images that one file assigns to a split."""
-
-    split: str
-    file: str
-    images: Sequence[str]
-    is_repeat: bool = False  # a YOLO yaml gives it the very entry of an earlier split
-
-
-def overlaps_in(lists: Iterable[SplitList]) -> list[SplitOverlap]:
-    """Find the images that are listed in two splits."""
-    shared: dict[tuple[tuple[str, str], str, bool], set[str]] = defaultdict(set)
-    for first, second in combinations(sorted(lists, key=lambda each: SPLITS.index(each.split)), 2):
-        if first.split != second.split and not first.is_repeat:
-            key = (first.split, second.split), second.file, second.is_repeat
-            shared[key] |= {*first.images} & {*second.images}
-    return [SplitOverlap(*key, tuple(sorted(images))) for key, images in shared.items() if images]
 
 
 class _Waiting(NamedTuple):
@@ -254,56 +226,3 @@ def _turned_upright(annotations: list[Annotation], image: Shape) -> list[Annotat
         a._replace(corners=c, shape=a.shape and a.shape.mapped(turn))
         for a, c in zip(annotations, turn(corners).reshape(-1, 8).tolist(), strict=True)
     ]
-
-
-def pair_with_images(
-    tree: Tree, relpaths: list[RelPath], table: ObjectTable
-) -> list[tuple[RelPath, str]]:
-    """Find each annotation file's image: of the same name, and nearest in the tree."""
-    around = tree.with_images
-    images = defaultdict(list)
-    for relpath in around.images:
-        images[os.path.splitext(relpath[-1])[0]].append(around.path(relpath))
-    pairs = []
-    owner: dict[str, str] = {}
-    for relpath in relpaths:
-        file, stem = tree.path(relpath), os.path.splitext(relpath[-1])[0]
-        if stem not in images:
-            table.imageless.append(file)
-            pairs.append(
-                (
-                    relpath,
-                    os.path.join(os.path.dirname(os.path.dirname(file)), "images", f"{stem}.png"),
-                )
-            )
-            continue
-        image = max(images[stem], key=lambda image: nearness(image, file, around.root))
-        if owner.setdefault(image, file) != file:
-            raise annotated_twice(image, owner[image], file)
-        pairs.append((relpath, image))
-    folders = (
-        {os.path.basename(os.path.dirname(image)) for image in owner} if around is tree else set()
-    )
-    folders |= {os.path.dirname(image) for image in owner}
-    table.unlabelled += [
-        image
-        for found in images.values()
-        for image in found
-        if image not in owner
-        and {os.path.dirname(image), os.path.basename(os.path.dirname(image))} & folders
-    ]
-    return pairs
-
-
-def annotated_twice(image: str, first: str, second: str) -> InputError:
-    return InputError(
-        f"{image} is annotated twice: in {first} and {second}. "
-        "Name the one folder of annotations to read."
-    )
-
-
-def nearness(image: str, file: str, root: str) -> tuple[bool, int, int]:
-    """Rank the images of one name by how likely an annotation file is to mean each."""
-    ours, theirs = (os.path.dirname(path[len(root) :]).split(os.sep) for path in (image, file))
-    is_mask = any(_MASK_FOLDER.search(name) for name in ours)
-    return not is_mask, len(set(ours) & set(theirs)), -len(ours)

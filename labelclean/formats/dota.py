@@ -8,7 +8,9 @@ from labelclean.dataset.table import NUMBER, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import collecting, objects, splits, text_files
 from labelclean.formats.objects import Annotation, Box, Edit, ExportedImage, Parsed, Patch, Writer
+from labelclean.formats.pairing import pair_with_images
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.splits import split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.unread import is_prose
 from labelclean.settings import ReadOptions
@@ -52,11 +54,11 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     if len(found := sorted({version[0] for version in versions.values()})) > 1 and all(found):
         relpaths = [relpath for relpath in relpaths if versions[relpath][0] == found[-1]]
         table.notes.append(f"Read the labels of {found[-1]}. For {found[0]}, name its folder.")
-    parts = {"/".join(relpath[:-1]): collecting.split_in(relpath[:-1]) for relpath in relpaths}
+    parts = {"/".join(relpath[:-1]): split_in(relpath[:-1]) for relpath in relpaths}
     table.notes += splits.unnamed_parts(parts, tree.source)
-    for relpath, image in collecting.pair_with_images(tree, relpaths, table):
+    for relpath, image in pair_with_images(tree, relpaths, table):
         file = tree.path(relpath)
-        table.add_file(image, collecting.split_in(relpath[:-1]), file, partial(parse, file=file))
+        table.add_file(image, split_in(relpath[:-1]), file, partial(parse, file=file))
     return table.finish(
         "Write eight coordinates, a class and optionally a difficulty on each line."
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from labelclean.dataset.table import Dataset, split_named
 from labelclean.formats import splits, unread
-from labelclean.formats.collecting import split_in
+from labelclean.formats.splits import split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
 

@@ -15,6 +15,7 @@ from labelclean.formats import collecting, text_files, xml_tree
 from labelclean.formats.image_sets import ImageSets, ImageSetWriter
 from labelclean.formats.objects import Annotation, Box, ExportedImage, Parsed, Patch, Writer, number
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.splits import split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions
 
@@ -47,7 +48,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     )
     table = collecting.ObjectTable(tree.source, "hrsc" if level == _FINEST else f"hrsc:{level}")
     # The full download holds each image in FullDataSet, and again in Train or Test.
-    relpaths = [relpath for relpath in relpaths if collecting.split_in(relpath[:-1])] or relpaths
+    relpaths = [relpath for relpath in relpaths if split_in(relpath[:-1])] or relpaths
     sets = ImageSets(tree)
     sets.read_into(table, relpaths, partial(parse, names=names), names)
     return table.finish(

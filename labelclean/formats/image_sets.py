@@ -11,6 +11,8 @@ from labelclean.dataset.images import IMAGE_SUFFIXES
 from labelclean.dataset.table import SPLITS, MissingSplit, split_named
 from labelclean.formats import collecting, splits, text_files
 from labelclean.formats.objects import ExportedImage, Parsed
+from labelclean.formats.pairing import pair_with_images
+from labelclean.formats.splits import SplitList, split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
 
@@ -34,7 +36,7 @@ class ImageSets:
         main = [r for r in relpaths if r[-2] in ("ImageSets", "Main")]
         # VOC's lists for one class, such as cat_train.txt, have a 1 or a -1 after each name.
         split_of = {
-            r: split_named(r[-1][:-4]) or collecting.split_in(r[-1:])
+            r: split_named(r[-1][:-4]) or split_in(r[-1:])
             for r in main
             if split_named(r[-1][:-4]) or not _CLASS_ENTRY.match(around.head(r))
         }
@@ -53,7 +55,7 @@ class ImageSets:
 
     def _split_of(self, relpath: RelPath) -> str:
         naming = self._naming(relpath)
-        return naming[0].split if naming else collecting.split_in(relpath[:-1])
+        return naming[0].split if naming else split_in(relpath[:-1])
 
     def read_into(
         self,
@@ -63,7 +65,7 @@ class ImageSets:
         names: object = "",
     ) -> None:
         """Add each annotation file to the table, with its image and in its split."""
-        pairs = collecting.pair_with_images(self._tree, relpaths, table)
+        pairs = pair_with_images(self._tree, relpaths, table)
         table.split_lists += self._split_lists(pairs)
         split_of = {relpath: self._split_of(relpath) for relpath in relpaths}
         table.notes += self._check_unsplit(split_of)
@@ -104,7 +106,7 @@ class ImageSets:
             )
         return notes
 
-    def _split_lists(self, pairs: Iterable[tuple[RelPath, str]]) -> list[collecting.SplitList]:
+    def _split_lists(self, pairs: Iterable[tuple[RelPath, str]]) -> list[SplitList]:
         """Return the lists in terms of images, given each annotation file's image."""
         images: dict[tuple[str, str], list[str]] = defaultdict(list)
         for relpath, image in pairs:
@@ -114,13 +116,13 @@ class ImageSets:
                 naming = [each for each in naming if not is_trainval(each.file)]
             for each in naming:
                 images[each.split, each.file].append(image)
-        return [collecting.SplitList(*key, listed) for key, listed in images.items()]
+        return [SplitList(*key, listed) for key, listed in images.items()]
 
     def _naming(self, relpath: RelPath) -> list[_StemList]:
         file, stem = self._tree.path(relpath), os.path.splitext(relpath[-1])[0]
         naming = [e for e in self._lists if stem in e.stems and file.startswith(e.folder)]
         # Splits that have folders of their own may each have an image of this name.
-        own = collecting.split_in(relpath[:-1]) if len(naming) > 1 else ""
+        own = split_in(relpath[:-1]) if len(naming) > 1 else ""
         if own and stem in self._repeated_stems:
             return [each for each in naming if each.split == own] or naming
         return naming

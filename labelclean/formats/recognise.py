@@ -10,9 +10,9 @@ from labelclean.dataset.table import SPLITS, Dataset, MissingSplit, split_named
 from labelclean.errors import InputError
 from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
 from labelclean.formats.annotators import cvat, label_studio, labelme
-from labelclean.formats.collecting import split_in
 from labelclean.formats.manifest import MANIFEST_NAME
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.splits import split_in
 from labelclean.formats.tables import reading as tables
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions

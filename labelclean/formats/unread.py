@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Set
 
 from labelclean.dataset.table import NUMBER, SPLITS, MissingSplit
-from labelclean.formats.collecting import split_in
+from labelclean.formats.splits import split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
 

@@ -14,8 +14,8 @@ from labelclean.dataset.images import IMAGE_SUFFIXES, is_image_file
 from labelclean.dataset.paths import locate
 from labelclean.dataset.table import SPLITS, MissingSplit, split_named
 from labelclean.errors import InputError
-from labelclean.formats import collecting, splits, text_files, yolo_names
-from labelclean.formats.collecting import SplitList
+from labelclean.formats import splits, text_files, yolo_names
+from labelclean.formats.splits import SplitList, split_in
 from labelclean.formats.tree import Tree, refuse_dangling
 from labelclean.formats.yolo_names import ClassList
 
@@ -148,7 +148,7 @@ def _is_split(part: _Part, known: set[str]) -> bool:
 
 
 def _parts_of(key: str, entries: list[str], settings: dict[str, Any], file: Path) -> list[_Part]:
-    split, root = collecting.split_in([key]), settings.get("path", "")
+    split, root = split_in([key]), settings.get("path", "")
     named = list(filter(_is_image_name, entries))
     parts = [_Part(key, split, _located(named, file.parent / root, file.parent))] if named else []
     for entry in filterfalse(_is_image_name, entries):

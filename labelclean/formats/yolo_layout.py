@@ -8,16 +8,16 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from labelclean.dataset.table import MissingSplit
-from labelclean.formats import collecting, splits, text_files, yolo_config, yolo_names
-from labelclean.formats.collecting import SplitList
+from labelclean.formats import splits, text_files, yolo_config, yolo_names
 from labelclean.formats.image_sets import is_trainval
+from labelclean.formats.pairing import UPLOAD_PREFIX, annotated_twice, nearness
+from labelclean.formats.splits import SplitList, split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.yolo_config import Config
 from labelclean.formats.yolo_names import ClassList
 from labelclean.wording import counted, listing
 
 _IMAGE_FOLDER = re.compile(r"(.*[/\\])(?:jpeg)?images[/\\](.*)", re.IGNORECASE)
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(?:-|__)")  # Label Studio's
 _DARKNET_SETTING = re.compile(r"^[ \t]*(\w[\w -]*?)[ \t]*[=:][ \t]*([^#\r\n]*)", re.MULTILINE)
 _DEEPEST_LIST = 3
 
@@ -39,9 +39,9 @@ def label_files(images: Iterable[str], spare: Iterable[str], root: str) -> dict[
     for file in spare:
         named = next(filter(None, map(waiting.get, image_stems_for(_stem(file)))), None)
         if named and os.path.dirname(file) not in folders:
-            image = max(named, key=lambda image: collecting.nearness(image, file, root))
+            image = max(named, key=lambda image: nearness(image, file, root))
             if found.setdefault(image, file) != file:
-                raise collecting.annotated_twice(image, found[image], file)
+                raise annotated_twice(image, found[image], file)
     return found
 
 
@@ -55,7 +55,7 @@ def usual_label_file(image: str) -> str:
 
 def image_stems_for(stem: str) -> tuple[str, ...]:
     """Return the names, less their suffixes, that the image of a label file may have."""
-    return stem, unquote(_UPLOAD_PREFIX.sub("", stem)), os.path.splitext(stem)[0]
+    return stem, unquote(UPLOAD_PREFIX.sub("", stem)), os.path.splitext(stem)[0]
 
 
 def _stem(file: str) -> str:
@@ -95,7 +95,7 @@ def from_folder(tree: Tree, labels: list[str], declared: ClassList, data_file: s
             )
             unchecked.append(MissingSplit.of(each.split * (absent == each.images), note))
     label_of = label_files(images, labels, tree.root)
-    by_folder = {folder: collecting.split_in(folder) for folder in dict.fromkeys(images.values())}
+    by_folder = {folder: split_in(folder) for folder in dict.fromkeys(images.values())}
     split_of = {image: listed.get(image) or by_folder[folder] for image, folder in images.items()}
     parts = {"/".join(images[i]): split_of[i] for i in label_of if i not in listed}
     notes += [] if lists else splits.unnamed_parts(parts, tree.source)
@@ -131,7 +131,7 @@ def _lists_named_in(
     """Return obj.data's lists, and a sentence on each that is missing or empty."""
     entries = {key: entry for key, entry in settings.items() if entry.lower().endswith(".txt")}
     entries.pop("labels", None)
-    split_of = {key: collecting.split_in([key]) for key in entries}
+    split_of = {key: split_in([key]) for key in entries}
     splits.unnamed_parts(split_of, file)
     lists: list[SplitList] = []
     unchecked = []
@@ -152,7 +152,7 @@ def _lists_by_name(tree: Tree, known: set[str]) -> Iterator[SplitList]:
     for relpath in tree.ending_in(".txt"):
         if len(relpath) > _DEEPEST_LIST or (file := tree.path(relpath)) in known:
             continue
-        split = collecting.split_in([relpath[-1][:-4]])
+        split = split_in([relpath[-1][:-4]])
         if split and not images.isdisjoint(listed := _images_in_list(Path(file), tree)):
             yield SplitList(split, file, listed)
 

@@ -9,7 +9,7 @@ from xml.sax.saxutils import quoteattr
 
 from labelclean.dataset.shapes import ObjectShape
 from labelclean.errors import InputError
-from labelclean.formats import collecting, splits, xml_tree
+from labelclean.formats import splits, xml_tree
 from labelclean.formats.annotators import outlines
 from labelclean.formats.annotators.entries import (
     RECORD,
@@ -19,7 +19,6 @@ from labelclean.formats.annotators.entries import (
     find_images,
     read_entries,
     refuse_tasks,
-    split_of_file,
 )
 from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.coco import MAX_BYTES
@@ -32,6 +31,7 @@ from labelclean.formats.objects import (
     upright_box,
 )
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.splits import split_in, split_of_file
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
@@ -71,7 +71,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         entries = []
         for entry, image in entries_in(root):
             subset = image.attributes.get("subset", own)
-            entry.split = collecting.split_in([subset]) or by_name
+            entry.split = split_in([subset]) or by_name
             if entry.split or subset.lower() not in _NO_SUBSET:
                 parts[subset or entry.split] = entry.split
             entry.image = _name_of(image, subset or os.path.splitext(relpath[-1])[0], file)

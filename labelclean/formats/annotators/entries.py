@@ -18,7 +18,7 @@ from labelclean.formats.objects import Annotation, Parsed
 from labelclean.formats.reader import Reading
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.reading import with_options_recorded
-from labelclean.formats.tree import RelPath, Tree
+from labelclean.formats.tree import Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import counted, listing
 
@@ -65,11 +65,6 @@ def refuse_tasks(file: str) -> InputError:
         f"{file} holds only the problems that were sent to annotators. Name the dataset itself, "
         "and pass this file as --decisions."
     )
-
-
-def split_of_file(relpath: RelPath) -> str:
-    """Return the split that a file's name says, or else the nearest of its folders."""
-    return collecting.split_in([os.path.splitext(relpath[-1])[0], *relpath[-2::-1]])
 
 
 def find_images(entries: Sequence[Entry], file: str, finder: ImageFinder) -> None:

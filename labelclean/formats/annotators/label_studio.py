@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
-from urllib.parse import parse_qs, quote, unquote, urlsplit
+from urllib.parse import quote
 
 import numpy as np
 
 from labelclean.dataset.images import is_image_file, shape_of
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats import collecting, json_pointers, splits
+from labelclean.formats import json_pointers, splits
 from labelclean.formats.annotators import outlines
 from labelclean.formats.annotators.cvat import quoted
 from labelclean.formats.annotators.entries import (
@@ -29,14 +29,14 @@ from labelclean.formats.annotators.entries import (
     find_images,
     read_entries,
     refuse_tasks,
-    split_of_file,
 )
 from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.coco import MAX_BYTES
 from labelclean.formats.json_pointers import step, text_in
 from labelclean.formats.objects import Annotation, Box, ExportedImage, finite
 from labelclean.formats.reader import Reader, Reading
-from labelclean.formats.tables.finding import ImageFinder
+from labelclean.formats.splits import split_in, split_of_file
+from labelclean.formats.tables.finding import ImageFinder, local_name
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.formats.xml_tree import legal
@@ -163,7 +163,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         by_name, named = split_of_file(relpath) * (len(relpaths) > 1), []
         for task in tasks:
             part = next((str(task.data[key]) for key in _SPLIT_KEYS if task.data.get(key)), "")
-            split = collecting.split_in([part]) or by_name
+            split = split_in([part]) or by_name
             parts |= {part or split: split} if part or split else {}
             named.append(Entry(task.ref, local_name(task.image), split))
         find_images(named, file, finder)
@@ -183,18 +183,6 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
         )
         dataset = replace(dataset, unchecked=(*dataset.unchecked, note))
     return dataset, splits.unnamed_parts(parts, tree.source) + notes
-
-
-def local_name(address: str) -> str:
-    """Return the path in an address of Label Studio's server, or of any other."""
-    if not re.match(r"/data/|[a-z][a-z0-9]+://", address):
-        return address
-    try:
-        parts = urlsplit(address)
-    except ValueError:
-        return address
-    query = parse_qs(parts.query.replace("+", "%2B"))
-    return (query.get("d") or query.get("filepath") or [unquote(parts.path)])[0]
 
 
 def tasks_in(document: Any, file: object) -> list[Task]:

@@ -15,7 +15,7 @@ from labelclean.dataset.paths import locate, tail
 from labelclean.dataset.shapes import ObjectShape, bounds_of
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats import collecting, json_pointers, splits
+from labelclean.formats import json_pointers, splits
 from labelclean.formats.annotators import outlines
 from labelclean.formats.annotators.entries import (
     AnnotationFile,
@@ -28,6 +28,7 @@ from labelclean.formats.annotators.outlines import Rectangle
 from labelclean.formats.json_pointers import JsonPatch
 from labelclean.formats.objects import Annotation, Box, ExportedImage, Patch, finite, upright_box
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.splits import split_in
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.text_files import read_annotation_file
 from labelclean.formats.tree import RelPath, Tree
@@ -79,7 +80,7 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
             faults.append(str(error))
             continue
         entry, name = _entry(document), str(document.get("imagePath") or "")
-        entry.split = collecting.split_in(relpath[-2::-1])
+        entry.split = split_in(relpath[-2::-1])
         # A file that was renamed or copied with its image still has the old name inside.
         if twins := beside.get(_stem(file)):
             entry.image = max(twins, key=lambda image: tail(image, 1) == tail(name, 1))

@@ -127,6 +127,6 @@ class ExportFolder:
     def report(self) -> None:
         for what, places in self._losses.items():
             if places:
-                self.observer.warn(
-                    f"{len(places):,} {what}: {listing(list(dict.fromkeys(places)), 3)}"
-                )
+                # `what` starts with a plural, which cannot follow the number 1.
+                said = f"{len(places):,} {what}" if places[1:] else f"In one case, {what}"
+                self.observer.warn(f"{said}: {listing(list(dict.fromkeys(places)), 3)}")

@@ -10,8 +10,9 @@ from typing import Any
 import yaml
 
 from labelclean.dataset.images import IMAGE_SUFFIXES
-from labelclean.formats import collecting, yolo_config
+from labelclean.formats import yolo_config
 from labelclean.formats.export.mirror import Mirror
+from labelclean.formats.splits import split_in
 
 _LIKE_A_PATH = re.compile(r"[/\\]|\.[a-z]")
 _NO_PATHS = ("path", "download", yolo_config.PLACEHOLDERS)
@@ -23,7 +24,7 @@ def yaml_for_copy(file: str, mirror: Mirror, lost: Set[str]) -> bytes:
     values: dict[str, object] = {}
     for key, value in settings.items():
         entries = value if isinstance(value, list) else [value]
-        is_split = bool(collecting.split_in([key]))
+        is_split = bool(split_in([key]))
         if key not in _NO_PATHS and (is_split or isinstance(value, str)):
             new = [_entry(each, is_split, file, settings, mirror, lost) for each in entries]
             if new != entries:

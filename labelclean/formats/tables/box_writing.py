@@ -12,7 +12,8 @@ import numpy as np
 from labelclean.dataset.images import shape_of
 from labelclean.dataset.table import Dataset
 from labelclean.formats.objects import ExportedImage, NewBox, Patch, Writer, number
-from labelclean.formats.tables import boxes, nested, selection
+from labelclean.formats.splits import split_of_file
+from labelclean.formats.tables import boxes, nested
 from labelclean.formats.tables.editing import Cells, RowChanges, write_edited
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.joining import BoxUnits, box_values, declared_sizes
@@ -29,7 +30,7 @@ def patch(_: bytes, changes: Patch, original: Dataset) -> bytes:
     tree, file = Tree(original.source), Path(changes.file)
     options = recorded_options(original.images["source_format"].iloc[0], original.source)
     reader = TableReader(tree.root, options, ImageFinder(tree, options.images), may_guess=False)
-    split = "" if tree.is_file else selection.split_of(Path(os.path.relpath(file, tree.root)).parts)
+    split = "" if tree.is_file else split_of_file(Path(os.path.relpath(file, tree.root)).parts)
     tables = reader.read(file, split)
     out = io.BytesIO()
     write_edited(file, [_row_changes(each, changes, options.box_format) for each in tables], out)

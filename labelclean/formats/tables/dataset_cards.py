@@ -7,9 +7,9 @@ from pathlib import Path
 
 import yaml
 
-from labelclean.formats.collecting import split_in
 from labelclean.formats.export.files import ExportFolder
 from labelclean.formats.export.mirror import Mirror
+from labelclean.formats.splits import split_in
 
 _CARDS = ("README.md", "dataset_infos.json", "dataset_info.json")
 

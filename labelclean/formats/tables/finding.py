@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from labelclean.dataset.images import IMAGE_SUFFIXES
 from labelclean.dataset.paths import locate
 from labelclean.errors import InputError
-from labelclean.formats.collecting import split_in
+from labelclean.formats.pairing import DERIVED_FOLDER, UPLOAD_PREFIX
+from labelclean.formats.splits import split_in
 from labelclean.formats.tree import Tree
 from labelclean.settings import AnyPath
 from labelclean.wording import listing
@@ -22,8 +23,6 @@ Name = tuple[str, ...]  # the folders of a path, and its file's name
 
 _PATHS_TRIED = 200
 _SERVER_PATH = re.compile(r"\w{2,}://|/data/(?:upload|local-files)/")
-_UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}-(?=.)")  # Label Studio adds it to a file's name
-_DERIVED = re.compile(r"mask|segment|thumb|depth|trimap", re.IGNORECASE)
 _FOLDER_OF_TABLES = re.compile(
     r"(?:anns?|annotation|label|meta(?:data)?|csv|table|split|list)s?", re.IGNORECASE
 )
@@ -122,7 +121,7 @@ class ImageFinder:
         index = self.around
         yield index
         folders = {name[:-1] for name in index.names}
-        folders = {each for each in folders if not _DERIVED.search("/".join(each))} or folders
+        folders = {each for each in folders if not DERIVED_FOLDER.search("/".join(each))} or folders
         yield index.within(folders)
         yield index.within({each for each in folders if split_in(each) == split})
         own = os.path.join(table.parent.resolve(), "")
@@ -170,11 +169,22 @@ def _composed(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
+def local_name(address: str) -> str:
+    """Return the path in an address of Label Studio's server, or of any other."""
+    if not re.match(r"/data/|[a-z][a-z0-9]+://", address):
+        return address
+    try:
+        parts = urlsplit(address)
+    except ValueError:
+        return address
+    query = parse_qs(parts.query.replace("+", "%2B"))
+    return (query.get("d") or query.get("filepath") or [unquote(parts.path)])[0]
+
+
 def _name_in(path: str) -> Name:
     path = path.strip()
     if _SERVER_PATH.match(path):
-        address, _, query = path.partition("?")
-        path = unquote(query[2:] if query.startswith("d=") else address)
+        path = local_name(path)
     names = _composed(path).replace("\\", "/").split("/")
     return tuple(name for name in names if name not in ("", ".", "..")) or ("",)
 
@@ -185,7 +195,7 @@ def _spellings(name: str) -> Iterator[tuple[str, Callable[[str], str]]]:
     yield name, _stem
     if os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES:  # the images may have been converted
         yield _stem(name), _stem
-    if prefix := _UPLOAD_PREFIX.match(name):
+    if prefix := UPLOAD_PREFIX.match(name):
         yield name[prefix.end() :], str
     yield name.lower(), str.lower  # the table may come from a system that ignores case
 

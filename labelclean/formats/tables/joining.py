@@ -12,9 +12,10 @@ from labelclean.arrays import Floats, rows_by
 from labelclean.dataset.contents import image_sizes
 from labelclean.dataset.table import Dataset, is_set, numbers_in, split_named
 from labelclean.errors import InputError
-from labelclean.formats.collecting import ObjectTable, split_in
+from labelclean.formats.collecting import ObjectTable
 from labelclean.formats.objects import Annotation, Parsed, upright_box
 from labelclean.formats.reader import Reading
+from labelclean.formats.splits import split_in
 from labelclean.formats.tables import boxes
 from labelclean.formats.tables.columns import spare_name
 from labelclean.formats.tables.table import Table

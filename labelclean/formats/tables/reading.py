@@ -14,6 +14,7 @@ from labelclean.errors import InputError
 from labelclean.formats import folders
 from labelclean.formats.manifest import has_corners, manifest_of
 from labelclean.formats.reader import Reader, Reading
+from labelclean.formats.splits import split_of_file
 from labelclean.formats.tables import selection
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.joining import BOX_TABLE, join_boxes, join_images
@@ -75,7 +76,7 @@ def read_tables(
         raise InputError(f"{tree.source} holds no table of labels. Name the file itself.")
     classes = {place[0] for place in folders.place(tree.images) if place} - {""}
     reader = TableReader(tree.root, options, finder, not folders.may_be_classes([*classes]))
-    files = {tree.source.joinpath(*relpath): selection.split_of(relpath) for relpath in chosen}
+    files = {tree.source.joinpath(*relpath): split_of_file(relpath) for relpath in chosen}
     tables = [table for file, split in files.items() for table in reader.read(file, split)]
     tables, unions = selection.without_unions(tables)
     selection.require_one_dataset(tables, tree.source)

@@ -13,8 +13,8 @@ from labelclean.dataset.table import split_named
 from labelclean.dataset.tabular import TABLE_SUFFIXES
 from labelclean.errors import InputError
 from labelclean.formats import unread
-from labelclean.formats.collecting import split_in
 from labelclean.formats.manifest import as_text
+from labelclean.formats.splits import split_in, split_of_file
 from labelclean.formats.tables import columns, lists
 from labelclean.formats.tables.choosing import ROWS_TRIED, has_labels, path_column, unfound_ids
 from labelclean.formats.tables.finding import ImageFinder
@@ -86,7 +86,7 @@ def _kind_of(
             return None if is_text else "names"
         is_named = columns.find_columns(names, columns.LABEL_NAMES, options.label_column)
         return "labels" if is_named else "facts"
-    is_main = is_top and (split_of(relpath) == "train" or "label" in file.stem.lower())
+    is_main = is_top and (split_of_file(relpath) == "train" or "label" in file.stem.lower())
     return "ids" if is_main and unfound_ids(sheets[0]) else None
 
 
@@ -103,18 +103,12 @@ def choose(kinds: dict[RelPath, Kind]) -> list[RelPath]:
     labelled = [relpath for relpath, kind in kinds.items() if kind == "labels"]
     broken = [relpath for relpath, kind in kinds.items() if kind == "broken"]
     facts = [relpath for relpath, kind in kinds.items() if kind == "facts"]
-    if not labelled and len(facts) > 1 and any(split_of(r) == "train" for r in facts):
+    if not labelled and len(facts) > 1 and any(split_of_file(r) == "train" for r in facts):
         # Kaggle's test.csv has the columns of train.csv, except for the label.
-        facts = [r for r in facts if len(r) > 1 or split_of(r) != "test"]
+        facts = [r for r in facts if len(r) > 1 or split_of_file(r) != "test"]
     found = labelled or facts or broken or [r for r, kind in kinds.items() if kind == "ids"]
     depth = min(map(len, found), default=0)
     return sorted(relpath for relpath in {*found, *broken} if len(relpath) == depth)
-
-
-def split_of(relpath: RelPath) -> str:
-    """The file's name is asked before its folders. Kaggle also writes trainLabels.csv."""
-    stem = re.sub("(?<=[a-z])(?=[A-Z])", "_", os.path.splitext(relpath[-1])[0])
-    return split_in([stem, *reversed(relpath[:-1])])
 
 
 def left_out_notes(kinds: dict[RelPath, Kind], chosen: list[RelPath]) -> list[str]:
