@@ -12,10 +12,10 @@ import yaml
 
 from labelclean.dataset.images import IMAGE_SUFFIXES, is_image_file
 from labelclean.dataset.paths import locate
-from labelclean.dataset.table import SPLITS, split_named
+from labelclean.dataset.table import SPLITS, MissingSplit, split_named
 from labelclean.errors import InputError
-from labelclean.formats import collecting, splits, text_files, yolo_names
-from labelclean.formats.collecting import SplitList
+from labelclean.formats import splits, text_files, yolo_names
+from labelclean.formats.splits import SplitList, split_in
 from labelclean.formats.tree import Tree, refuse_dangling
 from labelclean.formats.yolo_names import ClassList
 
@@ -103,7 +103,7 @@ def load(file: Path) -> Config:
         keypoint_columns=0 if not shape else 2 if _entries(shape)[1:] == ["2"] else 3,
         is_listed=any(part.list_file for part in parts),
         notes=tuple(note for part in parts for note in part.notes),
-        unchecked=tuple(part.fault for part in parts if part.fault),
+        unchecked=tuple(MissingSplit.of(part.split, part.fault) for part in parts if part.fault),
         split_lists=tuple(split_lists),
         lists=tuple(part.list_file for part in parts if part.list_file),
     )
@@ -148,7 +148,7 @@ def _is_split(part: _Part, known: set[str]) -> bool:
 
 
 def _parts_of(key: str, entries: list[str], settings: dict[str, Any], file: Path) -> list[_Part]:
-    split, root = collecting.split_in([key]), settings.get("path", "")
+    split, root = split_in([key]), settings.get("path", "")
     named = list(filter(_is_image_name, entries))
     parts = [_Part(key, split, _located(named, file.parent / root, file.parent))] if named else []
     for entry in filterfalse(_is_image_name, entries):

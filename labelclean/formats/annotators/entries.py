@@ -18,7 +18,7 @@ from labelclean.formats.objects import Annotation, Parsed
 from labelclean.formats.reader import Reading
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.reading import with_options_recorded
-from labelclean.formats.tree import RelPath, Tree
+from labelclean.formats.tree import Tree
 from labelclean.settings import ReadOptions
 from labelclean.wording import counted, listing
 
@@ -65,11 +65,6 @@ def refuse_tasks(file: str) -> InputError:
         f"{file} holds only the problems that were sent to annotators. Name the dataset itself, "
         "and pass this file as --decisions."
     )
-
-
-def split_of_file(relpath: RelPath) -> str:
-    """Return the split that a file's name says, or else the nearest of its folders."""
-    return collecting.split_in([os.path.splitext(relpath[-1])[0], *relpath[-2::-1]])
 
 
 def find_images(entries: Sequence[Entry], file: str, finder: ImageFinder) -> None:
@@ -188,7 +183,7 @@ def _objects(source: Path, format: str, files: Sequence[AnnotationFile]) -> coll
                 parsed = Parsed(entry.objects, size=entry.size, image_ref=ref)
                 table.add(entry.image, entry.split, path, checksum, parsed)
             elif entry.image not in annotated:
-                table.unlabelled.append(entry.image)
+                table.add_unannotated(entry.image, path, entry.ref)
     return table
 
 
@@ -205,7 +200,8 @@ def _whole_images(
             label = "".join(labels[:1])
             rows.append((entry.image, label, entry.split, path, entry.ref, f"h{checksum:08x}"))
     refuse_faults(faults, "Several labels for one image are not supported. Give each image one.")
-    rows += [(image, "", "", "", "", "") for image in unlabelled]
+    split_of = {os.path.dirname(row[0]): row[2] for row in rows}  # they lie among labelled ones
+    rows += [(image, "", split_of[os.path.dirname(image)], "", "", "") for image in unlabelled]
     columns = ["path", "label", "split", "source", "source_ref", "source_hash"]
     table = pd.DataFrame(rows, columns=columns, dtype=str)
     images = table["path"].tolist()
