@@ -35,6 +35,10 @@ from labelclean.runtime.processes import ProcessGroup
 from labelclean.runtime.weights import hub_weights
 
 DEVICE, WARM_UP = choose_device("auto"), 2
+# With one thread, CPU time is the same measure, and other processes do not disturb it.
+CLOCK = (
+    time.process_time if (DEVICE.type, torch.get_num_threads()) == ("cpu", 1) else time.perf_counter
+)
 STEPS = {"cpu": 30, "paper": 6}
 Step = Callable[[Batch], object]
 
@@ -116,9 +120,9 @@ def compare(preset: str, steps: int, args: argparse.Namespace) -> tuple[str, ...
     seconds: list[list[float]] = [[] for _ in contenders]
     for batch in batches:  # in turns, so that any drift of the machine touches all alike
         for step, own in zip(contenders, seconds, strict=True):
-            started = time.perf_counter()
+            started = CLOCK()
             step(batch)
-            own.append(time.perf_counter() - started)
+            own.append(CLOCK() - started)
     slow, *fast = (statistics.mean(own[WARM_UP:]) for own in seconds)
     return preset, f"{slow:.2f} s", *(f"{each:.2f} s ({slow / each:.1f}x)" for each in fast)
 
@@ -127,10 +131,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="an object dataset")
     parser.add_argument("--work", type=Path, default=Path("labelclean-out/benchmarks"))
+    parser.add_argument("--presets", nargs="+", default=list(STEPS), choices=STEPS)
+    parser.add_argument("--steps", type=int, help="how many are timed")
     args = parser.parse_args()
     print_table(
         ("Preset", "Faster R-CNN, fp32", "labelclean", "labelclean, fp32"),
-        (compare(preset, steps, args) for preset, steps in STEPS.items()),
+        (compare(name, args.steps or STEPS[name], args) for name in args.presets),
     )
 
 

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from labelclean.api.train import Training, train
     from labelclean.api.train_det import DetectorTraining, train_det
     from labelclean.cleaning.outputs import Detection
-    from labelclean.detector.training.decay import dld_loss, early_learning_end
+    from labelclean.detector.training.decay import dld_loss
+    from labelclean.detector.training.endpoint import early_learning_end
     from labelclean.study.bench import Study, bench
     from labelclean.study.bench_det import DetectorStudy, bench_det
 
@@ -74,7 +75,8 @@ __all__ = [
 
 # Loaded on first use, so that the command line starts without pandas.
 _NAMES_IN = {
-    "detector.training.decay": ("dld_loss", "early_learning_end"),
+    "detector.training.decay": ("dld_loss",),
+    "detector.training.endpoint": ("early_learning_end",),
     "study.bench": ("bench", "Study"),
     "study.bench_det": ("bench_det", "DetectorStudy"),
     "api.check": ("check", "Check"),

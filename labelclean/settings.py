@@ -287,7 +287,7 @@ class LossOptions:
     dld: bool = False
     topk: float = 0.05
     el: float | None = None  # the end of early learning, in epochs; by default from the curve
-    el_degree: int = 2
+    el_degree: int | None = None  # find that end by the paper's polynomial, of this degree
     decay: DecayForm = "falling"
     label_smoothing: float = 0.0
 

@@ -108,7 +108,7 @@ def test_a_study_resumes_and_never_mixes_two_datasets(bench):
 
 
 def test_the_endpoint_can_be_given_and_a_missing_one_is_named(bench):
-    assert "had not flattened" in bench(epochs=1, losses=("dld",)).summary["warnings"][0]
+    assert "had not flattened" in bench(epochs=1, losses=("dld",)).summary["warnings"][-1]
     given = bench(epochs=1, losses=("dld",), el=0, offsets=(12,)).results[1:]
     assert given["early_learning_end"].tolist() == [0, 0.25]  # one of four steps
     assert set(given["early_learning_source"]) == {"given"}
@@ -193,7 +193,7 @@ def commands_of(*script):
 )
 def test_the_papers_commands_run_on_miniatures(backbone, script, arguments, classes, scenes):
     write_miniatures()
-    for name in ("lsknet-t", "lsknet-s"):
+    for name in ("lsknet-t", "lsknet-s", "internimage-b"):
         write({f"weights/{name}.safetensors": ""})
     smaller = ["--backbone", BACKBONE, "--weights", backbone.weights, "--preset", "cpu"]
     smaller += ["--scale", "0.5", "--batch-size", "2"]

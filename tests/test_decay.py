@@ -1,5 +1,6 @@
 import math
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -57,29 +58,71 @@ def test_percentages_are_refused(batch):
         early_learning_end([91.0, 92.0])
 
 
-def saturating(count, pace):
-    return [0.95 - 0.05 * math.exp(-n / pace) for n in range(count)]
+SHAPES = {
+    "exponential": lambda t: 1 - np.exp(-t),
+    "stretched": lambda t: 1 - np.exp(-(t**0.8)),
+    "tanh": np.tanh,
+    "ramp": lambda t: np.minimum(t, 1),
+    "parabola": lambda t: 1 - (1 - np.minimum(t, 1)) ** 2,
+    "sigmoid": lambda t: (1 - np.exp(-t)) / (1 + np.exp(4 - t)),
+    "power law": lambda t: 1 - (1 + t) ** -3.0,
+    "two paces": lambda t: 1 - 0.6 * np.exp(-4 * t) - 0.4 * np.exp(-t),
+}
 
 
-def test_the_endpoint_is_where_the_curve_flattens_and_then_stays():
-    curve = saturating(36, pace=3)
+def flattening(at, shape="exponential", rise=0.05, length=None):
+    """A curve that has made 95% of its rise at an epoch."""
+    times = np.linspace(0, 20, 4000)
+    pace = times[np.argmax(SHAPES[shape](times) >= 0.95)] / (at - 1)
+    return 0.9 - rise + rise * SHAPES[shape](pace * np.arange(length or 2 * at))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("at", [5, 8, 12, 20, 50])
+def test_the_endpoint_is_where_the_curve_flattens_whatever_its_rise(shape, at):
+    (end,) = {early_learning_end(flattening(at, shape, rise)) for rise in (0.01, 0.1, 0.8)}
+    assert abs(end - at) <= at / 3
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("jitter", "share"), [(0.01, 0.85), (0.02, 0.7)])
+def test_jitter_seldom_moves_it_by_a_third(shape, jitter, share):
+    rng, are_near = np.random.default_rng(0), []
+    for at in (8, 12, 20) * 15:
+        end = early_learning_end(flattening(at, shape) + rng.normal(0, jitter * 0.05, 2 * at))
+        are_near.append(end is not None and abs(end - at) <= at / 3)
+    assert np.mean(are_near) >= share
+
+
+def test_later_accuracies_never_change_it():
+    curve = flattening(12, length=36)
     end = early_learning_end(curve)
-    assert 10 <= end <= 18
     assert early_learning_end(curve[: end - 1]) is None
     assert early_learning_end([*curve[:end], 0.5, 0.9]) == end
-    jitter = np.random.default_rng(0).normal(0, 0.002, 36)
-    assert abs(early_learning_end(curve + jitter) - end) <= 2
 
 
-def test_neither_a_steady_climb_nor_a_lucky_fit_is_flat():
-    assert early_learning_end([0.5 + 0.01 * n for n in range(36)]) is None
-    for seed in range(20):
-        jitter = np.random.default_rng(seed).normal(0, 0.01, 36)
-        assert early_learning_end(np.clip(saturating(36, pace=5) + jitter, 0, 1)) >= 10
+def test_a_curve_must_rise_and_then_stop():
+    epochs, rng = np.arange(36), np.random.default_rng(0)
+    for curve in (0.5 + 0.01 * epochs, 0.9 - 0.01 * epochs, 0.5 + 0 * epochs, []):
+        assert early_learning_end(curve) is None
+    climbs = [0.5 + 0.01 * epochs + rng.normal(0, 0.002, 36) for _ in range(20)]
+    assert sum(early_learning_end(each) is not None for each in climbs) <= 1
 
 
-def follow(accuracy_at, steps_per_epoch, epochs, **options):
-    curve, pasts = AccuracyCurve(steps_per_epoch, epochs, LossOptions(dld=True, **options)), []
+def test_the_papers_polynomial_comes_later_the_larger_the_rise():
+    small, large = (
+        early_learning_end(flattening(12, rise=r, length=60), degree=2) for r in (0.05, 0.3)
+    )
+    assert 12 < small < large - 10
+
+
+def schedule_of(epochs, preset="paper"):
+    return replace(PRESETS[preset].schedule, epochs=epochs)
+
+
+def follow(accuracy_at, steps_per_epoch, epochs, preset="paper", **options):
+    loss, pasts = LossOptions(dld=True, **options), []
+    curve = AccuracyCurve(steps_per_epoch, schedule_of(epochs, preset), loss)
     for step in range(steps_per_epoch * epochs):
         pasts.append(curve.periods_past)
         curve.record(accuracy_at(step / (steps_per_epoch * epochs)), 1)
@@ -101,17 +144,38 @@ def test_a_short_run_finds_the_endpoint_of_a_long_one():
     assert long_pasts[-1] == 36 - long.endpoint_epoch
 
 
-def test_a_curve_that_never_flattens_ends_at_half_and_says_so():
-    curve, pasts = follow(lambda progress: min(1, 3 * progress**2), 18, 4)
-    assert (curve.endpoint_epoch, curve.endpoint.source) == (2, "half")
-    assert "has not flattened by half" in curve.describe_endpoint()
-    assert pasts[35:37] == [None, 1]
+@pytest.mark.parametrize(("preset", "epoch"), [("paper", 13), ("cpu", 10)])
+def test_a_curve_that_never_flattens_ends_with_half_of_the_learning_left(preset, epoch):
+    curve, pasts = follow(lambda progress: progress**2, 10, 36, preset)
+    assert (curve.endpoint_epoch, curve.endpoint.source) == (epoch, "half")
+    assert "still rises" in curve.describe_endpoint()
+    assert pasts[10 * epoch - 1 :][:2] == [None, 1]
+    rates = [schedule_of(36, preset).rate_at(step, 360) for step in range(360)]
+    assert sum(rates[10 * epoch :]) / sum(rates) == pytest.approx(0.5, abs=0.03)
 
 
 def test_a_given_endpoint_leaves_its_own_epoch_undecayed():
     curve, pasts = follow(lambda progress: 0.9, 10, 36, el=12)
     assert (curve.endpoint_epoch, curve.endpoint.source) == (12, "given")
     assert (pasts[119], pasts[120], pasts[129], pasts[130]) == (0, 1, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "options", "advice"),
+    [
+        (3, {}, "--epochs 36"),
+        (12, {}, "--epochs 36"),
+        (36, {"el": 18}, "--el 10 or less"),
+        (36, {"el": 40}, "keep 100%"),
+        (36, {}, None),
+        (36, {"el": 10}, None),
+        (3, {"dld": False}, None),
+    ],
+)
+def test_a_run_in_which_decay_cannot_act_is_known_beforehand(epochs, options, advice):
+    loss = LossOptions(**{"dld": True} | options)
+    reason = AccuracyCurve(50, schedule_of(epochs, "cpu"), loss).why_decay_cannot_act()
+    assert advice in reason if advice else reason is None
 
 
 def test_the_paper_preset_is_the_published_schedule_at_any_length():

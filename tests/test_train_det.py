@@ -27,6 +27,7 @@ from labelclean.detector.geometry.boxes import to_corners
 from labelclean.detector.geometry.flips import Flip, every_flip
 from labelclean.detector.scenes import SceneStore, Tile, View
 from labelclean.detector.training.batches import AugmentedTile, EpochSampler, load
+from labelclean.detector.training.curve import AccuracyCurve
 from labelclean.detector.training.data import split_scenes
 from labelclean.runtime.processes import ProcessGroup
 
@@ -124,6 +125,16 @@ def test_a_resumed_run_is_the_same_run(train):
     longer = train(epochs=5, loss=loss, resume=True)
     assert longer.history[:4].equals(resumed.history)
     assert longer.summary["early_learning_end"] == whole.summary["early_learning_end"]
+
+
+def test_a_run_that_waited_for_a_later_endpoint_decays_from_where_it_resumes(train, monkeypatch):
+    loss = LossOptions(dld=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(AccuracyCurve, "record", lambda curve, *counts: curve.counts.append(counts))
+        train(epochs=3, loss=loss, observer=Interrupter(2))
+    summary = train(epochs=3, loss=loss, resume=True).summary
+    assert summary["early_learning_end"] == 2
+    assert "too short for --dld" in summary["warnings"][0]
 
 
 def test_runs_share_their_epochs_before_the_endpoint(train):

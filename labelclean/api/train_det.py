@@ -113,7 +113,7 @@ def prepared_run(
     dtype = choose_dtype(embedding.precision, device)
     recipe = recipes.choose(options, embedding.batch_size, device.type, processes.size)
     schedule = recipe.schedule
-    _check_loss(loss, schedule.epochs, recorder)
+    _check_loss(loss, recorder)
     backbone = resolve_backbone(replace(embedding, input_size=None), recipe.architecture.backbone)
     architecture = replace(recipe.architecture, backbone=backbone.name)
 
@@ -148,7 +148,9 @@ def prepared_run(
             )
             if unknown := sorted(set(plan.unknown_round_classes) - set(ROUND_CLASSES)):
                 recorder.warn(f"--round-classes names no class of this data: {listing(unknown)}")
-            curve = AccuracyCurve(plan.steps, schedule.epochs, loss)
+            curve = AccuracyCurve(plan.steps, schedule, loss)
+            if reason := curve.why_decay_cannot_act():
+                recorder.warn(reason)
             run = runs.DetectorRun(scenes, settings, trainer, plan, curve, store, folder, recorder)
             recorder.info(
                 f"Training {DESIGNS[architecture.model].title} with {backbone.name} "
@@ -161,8 +163,6 @@ def prepared_run(
             yield run
 
 
-def _check_loss(loss: LossOptions, epochs: int, observer: Observer) -> None:
-    if loss.el is not None and loss.el >= epochs:
-        observer.warn(f"--el is {loss.el:g}, and leaves none of {epochs} epochs to decay.")
+def _check_loss(loss: LossOptions, observer: Observer) -> None:
     if not loss.dld and (loss.topk, loss.decay, loss.el) != (LossOptions.topk, "falling", None):
         observer.warn("Without --dld no loss is decayed, whatever --topk, --decay and --el are.")

@@ -285,7 +285,8 @@ def backbone_options(
         str | None,
         _backbone(
             "ResNet-50; cpu: ResNet-18; equivariant for redet",
-            " Or lsknet-t, lsknet-s, swin-t, reresnet18, reresnet50.",
+            " Or lsknet-t, lsknet-s, swin-t, internimage-t, internimage-s, internimage-b,"
+            " reresnet18, reresnet50.",
         ),
     ] = None,
     weights: _Weights = None,

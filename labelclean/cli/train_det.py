@@ -115,12 +115,13 @@ def _loss_options(
         _noise(
             "The end of early learning.",
             "EPOCH",
-            show_default="where accuracy flattens; half of the run at the latest",
+            show_default="where accuracy flattens; at the latest, when half is learnt",
         ),
     ] = None,
     el_degree: Annotated[
-        int, _noise("Of the polynomial fitted to the accuracy curve.", "N")
-    ] = LossOptions.el_degree,
+        int | None,
+        _noise("Find that end by the paper's polynomial, of this degree. It comes later.", "N"),
+    ] = None,
     decay: Annotated[
         DecayForm,
         _noise("falling: from 1 towards 0. printed: the paper's formula, which stays above 1."),

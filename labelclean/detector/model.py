@@ -62,7 +62,7 @@ class Detector(nn.Module):
         loss = self.proposals.loss(pyramid, targets, sizes)
         regions, stages = self.proposals.propose(pyramid), []
         for head in self._heads:
-            classified, box_loss, regions = head.learn(pyramid, regions, targets)
+            classified, box_loss, regions = head.learn(pyramid, regions, targets, head is self.head)
             stages.append(classified)
             loss = loss + box_loss
         return stages, loss

@@ -10,7 +10,7 @@ from torch import Tensor
 
 _MOMENTUM = 0.95
 # Five steps of this polynomial take every singular value that matters to about one.
-_POLYNOMIAL, _STEPS = (3.4445, -4.7750, 2.0315), 5
+_LINEAR, _CUBIC, _QUINTIC, _STEPS = 3.4445, -4.7750, 2.0315, 5
 # The root mean square of AdamW's updates, so that learning rates mean the same for both.
 _UPDATE_SIZE = 0.2
 
@@ -37,10 +37,24 @@ class Muon(torch.optim.Optimizer):
 def _orthogonal(matrix: Tensor) -> Tensor:
     if len(matrix) > matrix.shape[1]:
         return _orthogonal(matrix.T).T
-    linear, cubic, quintic = _POLYNOMIAL
     matrix = matrix / matrix.norm().clamp(min=1e-7)
+    if matrix.dtype == torch.float32 and matrix.shape[1] > 2 * len(matrix):
+        return _product_of_steps(matrix @ matrix.T) @ matrix
     for _ in range(_STEPS):
-        gram = matrix @ matrix.T
-        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, factor, matrix, beta=linear)
+        matrix = torch.addmm(matrix, _higher_terms(matrix @ matrix.T), matrix, beta=_LINEAR)
     return matrix
+
+
+def _product_of_steps(gram: Tensor) -> Tensor:
+    """Take the steps on a wide matrix's small Gram matrix. That needs more precision than bf16."""
+    identity = torch.eye(len(gram), device=gram.device)
+    product = factor = _higher_terms(gram) + _LINEAR * identity
+    for _ in range(_STEPS - 1):
+        gram = factor @ gram @ factor
+        factor = _higher_terms(gram) + _LINEAR * identity
+        product = factor @ product
+    return product
+
+
+def _higher_terms(gram: Tensor) -> Tensor:
+    return torch.addmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)

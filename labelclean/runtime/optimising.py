@@ -85,7 +85,8 @@ class Optimiser:
         if self._largest_norm is not None:
             views = list(self._views.values())
             norm = nn.utils.get_total_norm([view.grad for view in views if view.grad is not None])
-            if norm > self._largest_norm:  # seldom, so the pass over the gradients is saved
+            # It is seldom too large. Looking saves a CPU a pass, but would wait for a GPU.
+            if not norm.is_cpu or norm > self._largest_norm:
                 nn.utils.clip_grads_with_norm_(views, self._largest_norm, norm)
         for part in self._parts.values():
             self._scaler.step(part)

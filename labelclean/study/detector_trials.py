@@ -113,8 +113,8 @@ class TrialRunner:
         history, summary = pd.read_csv(out / "history.csv"), _summary(out)
         if trial.loss == "dld" and summary["early_learning_source"] == "half":
             self.observer.warn(
-                f"In {trial.name}, accuracy had not flattened by half of the run, so that stands "
-                "for the end of early learning. To set it, pass --el."
+                f"In {trial.name}, accuracy had not flattened with half of the learning done, so "
+                "that stands for the end of early learning. To set it, pass --el."
             )
         last = history.reindex(columns=["map50", "mapc", "mapi"]).iloc[-1]
         return {

@@ -13,6 +13,7 @@ from labelclean.detector.geometry.boxes import (
     nearest_rotation,
     upright,
 )
+from labelclean.detector.geometry.constants import constant_like
 
 _MOST_LOG_GROWTH = math.log(1000 / 16)
 _TIE_PX = 0.1
@@ -29,11 +30,11 @@ class UprightCoder:
         centre, size = _centre_and_size(anchors)
         sides = upright(boxes)[:, 2:4]
         deltas = torch.cat([(boxes[:, :2] - centre) / size, (sides / size).log()], dim=1)
-        return deltas / deltas.new_tensor(self.stds)
+        return deltas / constant_like(self.stds, deltas)
 
     def decode(self, anchors: Tensor, deltas: Tensor) -> Tensor:
         centre, size = _centre_and_size(anchors)
-        shift, growth = (deltas * deltas.new_tensor(self.stds)).split(2, dim=1)
+        shift, growth = (deltas * constant_like(self.stds, deltas)).split(2, dim=1)
         level = torch.zeros_like(size[:, :1])
         return torch.cat([centre + shift * size, size * _growth(growth), level], dim=1)
 
@@ -52,10 +53,10 @@ class MidpointCoder:
         # Take the next corner as the right one: a search for it could tie with the top one.
         offsets = torch.cat([x.gather(0, top), y.gather(0, (top + 1) % 4)]).T / enclosing
         deltas = torch.cat([UprightCoder().encode(anchors, boxes), offsets], dim=1)
-        return deltas / deltas.new_tensor(self.stds)
+        return deltas / constant_like(self.stds, deltas)
 
     def decode(self, anchors: Tensor, deltas: Tensor) -> Tensor:
-        deltas = deltas * deltas.new_tensor(self.stds)
+        deltas = deltas * constant_like(self.stds, deltas)
         x, y, width, height, _ = UprightCoder().decode(anchors, deltas[:, :4]).unbind(1)
         along_top, along_right = deltas[:, 4:].clamp(-0.5, 0.5).unbind(1)
         # A parallelogram becomes a rectangle once its diagonals are equal.
@@ -91,10 +92,10 @@ class RegionCoder:
         _, sides, turn = nearest_rotation(boxes, regions[:, 4]).split(2, dim=1)
         size = regions[:, 2:4]
         deltas = torch.cat([torch.stack(shift, dim=1) / size, (sides / size).log(), turn], dim=1)
-        return deltas / deltas.new_tensor(self.stds)
+        return deltas / constant_like(self.stds, deltas)
 
     def decode(self, regions: Tensor, deltas: Tensor) -> Tensor:
-        deltas = deltas * deltas.new_tensor(self.stds)
+        deltas = deltas * constant_like(self.stds, deltas)
         x, y = in_frame((deltas[:, :2] * regions[:, 2:4]).T, -regions[:, 4])
         width, height = (regions[:, 2:4] * _growth(deltas[:, 2:4])).unbind(1)
         angle = regions[:, 4] + deltas[:, 4]

@@ -1,5 +1,6 @@
 """Assigning anchors or regions to objects, and sampling those that a step learns from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from labelclean.detector.geometry.overlap import Overlaps
 
 # A candidate that lies this far inside an ignored object, such as a crowd, is not background.
 _INSIDE_IGNORED = 0.5
+_HELD, _BACKGROUND = -1, -2  # in place of the object that a candidate is matched to
 
 
 class Targets(NamedTuple):
@@ -23,6 +25,19 @@ class SampledMatches(NamedTuple):
     positives: Tensor
     objects: Tensor  # one for each positive
     negatives: Tensor
+
+    @property
+    def rows(self) -> Tensor:
+        return torch.cat([self.positives, self.negatives])
+
+
+def positive_places(samples: Sequence[SampledMatches]) -> Tensor:
+    """Say where the positives are, once the samples' rows are joined."""
+    places, start = [], 0
+    for positives, _, negatives in samples:
+        places.append(torch.arange(start, start + len(positives), device=positives.device))
+        start += len(positives) + len(negatives)
+    return torch.cat(places)
 
 
 @dataclass(frozen=True)
@@ -41,15 +56,17 @@ class Matcher:
         iou = iou * usable[candidates]
         ignored = labels[objects] < 0
         near = iou >= self.negative_iou
-        background = usable.clone()
-        background[candidates[near | (ignored & (inside >= _INSIDE_IGNORED))]] = False
+        is_held = near | (ignored & (inside >= _INSIDE_IGNORED))
 
         matched = (iou >= self.positive_iou) & is_best(iou, candidates, len(usable))
         if self.rescues:
             matched |= near & is_best(iou, objects, len(labels))
         matched &= ~ignored
-        owners = iou.new_full(usable.shape, -1)  # MPS before macOS 15 cannot reduce int64
-        owners.scatter_reduce_(0, candidates[matched], objects[matched].to(iou), "amax")
+        # Selecting by a mask would wait for a GPU. MPS before macOS 15 cannot reduce int64.
+        claims = torch.where(matched, objects, _HELD).where(is_held, _BACKGROUND).to(iou)
+        owners = iou.new_full(usable.shape, _BACKGROUND)
+        owners.scatter_reduce_(0, candidates, claims, "amax")
+        background = usable & (owners == _BACKGROUND)
         positives = _draw(owners >= 0, round(self.count * self.positive_share))
         return SampledMatches(
             positives, owners[positives].long(), _draw(background, self.count - len(positives))

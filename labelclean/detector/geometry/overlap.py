@@ -51,16 +51,23 @@ def shared_areas(first: Tensor, second: Tensor) -> Tensor:
 def touching(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """List the pairs of upright boxes that meet. It is quickest if `first` is in spatial order."""
     rows_at_once = max(_FEWEST_ROWS_AT_ONCE, _COMPARISONS_AT_ONCE // max(1, len(second)))
-    pairs = [torch.zeros((2, 0), dtype=torch.int64, device=first.device)]
+    if len(first) <= rows_at_once:
+        return _meeting(first, second)
+    pairs = []
     for start in range(0, len(first), rows_at_once):
-        left, top, right, bottom = first[start : start + rows_at_once].T.contiguous()
-        reach = torch.stack([left.min(), top.min(), right.max(), bottom.max()])
-        near = ((second[:, :2] < reach[2:]) & (second[:, 2:] > reach[:2])).all(1).nonzero()[:, 0]
-        others = second[near].T[..., None]
-        meets = (others[0] < right) & (others[2] > left) & (others[1] < bottom) & (others[3] > top)
-        columns, rows = meets.nonzero().T
+        part = first[start : start + rows_at_once]
+        low, high = part[:, :2].amin(dim=0), part[:, 2:].amax(dim=0)
+        near = ((second[:, :2] < high) & (second[:, 2:] > low)).all(1).nonzero()[:, 0]
+        rows, columns = _meeting(part, second[near])
         pairs.append(torch.stack([rows + start, near[columns]]))
     rows, columns = torch.cat(pairs, dim=1)
+    return rows, columns
+
+
+def _meeting(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    (left, top, right, bottom), others = first.T.contiguous(), second.T[..., None]
+    meets = (others[0] < right) & (others[2] > left) & (others[1] < bottom) & (others[3] > top)
+    columns, rows = meets.nonzero().T
     return rows, columns
 
 

@@ -13,7 +13,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from labelclean.detector.layers.equivariant import made_equivariant
-from labelclean.detector.layers.lsknet import LSKNet, from_published
+from labelclean.detector.layers.internimage import InternImage
+from labelclean.detector.layers.lsknet import LSKNet
+from labelclean.detector.layers.own_network import OwnNetwork
 from labelclean.detector.layers.pyramid import STRIDES
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone
@@ -30,10 +32,13 @@ def _equivariant(name: str) -> nn.Module:
     return made_equivariant(plain)
 
 
-# LSKNet's published weights are non-commercial, and ReDet's are for other filters.
+# No weights are fetched for these. LSKNet's are non-commercial, and ReDet's are for other filters.
 OWN_NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "lsknet-t": partial(LSKNet, widths=(32, 64, 160, 256), depths=(3, 3, 5, 2)),
     "lsknet-s": partial(LSKNet, widths=(64, 128, 320, 512), depths=(2, 2, 4, 2)),
+    "internimage-t": partial(InternImage, 64, (4, 4, 18, 4), deepest_drop=0.2, norms_after=False),
+    "internimage-s": partial(InternImage, 80, (4, 4, 21, 4), deepest_drop=0.3, norms_after=True),
+    "internimage-b": partial(InternImage, 112, (4, 4, 21, 4), deepest_drop=0.4, norms_after=True),
     "reresnet18": partial(_equivariant, "resnet18"),
     "reresnet50": partial(_equivariant, "resnet50"),
 }
@@ -152,7 +157,7 @@ def _own_weights(name: str, file: Path) -> dict[str, Tensor]:
 
 
 def _fill(network: nn.Module, weights: dict[str, Tensor], name: str, file: Path) -> None:
-    weights = from_published(weights) if isinstance(network, LSKNet) else weights
+    weights = network.from_published(weights) if isinstance(network, OwnNetwork) else weights
     misfits = further_layers(network, weights) + [
         key
         for key, tensor in network.state_dict().items()

@@ -10,7 +10,7 @@ from torch.nn import functional
 from labelclean.detector.designs import RefinementStage
 from labelclean.detector.geometry.boxes import enclosing_boxes, upright
 from labelclean.detector.geometry.coders import RegionCoder
-from labelclean.detector.geometry.matching import Matcher, Targets
+from labelclean.detector.geometry.matching import Matcher, Targets, positive_places
 from labelclean.detector.geometry.overlap import Overlaps, rotated_overlaps, upright_overlaps
 from labelclean.detector.layers.equivariant import aligned_to
 from labelclean.detector.layers.pyramid import BINS, Pyramid
@@ -32,7 +32,7 @@ class StageOutput(NamedTuple):
 
     classified: Classified  # its loss is the caller's choice
     box_loss: Tensor
-    refined: list[Tensor]  # each tile's regions for the next stage
+    refined: list[Tensor]  # each tile's regions for the next stage, if there is one
 
 
 class RegionHead(nn.Module):
@@ -87,33 +87,33 @@ class RegionHead(nn.Module):
         return list(boxes.split([len(each) for each in regions]))
 
     def learn(
-        self, pyramid: Pyramid, proposals: Sequence[Tensor], targets: Sequence[Targets]
+        self,
+        pyramid: Pyramid,
+        proposals: Sequence[Tensor],
+        targets: Sequence[Targets],
+        is_last: bool,
     ) -> StageOutput:
         """Run a sample of the proposals and of the objects themselves."""
-        sampled, classes, wanted, are_guesses = [], [], [], []
-        for regions, (boxes, labels) in zip(proposals, targets, strict=True):
-            objects = boxes[labels >= 0]
-            regions = torch.cat([self._around(objects), regions])
-            usable = torch.ones_like(regions[:, 0], dtype=torch.bool)
+        samples, sampled, classes, wanted = [], [], [], []
+        for proposed, (boxes, labels) in zip(proposals, targets, strict=True):
+            regions = torch.cat([self._around(boxes), proposed])
+            usable = (labels >= 0).repeat(1 + self._copies)
+            usable = torch.cat([usable, usable.new_ones(len(proposed))])
             sample = self._matcher.sample(self._overlaps(regions, boxes), labels, usable)
-            rows = torch.cat([sample.positives, sample.negatives])
-            sampled.append(regions[rows])
-            are_guesses.append(rows >= len(objects))
+            samples.append(sample)
+            sampled.append(regions[sample.rows])
             classes += [labels[sample.objects], torch.full_like(sample.negatives, self._background)]
             wanted.append(self._coder.encode(regions[sample.positives], boxes[sample.objects]))
         logits, deltas = self(pyramid, sampled)
-        labels = torch.cat(classes)
-        positive = labels != self._background
+        labels, positive = torch.cat(classes), positive_places(samples)
         box_loss = functional.smooth_l1_loss(
             self._of_class(deltas[positive], labels[positive]), torch.cat(wanted), reduction="sum"
         )
-        # The next stage adds the objects again, as they are.
-        refined = zip(self.refined(sampled, logits, deltas), are_guesses, strict=True)
-        return StageOutput(
-            Classified(logits, labels),
-            box_loss / max(1, len(labels)),
-            [boxes[kept] for boxes, kept in refined],
-        )
+        refined = []
+        if not is_last:  # the next stage adds the objects again, as they are
+            tiles = zip(self.refined(sampled, logits, deltas), samples, targets, strict=True)
+            refined = [own[sample.rows >= len(objects)] for own, sample, (objects, _) in tiles]
+        return StageOutput(Classified(logits, labels), box_loss / max(1, len(labels)), refined)
 
     def _of_class(self, deltas: Tensor, labels: Tensor) -> Tensor:
         chosen = labels.clamp(max=self._box_count - 1)

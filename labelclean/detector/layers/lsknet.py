@@ -1,15 +1,13 @@
 """The Large Selective Kernel network (Li et al. 2023), written from its description."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
 from timm.layers import DropPath, LayerNorm2d
-from timm.models import FeatureInfo
 from torch import Tensor, nn
 
-from labelclean.probe.backbones import IMAGENET_MEAN, IMAGENET_STD
+from labelclean.detector.layers.own_network import OwnNetwork
 
 _EXPANSIONS = (8, 8, 4, 4)
 _DROPOUT = _DEEPEST_DROP_PATH = 0.1
@@ -41,11 +39,11 @@ _PUBLISHED_NAMES = {
 }
 
 
-class LSKNet(nn.Module):
-    """Returns four maps, and describes itself as timm's feature extractors do."""
+class LSKNet(OwnNetwork):
+    published_names = _PUBLISHED_NAMES
 
     def __init__(self, widths: Sequence[int], depths: Sequence[int]) -> None:
-        super().__init__()
+        super().__init__(widths)
         drops = torch.linspace(0, _DEEPEST_DROP_PATH, sum(depths), device="cpu").split(list(depths))
         shapes = zip(pairwise([3, *widths]), _EXPANSIONS, drops, strict=True)
         self.stages = nn.ModuleDict(
@@ -59,29 +57,12 @@ class LSKNet(nn.Module):
                 fan_out = layer.out_channels // layer.groups * layer.kernel_size[0] ** 2
                 nn.init.normal_(layer.weight, std=(2 / fan_out) ** 0.5)
                 nn.init.zeros_(layer.bias)
-        maps = [
-            {"num_chs": width, "reduction": 2 << number, "module": f"stages.{number}"}
-            for number, width in enumerate(widths, 1)
-        ]
-        self.feature_info = FeatureInfo(maps, tuple(range(len(maps))))
-        self.pretrained_cfg = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = [images]
         for stage in self.stages.values():
             maps.append(stage(maps[-1]))
         return maps[1:]
-
-
-def from_published(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Rename the tensors of the authors' checkpoints. Names that are already ours are kept."""
-
-    def renamed(name: str) -> str:
-        for published, own in _PUBLISHED_NAMES.items():
-            name = re.sub(published, own, name)
-        return name
-
-    return {renamed(name): tensor for name, tensor in weights.items()}
 
 
 class _Stage(nn.Sequential):

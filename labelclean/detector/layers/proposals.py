@@ -10,12 +10,15 @@ from torchvision.ops import nms
 
 from labelclean.detector.designs import Design
 from labelclean.detector.geometry.boxes import enclosing_boxes
-from labelclean.detector.geometry.matching import Matcher, Targets
+from labelclean.detector.geometry.constants import constant
+from labelclean.detector.geometry.matching import Matcher, Targets, positive_places
 from labelclean.detector.geometry.overlap import upright_overlaps
 from labelclean.detector.layers.pyramid import STRIDES, Pyramid
 from labelclean.detector.recipes import Architecture
 
 _RATIOS = (0.5, 1, 2)
+# A CPU suppresses each level quickest by itself. On a GPU each call waits, so there is only one.
+_SUPPRESS_BY_LEVEL = ("cpu",)
 
 
 class ProposalNetwork(nn.Module):
@@ -51,13 +54,19 @@ class ProposalNetwork(nn.Module):
         for tile_outputs, tile_anchors in zip(outputs, anchors, strict=True):
             scores = tile_outputs[:, 0]
             regions = self._coder.decode(tile_anchors, tile_outputs[:, 1:])
-            upright = enclosing_boxes(regions)
-            by_level = torch.arange(len(scores), device=scores.device).split(counts)
-            kept = torch.cat(
-                [rows[nms(upright[rows], scores[rows], self._nms_iou)] for rows in by_level]
-            )
+            kept = self._suppressed(enclosing_boxes(regions), scores, counts)
             proposals.append(regions[kept[scores[kept].topk(min(limit, len(kept))).indices]])
         return proposals
+
+    def _suppressed(self, upright: Tensor, scores: Tensor, counts: list[int]) -> Tensor:
+        """Return the rows that NMS keeps within each level. The levels have these `counts`."""
+        if upright.device.type in _SUPPRESS_BY_LEVEL:
+            levels = torch.arange(len(scores), device=scores.device).split(counts)
+            return torch.cat([own[nms(upright[own], scores[own], self._nms_iou)] for own in levels])
+        span = upright.max() - upright.min() + 1
+        apart = torch.cat([own + level * span for level, own in enumerate(upright.split(counts))])
+        kept: Tensor = nms(apart, scores, self._nms_iou)
+        return kept
 
     def loss(self, pyramid: Pyramid, targets: Sequence[Targets], sizes: Tensor) -> Tensor:
         """Return the loss on a sample of anchors. `sizes` are the tiles' widths and heights.
@@ -66,23 +75,23 @@ class ProposalNetwork(nn.Module):
         convolution, without its backward pass.
         """
         anchors = torch.cat(self._anchors(pyramid))
-        chosen, tiles, is_object, wanted = [], [], [], []
+        samples, chosen, tiles, wanted = [], [], [], []
         for tile, (boxes, labels) in enumerate(targets):
             overlaps = upright_overlaps(anchors, enclosing_boxes(boxes))
             sample = self._matcher.sample(overlaps, labels, self._usable(anchors, sizes[tile]))
-            chosen.append(torch.cat([sample.positives, sample.negatives]))
+            samples.append(sample)
+            chosen.append(sample.rows)
             tiles.append(torch.full_like(chosen[-1], tile))
-            places = torch.arange(len(chosen[-1]), device=anchors.device)
-            is_object.append(places < len(sample.positives))
             wanted.append(self._coder.encode(anchors[sample.positives], boxes[sample.objects]))
-        rows, positive = torch.cat(chosen), torch.cat(is_object)
+        rows, positive = torch.cat(chosen), positive_places(samples)
 
         patches = pyramid.neighbourhoods(torch.cat(tiles), rows // len(_RATIOS)).flatten(1)
         kernel = self.hidden.weight.permute(0, 2, 3, 1).flatten(1)
         outputs = self._outputs(functional.linear(patches, kernel, self.hidden.bias)).float()
         outputs = outputs.take_along_dim((rows % len(_RATIOS))[:, None, None], dim=1)[:, 0]
+        is_object = outputs.new_zeros(len(rows)).index_fill_(0, positive, 1)
         total = functional.binary_cross_entropy_with_logits(
-            outputs[:, 0], positive.float(), reduction="sum"
+            outputs[:, 0], is_object, reduction="sum"
         ) + functional.smooth_l1_loss(
             outputs[positive, 1:], torch.cat(wanted), beta=1 / 9, reduction="sum"
         )
@@ -109,7 +118,7 @@ class ProposalNetwork(nn.Module):
 @lru_cache(maxsize=len(STRIDES))
 def _grid(height: int, width: int, stride: int, size: int, device: torch.device) -> Tensor:
     """Return a level's anchors, by row, then column, then ratio."""
-    ratios = torch.tensor(_RATIOS, device=device).sqrt()
+    ratios = constant(_RATIOS, torch.float32, device).sqrt()
     reach = torch.stack([1 / ratios, ratios], dim=1) * size / 2
     rows, columns = (torch.arange(length, device=device) * stride for length in (height, width))
     centres = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), dim=-1)[:, :, None]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from labelclean.detector.geometry.boxes import in_frame
+from labelclean.detector.geometry.constants import constant, constant_like
 
 STRIDES = (4, 8, 16, 32, 64)
 POOLED_LEVELS = 4
@@ -43,7 +44,8 @@ class Pyramid:
     def __init__(self, levels: list[Tensor]) -> None:
         self.levels = levels
         self._table = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in levels])
-        self.shapes = torch.tensor([level.shape[2:] for level in levels], device=levels[0].device)
+        shapes = tuple(level.shape[2:] for level in levels)
+        self.shapes = constant(shapes, torch.int64, levels[0].device)
         counts = self.shapes.prod(dim=1) * len(levels[0])
         self._starts = counts.cumsum(dim=0) - counts
 
@@ -51,7 +53,7 @@ class Pyramid:
         """Rotated RoIAlign: (n, BINS, BINS, channels), each region from the level for its size."""
         sizes = (regions[:, 2] * regions[:, 3]).sqrt()
         levels = (sizes / finest_px + 1e-6).log2().floor().clamp(0, POOLED_LEVELS - 1).long()
-        strides = regions.new_tensor(STRIDES)[levels, None]
+        strides = constant_like(STRIDES, regions)[levels, None]
         x, y, width, height = (regions[:, :4] / strides).T[..., None]
 
         steps = (torch.arange(BINS * _SAMPLES, device=regions.device) + 0.5) / (BINS * _SAMPLES)
@@ -116,11 +118,11 @@ class _WeightedRows(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         places, weights = context.saved_tensors
         ordered, order = places.flatten().sort(stable=True)
-        uses = ordered.bincount(minlength=context.row_count)
+        rows = torch.arange(context.row_count, dtype=ordered.dtype, device=ordered.device)
         summed = functional.embedding_bag(
             order // places.shape[1],
             gradient.contiguous(),
-            offsets=uses.cumsum(dim=0) - uses,
+            offsets=torch.searchsorted(ordered, rows),
             per_sample_weights=weights.flatten().index_select(0, order),
             mode="sum",
         )

@@ -36,8 +36,11 @@ class Batch(NamedTuple):
     targets: list[Targets]
 
     def to(self, device: torch.device) -> "Batch":
-        targets = [Targets(boxes.to(device), labels.to(device)) for boxes, labels in self.targets]
-        return Batch(self.pixels.to(device), self.sizes.to(device), targets)
+        def sent(tensor: Tensor) -> Tensor:
+            return tensor.to(device, non_blocking=device.type == "cuda")
+
+        targets = [Targets(sent(boxes), sent(labels)) for boxes, labels in self.targets]
+        return Batch(sent(self.pixels), sent(self.sizes), targets)
 
 
 class EpochSampler:

@@ -1,46 +1,16 @@
 """Dynamic Loss Decay (Liu et al.), for any classifier's training loop."""
 
 import math
-from collections.abc import Sequence
 
-import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from labelclean.settings import DecayForm, require_choice, require_range
 
 _DECAY_EPOCHS = 10
+_NEARLY_ONE = 1 - 3e-7  # 7% of 100 is 7, however it is rounded
 _IGNORED = -100  # as in `cross_entropy`
-
-
-def early_learning_end(
-    accuracies: Sequence[float], *, degree: int = 2, flatness: float = 0.001, shortest: int = 6
-) -> int | None:
-    """Return the epoch, counted from 1, at which training accuracy flattened, or None.
-
-    That is the first epoch where a polynomial fitted to the curve so far has a second derivative
-    smaller than `flatness`, by at least its standard error. A straight climb has none either, so
-    the slope must also be under half of its average. Later accuracies never change the answer.
-
-    Args:
-        accuracies: Each epoch's accuracy against the given labels, as a fraction.
-        degree: The polynomial's. A higher one follows the noise in the last few epochs.
-        flatness: The paper's η.
-        shortest: The fewest epochs that are fitted.
-    """
-    require_range("degree", degree, 2)
-    for accuracy in accuracies:
-        require_range("An accuracy", accuracy, 0, 1)
-    for epoch in range(max(shortest, degree + 2), len(accuracies) + 1):
-        # With time counted back from this epoch, the coefficients are the derivatives there.
-        coefficients, covariance = np.polyfit(
-            np.arange(1 - epoch, 1), accuracies[:epoch], degree, cov=True
-        )
-        slope, bend = coefficients[-2], 2 * (abs(coefficients[-3]) + covariance[-3, -3] ** 0.5)
-        rise = coefficients[-1] - np.polyval(coefficients, 1 - epoch)
-        if bend < flatness and slope < max(flatness, rise / (epoch - 1) / 2):
-            return epoch
-    return None
 
 
 def dld_loss(
@@ -68,11 +38,20 @@ def dld_loss(
     require_choice("decay", decay, DecayForm)
     losses = functional.cross_entropy(
         logits, labels, reduction="none", label_smoothing=label_smoothing
-    )[labels != _IGNORED]
+    ).flatten()
+    # Ignored labels have no loss. They are counted on the device, so that nothing waits for it.
+    count = (labels != _IGNORED).sum()
     if epochs_past is not None and epochs_past > 0:
-        exponent = (
-            _DECAY_EPOCHS / epochs_past if decay == "printed" else -epochs_past / _DECAY_EPOCHS
-        )
         largest = losses.detach().topk(math.ceil(round(topk * len(losses), 6))).indices
-        losses = losses * losses.new_ones(len(losses)).index_fill(0, largest, math.exp(exponent))
-    return losses.sum() / max(1, len(losses))
+        is_decayed = torch.arange(len(largest), device=losses.device) < topk * _NEARLY_ONE * count
+        weights = torch.where(is_decayed, top_weight(epochs_past, decay), 1).to(losses)
+        losses = losses * torch.ones_like(losses).scatter_(0, largest, weights)
+    return losses.sum() / count.clamp(min=1)
+
+
+def top_weight(epochs_past: float, decay: DecayForm = "falling") -> float:
+    """Return the paper's alpha, by which the largest losses are weighted."""
+    if epochs_past <= 0:
+        return 1
+    falls = decay == "falling"
+    return math.exp(-epochs_past / _DECAY_EPOCHS if falls else _DECAY_EPOCHS / epochs_past)

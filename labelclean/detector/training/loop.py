@@ -132,7 +132,7 @@ class DetectorTrainer:
                 logits.detach(), labels, label_smoothing=smoothing
             )
         right = logits.argmax(dim=1) == labels
-        return loss, plain, right.sum(), plain.new_tensor(len(right))
+        return loss, plain, right.sum(), plain.new_full((), len(right))
 
     def _load(self, draws: list[AugmentedTile], store: SceneStore) -> list[Batch]:
         count = len(draws) // self.processes.size

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,6 @@ from labelclean.report.plots import training_curves
 from labelclean.runtime.observer import Recorder
 from labelclean.runtime.output import OutputFolder, write_json
 from labelclean.runtime.versions import versions
-from labelclean.settings import LossOptions
 
 WEIGHT_FILES = (checkpoints.WEIGHTS, checkpoints.STATE)
 OUTPUT_FILES = (*WEIGHT_FILES, SPLIT_FILE, "history.csv", "summary.json", "curves.png")
@@ -36,7 +35,7 @@ _FIXED_OPTIONS = (
     *("bands", "pixel_range", "label_smoothing", "seed", "model", "pretrained"),
     *("scales", "rotation", "round_classes", "ema", "swa"),
 )
-_DECAY_OPTIONS = [each.name for each in fields(LossOptions) if each.name != "label_smoothing"]
+_DECAY_OPTIONS = ("dld", "topk", "el", "decay")  # fixed once decay has begun
 # mAPC and mAPI are measured on as many training scenes as there are for validation, or this many.
 _FEWEST_TRACKED = 100
 
@@ -68,9 +67,13 @@ class DetectorRun:
             self.curve.record(right, regions)
         self.history = stored["history"]
         # Until early learning ends, every choice of decay trains the same network.
-        if self.curve.has_decayed and not stored["decayed"]:
-            advice = f"pass --el {len(self.history)} or later"
-            raise _refusal(self.folder.path, f"has gone undecayed past this endpoint ({advice})")
+        if self.curve.endpoint and self.curve.has_decayed and not stored["decayed"]:
+            if self.settings["el"] is not None or not stored["settings"]["dld"]:
+                advice = f"pass --el {len(self.history)} or later"
+                reason = f"has gone undecayed past this endpoint ({advice})"
+                raise _refusal(self.folder.path, reason)
+            # The run was waiting for its endpoint by another rule, such as that of 0.3.0.
+            self.curve.endpoint = self.curve.endpoint._replace(step=len(self.curve.counts))
         self.trainer.detector.load_state_dict(checkpoints.weights_in(state))
         self.trainer.optimiser.restore(state)
         self.trainer.averages.restore(state)
