@@ -8,6 +8,7 @@ import pytest
 import timm
 import torch
 from detectors import BACKBONE
+from drawn_boxes import KnowingFinder, draw_scenes
 from hypothesis import settings
 from pages import settled
 from playwright.sync_api import sync_playwright
@@ -17,6 +18,9 @@ from scenes import read, write_dota
 
 import labelclean
 from labelclean import DetectorOptions, EmbedOptions
+from labelclean.boxes import KINDS, BoxFindings
+from labelclean.cleaning import box_check
+from labelclean.rules.rule import NOT_APPLICABLE
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -31,6 +35,25 @@ def isolated(tmp_path, monkeypatch):
     """Keep every test's outputs and cache inside its own folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LABELCLEAN_CACHE_DIR", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(autouse=True)
+def without_box_models(monkeypatch):
+    """Training them takes seconds, so only the tests on faulty boxes do."""
+    unchecked = BoxFindings(not_checked=dict.fromkeys(KINDS, NOT_APPLICABLE))
+    monkeypatch.setattr(box_check, "check_boxes", lambda *given, **options: unchecked)
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """The rows of twelve scenes, whose boxes are all right."""
+    return draw_scenes(tmp_path_factory.mktemp("drawn"), count=12)
+
+
+@pytest.fixture
+def finder(drawn, without_box_models, monkeypatch):
+    monkeypatch.setattr(box_check, "check_boxes", finder := KnowingFinder(drawn))
+    return finder
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import pandas as pd
 from PIL import Image, ImageDraw
 from samples import COLOURS
 
+from labelclean.boxes import BoxFindings, Suspects, shapes
 from labelclean.dataset.geometry import corners_of
 from labelclean.dataset.table import CORNER_COLUMNS
 
@@ -30,6 +31,51 @@ def draw_scenes(folder, count=30, oriented=False, seed=0):
         pixels = np.asarray(image) + rng.normal(0, 8, (*SIZE[::-1], 3))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, compress_level=1)
     return pd.DataFrame(rows, columns=["path", "label", *CORNER_COLUMNS])
+
+
+class KnowingFinder:
+    """Stands in for the models. It compares a dataset's boxes with those that were drawn.
+
+    Its proposals are off by `shift` pixels, and it never proposes in the scenes of `blind_to`.
+    """
+
+    def __init__(self, rows):
+        self.rows, self.shift, self.chance, self.blind_to, self.calls = rows, 0, 0.9, (), 0
+
+    def __call__(self, dataset, *_, vouched, **options):
+        self.calls, self.options = self.calls + 1, options
+        stems = [Path(file).stem for file in dataset.image_files]
+        rows = self.rows.assign(stem=[Path(path).stem for path in self.rows["path"]])
+        rows = rows[rows["stem"].isin(stems)]
+        truth, homes = corners_in(rows), np.array([stems.index(stem) for stem in rows["stem"]])
+        drawn, given = shapes.from_corners(truth), shapes.from_corners(dataset.corners)
+        objects, fits = shapes.nearest(given, dataset.image_of, drawn, homes)
+        bare = np.setdiff1d(np.flatnonzero(~rows["stem"].isin(self.blind_to)), objects)
+        every = np.arange(len(dataset))
+        own = (dataset.image_of, every, dataset.labels)
+        labels = [dataset.classes.index(name) for name in rows["label"].iloc[bare]]
+        places = (homes[bare], np.full(len(bare), -1), np.array(labels, int))
+        return BoxFindings(
+            self._suspects(
+                *map(np.concatenate, zip(places, own, strict=True)),
+                np.r_[truth[bare] + self.shift, dataset.corners],
+                np.arange(len(bare) + len(every)) < len(bare),
+            ),
+            self._suspects(*own, truth[objects] + self.shift, (fits > 0) & (fits < 0.6) & ~vouched),
+            self._suspects(*own, dataset.corners, (fits == 0) & ~vouched),
+        )
+
+    def _suspects(self, images, annotations, labels, corners, is_faulty):
+        evidence = is_faulty * self.chance, np.where(is_faulty, 1e4, 1e-4)
+        return Suspects(images, annotations, labels, corners, *evidence, np.zeros_like(is_faulty))
+
+
+def spoilt(rows):
+    """Drop the first box of s0, loosen that of s1, and put one on nothing in s2."""
+    corners = corners_in(rows).copy()
+    corners[5] += (12, 0)
+    extra = with_corners(rows.iloc[[10]], np.array([[[62, 72], [76, 72], [76, 82], [62, 82]]]))
+    return pd.concat([with_corners(rows, corners).iloc[1:], extra], ignore_index=True)
 
 
 def corners_in(rows):

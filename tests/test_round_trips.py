@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from drawn_boxes import corners_in, spoilt
 from PIL import Image
 from playwright.sync_api import expect
 from samples import COLOURS, blobs, mislabel, picture, write_classes, write_supplied
@@ -15,10 +16,12 @@ from test_check import FILE_RULES, found, textured
 from test_cli import run
 from test_problems import box_twice
 from test_quality import blur, gain, photo
-from test_review_page import embedded, save, shown
+from test_review_page import embedded, press, save, shown
 
 import labelclean
 from labelclean import GateOptions
+from labelclean.boxes import KINDS, BoxFindings, SystematicFault
+from labelclean.cleaning import box_check
 from labelclean.rules.registry import RULES
 
 SECOND_SAVE = "decisions (1).csv"
@@ -179,6 +182,45 @@ def test_boxes(reviewer):
     labels = read(copy).annotations["label"].value_counts()
     assert labels.to_dict() == dict.fromkeys(COLOURS, 2 * 26)
     assert reviewer.undecided(copy) == ["missing-label-file"]
+
+
+@covers("missing-box", "loose-box", "spurious-box", "box-noise")
+@pytest.mark.parametrize("format", ["coco", "yolo", "voc"])
+def test_faulty_boxes(reviewer, drawn, finder, format):
+    spoilt(drawn).drop(index=[20, 30]).to_csv("rows.csv", index=False)
+    root = labelclean.export("rows.csv", format=format, out="d").out
+    assert found(reviewer.check(root), "error") == ["box-noise"]
+    expect(reviewer.cards("loose-box").locator(".in-scene g")).to_have_count(2)
+    shown_box = reviewer.cards("missing-box", "s0.png").locator(".in-scene polygon").first
+    points = list(map(float, shown_box.get_attribute("points").split()))
+    for rule, name in (("missing-box", "s0"), ("loose-box", "s1"), ("spurious-box", "s2")):
+        reviewer.cards(rule, f"{name}.png").locator(".facts").click()
+        press(reviewer.page, "a")
+    finder.shift = 2
+    assert found(reviewer.rerun(), "warning") == ["missing-box"] * 2
+    reviewer.decide("missing-box", "Leave out", "s4.png")
+    reviewer.decide("missing-box", "Other class", "s6.png")
+    reviewer.page.keyboard.type(f"{min(set(COLOURS) - {drawn['label'][31]})}\n")
+    finder.shift = -2
+    reviewer.rerun(SECOND_SAVE)
+
+    copy = read(reviewer.export())
+    assert len(copy) == len(drawn) - 1
+    for box in (np.reshape(points, (4, 2)), corners_in(drawn)[5]):
+        assert (np.abs(copy.corners - box).max(axis=(1, 2)) < 1).sum() == 1
+    assert reviewer.undecided(copy.source) == ["missing-box", "wrong-label"]
+
+
+@covers("misplaced-boxes")
+def test_boxes_that_seem_to_share_a_fault(reviewer, drawn, monkeypatch):
+    fault = SystematicFault("x and y are swapped", np.ones(12, bool), "dataset", 1)
+    findings = BoxFindings(faults=(fault,), not_checked=dict.fromkeys(KINDS, "mend it first"))
+    monkeypatch.setattr(box_check, "check_boxes", lambda *given, **options: findings)
+    drawn.to_csv("rows.csv", index=False)
+    assert reviewer.check("rows.csv").summary["assessed"] == 0
+    reviewer.decide("misplaced-boxes", "Accept as it is", "swapped")
+    result = reviewer.rerun()
+    assert (result.violations, result.summary["assessed"]) == ([], 60)
 
 
 @covers("missing-label-file", "unreadable-image")

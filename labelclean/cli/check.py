@@ -122,6 +122,7 @@ def _show(
             (place, "bold"), (rule, "bold red" if is_error else "yellow"), (message, "")
         )
     terminal.tables_by_value(summary)
+    terminal.tables_of_boxes(summary)
     terminal.say()
     for line in (
         *(f"Not checked: {note}" for note in gate["not_checked"]),

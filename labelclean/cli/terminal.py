@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.text import Text
 
 from labelclean.errors import InputError
+from labelclean.report.box_tables import box_scores, box_tables
 from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.runtime.observer import Observer
 from labelclean.wording import printable
@@ -157,6 +158,12 @@ class Terminal(Observer):
             self.table((f"By {column}", *HEADER), rows)
             if note:
                 self.say(f"  {note}", "dim")
+
+    def tables_of_boxes(self, summary: dict[str, Any]) -> None:
+        for header, rows in box_tables(summary):
+            self.table(header, rows)
+        for line in box_scores(summary):
+            self.say(line)
 
     def finish(self, summary: dict[str, Any], *next_command: object) -> None:
         """End with the next command to run or, under --json, with the summary."""

@@ -1,6 +1,7 @@
 """From evidence to a task: row order, copies, and classes too small to judge."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,7 +98,7 @@ def index_labels(evidence: Evidence, with_small_classes: bool) -> IndexedLabels:
     original = labels
     if evidence.original_labels is not None:
         original = column_of[evidence.original_labels[samples]]
-    train_groups = join_groupings(groups[train], copies)[kept[: len(train)]]
+    train_groups = join_groupings(join_groupings(groups[train], copies)[kept[: len(train)]])
     supplied, trusted = evidence.probabilities, np.zeros(len(distinct), dtype=bool)
     if evidence.trusted is not None:
         trusted[twin[evidence.trusted[readable]]] = True
@@ -197,16 +198,22 @@ def _prepared(evidence: Evidence, rows: Ints, train_count: int) -> tuple[Rows | 
     if evidence.features is None:
         return None, {}
     sample = evidence.features[rows[: min(train_count, _SCALING_ROWS)]]
+    scaled, scaling = fit_scaler(sample, evidence.standardise)
+    del sample
+    return held_if_small(select(evidence.features, rows, scaled)), scaling
+
+
+def fit_scaler(sample: Floats, each_column: bool) -> tuple[Callable[[Floats], Floats], Scaling]:
+    """Return what centres and scales features like these. Both steps overwrite their input."""
     sample = sample.astype(np.float32, copy=False)
     mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
     sample -= mean
     # Squares must not overflow.
     divisors = [np.full_like(mean, max(sample.max(), -sample.min(), 1e-30))]
-    if evidence.standardise:
+    if each_column:
         sample /= divisors[0]
         spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample))
         divisors.append(np.maximum(spread, 1e-2 * spread.mean() + 1e-30))
-    del sample
 
     def scaled(features: Floats) -> Floats:
         features = features.astype(np.float32, copy=False)
@@ -215,8 +222,7 @@ def _prepared(evidence: Evidence, rows: Ints, train_count: int) -> tuple[Rows | 
             features /= divisor
         return unit_rows(features) if len(mean) >= _UNIT_LENGTH_FROM_WIDTH else features
 
-    scaling = {"features.mean": mean, "features.scale": np.prod(divisors, axis=0)}
-    return held_if_small(select(evidence.features, rows, scaled)), scaling
+    return scaled, {"features.mean": mean, "features.scale": np.prod(divisors, axis=0)}
 
 
 def _beside(features: Rows, columns: Floats) -> Rows:

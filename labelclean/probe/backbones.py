@@ -8,9 +8,10 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
+from labelclean.arrays import Floats
 from labelclean.errors import InputError
 from labelclean.runtime.weights import local_weights
-from labelclean.settings import DEFAULT_BACKBONE, EmbedOptions
+from labelclean.settings import DEFAULT_BACKBONE, Effort, EmbedOptions
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -36,6 +37,10 @@ class NativeBackbone:
     patch_px: int = 14
     band_mean: tuple[float, ...] = IMAGENET_MEAN
     band_std: tuple[float, ...] = IMAGENET_STD
+
+    def last_token(self, features: Floats) -> Floats:
+        """Return the last block's class token, which follows two vectors for each tap."""
+        return features[:, -features.shape[1] // (2 * len(self.taps) + 1) :]
 
 
 NATIVE_BACKBONES = {
@@ -94,6 +99,16 @@ def resolve_backbone(options: EmbedOptions, default: str | None = None) -> Backb
             f"Use {below} or {below + native.patch_px}."
         )
     return Backbone(name, side_px, file, sha256 or native.weights_sha256, native)
+
+
+def effort_of(name: str | None, side_px: int | None) -> Effort | None:
+    """Return the effort that a network stands for, unless that is the default."""
+    if name == _LARGER_BACKBONE:
+        return "high"
+    return "low" if (name, side_px) == _EFFORTS["low"] else None
+
+
+SECOND_BACKBONE = resolve_backbone(EmbedOptions(effort="high"))
 
 
 @contextmanager

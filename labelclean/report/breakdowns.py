@@ -3,7 +3,7 @@
 import heapq
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from labelclean.wording import counted, percent, printable
@@ -30,7 +30,7 @@ def breakdowns(summary: Mapping[str, Any], limit: int = VALUES_SHOWN) -> Iterato
         shown.sort(key=lambda item: -(item[1]["estimated_noise"] or 0))
         rows = [
             (
-                _short(value) or "(blank)",
+                short(value) or "(blank)",
                 *(f"{tally[name]:,}" for name in ("samples", "assessed", "flagged", "doubtful")),
                 percent(tally["estimated_noise"]),
                 " to ".join(map(percent, tally["noise_interval"] or [None])),
@@ -39,19 +39,24 @@ def breakdowns(summary: Mapping[str, Any], limit: int = VALUES_SHOWN) -> Iterato
         ]
         rest = len(tallies) - len(shown)
         note = f"summary.json has {counted(rest, 'more value')}." * bool(rest)
-        yield Breakdown(_short(column), rows, note)
+        yield Breakdown(short(column), rows, note)
 
 
 def markdown_tables(summary: Mapping[str, Any]) -> Iterator[str]:
     for column, rows, note in breakdowns(summary):
-        lines = [
-            (f"By {_code(column)}", *HEADER),
-            ("---", *["--:"] * len(HEADER)),
-            *((_code(value), *cells) for value, *cells in rows),
-        ]
-        yield "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        yield markdown_table((f"By {as_code(column)}", *HEADER), rows)
         if note:
             yield note
+
+
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Only the first cell of each row may be a user's text."""
+    lines = [
+        header,
+        ("---", *["--:"] * (len(header) - 1)),
+        *((as_code(value), *cells) for value, *cells in rows),
+    ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _evidence(tally: Mapping[str, Any], overall: float) -> float:
@@ -64,13 +69,13 @@ def _evidence(tally: Mapping[str, Any], overall: float) -> float:
     return math.copysign(tally["assessed"] * divergence, share - overall)
 
 
-def _short(text: str) -> str:
+def short(text: str) -> str:
     """Keep both ends of a long value, since paths and addresses differ at either."""
     text, half = printable(text, in_line=True), _LONGEST_VALUE // 2
     return text if len(text) <= _LONGEST_VALUE else f"{text[:half]}…{text[1 - half :]}"
 
 
-def _code(text: str) -> str:
+def as_code(text: str) -> str:
     """In a code span, no text becomes a link, a mention or markup. A bar would end the cell."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text.replace('|', '¦')} {fence}"

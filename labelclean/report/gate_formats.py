@@ -10,7 +10,8 @@ from typing import Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from labelclean.report.breakdowns import markdown_tables
+from labelclean.report.box_tables import box_headline, box_tables
+from labelclean.report.breakdowns import as_code, markdown_table, markdown_tables
 from labelclean.settings import ReportFormat
 from labelclean.wording import counted, estimate, printable
 
@@ -114,6 +115,8 @@ def scope(summary: Summary) -> list[str]:
             f"Judged {summary['assessed']:,} of {counted(left, 'label')}{kept}. "
             f"Estimated noise: {estimate(summary)}."
         )
+    if headline := box_headline(summary):
+        lines.append(f"{headline}.")
     if changes := summary["gate"]["changes"]:
         lines.append(
             "Since the baseline: {added:,} added, {edited:,} edited, {moved:,} moved to another "
@@ -155,6 +158,8 @@ def _fenced(text: str) -> str:
 def _markdown(summary: Summary) -> str:
     gate = summary["gate"]
     blocks = [f"### labelclean: {verdict(summary)}", *scope(summary), *markdown_tables(summary)]
+    for (title, *header), cells in box_tables(summary):
+        blocks.append(markdown_table((as_code(title), *header), cells))
     if found := [(name, rule) for name, rule in gate["rules"].items() if _count(rule)]:
         rows = [
             f"| `{n}` | {r['errors']:,} | {r['warnings']:,} | {r['description']} |"
@@ -170,7 +175,7 @@ def _markdown(summary: Summary) -> str:
     if warnings := _warnings(summary):
         blocks += ["The run warned:", _fenced("\n".join(warnings)[:_MOST_WARNING_CHARACTERS])]
     if gate["not_checked"]:
-        blocks += ["Not checked:", "\n".join(f"- {note}" for note in gate["not_checked"])]
+        blocks += ["Not checked:", _fenced("\n".join(map(printable, gate["not_checked"])))]
     return "\n\n".join(blocks)
 
 
@@ -224,7 +229,8 @@ def _sarif(summary: Summary) -> str:
     for violation in gate["violations"][:_MOST_SARIF_RESULTS]:
         # GitHub tells alerts apart by this hash alone. Left out, it is made from the line's text,
         # which all the findings in a JSON file of one line share.
-        digest = hashlib.sha256("{rule} {key}".format_map(violation).encode()).hexdigest()[:16]
+        key = violation["key"].partition("@")[0]  # a proposed place shifts from run to run
+        digest = hashlib.sha256(f"{violation['rule']} {key}".encode()).hexdigest()[:16]
         seen[digest] += 1
         first, *others = map(_sarif_location, violation["locations"])
         text = line_parts(violation)[2]
@@ -237,7 +243,7 @@ def _sarif(summary: Summary) -> str:
                 "locations": [first],
                 "relatedLocations": others,
                 "partialFingerprints": {
-                    "labelclean/v1": violation["key"],
+                    "labelclean/v1": key,
                     "primaryLocationLineHash": f"{digest}:{seen[digest]}",
                 },
             }

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from labelclean.arrays import Floats
+from labelclean.dataset.box_cells import Corners, as_array
 from labelclean.dataset.contents import read_bytes
 from labelclean.dataset.crops import outlined, surroundings_px
 from labelclean.dataset.images import (
@@ -21,7 +23,7 @@ from labelclean.dataset.images import (
     value_range,
 )
 from labelclean.dataset.scaling import round_outwards
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.table import Dataset, Item
 from labelclean.errors import InputError
 from labelclean.report.page import data_url
 from labelclean.runtime.parallel import core_count, stream
@@ -30,50 +32,60 @@ _EXAMPLE_PX, _CARD_PX = 128, 208
 # Pictures that can be enlarged share a number of pixels, which bounds the size of the page.
 _ENLARGED_PIXELS, _MOST_ENLARGED, _LARGEST_PX = 64_000_000, 500, 1024
 _LARGEST_CLOSE_UP_PX = 448
+_PROPOSED_COLOUR = "cyan"  # as in review.css
+
+
+class Subject(NamedTuple):
+    """What a picture shows: an annotation, a box that is proposed in a scene, or both."""
+
+    name: str
+    item: Item
+    proposed: Corners = ()
+    among_others: bool = False  # the boxes nearby are drawn too
 
 
 class Outline(NamedTuple):
-    """Where an object lies in its scene."""
+    """Where an object lies in its scene. Points are x and y in turn, in the scene's own pixels."""
 
     scene: int  # its key in `Pictures.scenes`
     size: tuple[int, int]
-    points: list[float]  # x and y in turn, in the scene's own pixels
+    given: list[float]
+    proposed: Corners
 
 
 @dataclass(frozen=True)
 class Pictures:
     """Data URLs of what can be shown: with --features, nothing need be."""
 
-    samples: dict[int, str] = field(default_factory=dict)  # by annotation
+    samples: dict[str, str] = field(default_factory=dict)  # by the subject's name
     scenes: dict[int, str] = field(default_factory=dict)
-    outlines: dict[int, Outline] = field(default_factory=dict)  # by annotation
-    whole: dict[str, str] = field(default_factory=dict)  # scenes that have cards, by name
+    outlines: dict[str, Outline] = field(default_factory=dict)
 
 
 def draw_pictures(
     dataset: Dataset,
-    suspects: Sequence[int],
+    suspects: Sequence[Subject],
     examples: Iterable[int],
     rendering: Rendering,
     whole: Mapping[str, str],
 ) -> Pictures:
-    """Draw the rows, and the named files `whole`.
+    """Draw the suspects, the rows that are examples, and the named files `whole`.
 
     The first suspects get more pixels and, if they are objects, their scenes.
     """
     enlarged = list(dict.fromkeys(suspects))[:_MOST_ENLARGED]
     count = len(enlarged) + len(whole)
     if dataset.has_objects:
-        count += len({dataset.files[row] for row in enlarged})
+        count += len({subject.item.image for subject in enlarged})
     largest = min(_LARGEST_PX, math.isqrt(_ENLARGED_PIXELS // max(count, 1)))
     sides = (
-        dict.fromkeys(examples, _EXAMPLE_PX)
+        {Subject(f"p{row}", dataset.annotation_item(row)): _EXAMPLE_PX for row in examples}
         | dict.fromkeys(suspects, _CARD_PX)
         | dict.fromkeys(enlarged, largest)
     )
-    by_file: dict[str, dict[int, int]] = {}
-    for row, side in sides.items():
-        by_file.setdefault(dataset.files[row], {})[row] = side
+    by_file: dict[str, dict[Subject, int]] = {}
+    for subject, side in sides.items():
+        by_file.setdefault(dataset.image_files[subject.item.image], {})[subject] = side
     tasks = [
         *((file, partial(_of_rows, dataset, rows)) for file, rows in by_file.items()),
         *((file, partial(_of_whole, name, max(largest, _CARD_PX))) for name, file in whole.items()),
@@ -100,30 +112,33 @@ def _of_file(
 
 def _of_whole(name: str, side: int, content: bytes, file: str, rendering: Rendering) -> Pictures:
     pixels = render(content, file, side, rendering, square=False)
-    return Pictures(whole={name: _jpeg(Image.fromarray(pixels))})
+    return Pictures({name: _jpeg(Image.fromarray(pixels))})
 
 
 def _of_rows(
-    dataset: Dataset, sides: Mapping[int, int], content: bytes, file: str, rendering: Rendering
+    dataset: Dataset, sides: Mapping[Subject, int], content: bytes, file: str, rendering: Rendering
 ) -> Pictures:
     if dataset.has_objects:
         with scene(content, file, rendering) as image:
             return _of_one_scene(dataset, sides, image)
     pixels = render(content, file, max(sides.values()), rendering, square=False)
-    return Pictures(dict.fromkeys(sides, _jpeg(Image.fromarray(pixels))))
+    return Pictures(dict.fromkeys((each.name for each in sides), _jpeg(Image.fromarray(pixels))))
 
 
-def _of_one_scene(dataset: Dataset, sides: Mapping[int, int], image: Image.Image) -> Pictures:
-    pictures, key = Pictures(), min(sides)
-    for row, side in sides.items():
-        corners = dataset.corners[row]
+def _of_one_scene(dataset: Dataset, sides: Mapping[Subject, int], image: Image.Image) -> Pictures:
+    pictures, key = Pictures(), min(subject.item.image for subject in sides)
+    for (name, item, box, among_others), side in sides.items():
+        given = dataset.corners[[] if item.annotation is None else [item.annotation]]
+        proposed = as_array([box] if box else [])
+        corners: Floats = np.concatenate([given, proposed]).reshape(-1, 2)
         if side > _CARD_PX:
-            points = corners.round(1).ravel().tolist()
-            pictures.outlines[row] = Outline(key, image.size, points)
+            pictures.outlines[name] = Outline(key, image.size, given.round(1).ravel().tolist(), box)
             # A close-up gains nothing from more pixels than the scene has there.
             most = min(side, _LARGEST_CLOSE_UP_PX)
             side = int(np.clip(surroundings_px(corners), _CARD_PX, most))
-        pictures.samples[row] = _jpeg(outlined(image, corners, side))
+        others = dataset.corners[dataset.annotations_of(Item(item.image)) if among_others else []]
+        outlines = [(others, "white", 0.5), (given, "yellow", 1), (proposed, _PROPOSED_COLOUR, 1)]
+        pictures.samples[name] = _jpeg(outlined(image, corners, side, outlines))
     if pictures.outlines:
         scale = min(1, max(sides.values()) / max(image.size))
         size = (math.ceil(image.width * scale), math.ceil(image.height * scale))

@@ -9,21 +9,24 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from labelclean.arrays import Mask
+from labelclean.arrays import Floats, Ints, Mask
+from labelclean.dataset.box_cells import Corners, as_array, box_in
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.errors import InputError, refuse_faults
+from labelclean.probe.backbones import effort_of
 from labelclean.rules.identity import KEY, Keys, image_key
+from labelclean.rules.placements import SAME_OBJECT_IOU, best_overlaps
 from labelclean.settings import EmbedOptions
 
 FORMAT_VERSION = 2  # version 1 has the same lines, written under fewer rules
 PINNED = ("method", "backbone", "weights_sha256", "input_size", "bands", "pixel_range")
-RECORDED = (*PINNED, "precision")  # which may differ, so that a baseline holds on any machine
+RECORDED = (*PINNED, "effort", "precision")  # the last two may differ from run to run
 
 _HEADING = (
     "# labelclean baseline. To accept the dataset as it is: labelclean check --update-baseline"
@@ -45,6 +48,7 @@ class Changes:
     edited: Mask  # given another label
     moved: Mask  # to another split
     new_images: Mask  # in which nothing is as it was
+    thinned_images: Mask  # that have fewer boxes than they had
     counts: dict[str, int]  # of the samples added, edited, moved and removed
     removed: list[str]  # keys
     earlier_count: int  # of the baseline's samples
@@ -55,6 +59,25 @@ class Changes:
     @property
     def touched(self) -> Mask:
         return self.added | self.edited | self.moved
+
+    def knows_places(self, rule: str, keys: Keys, images: Ints, corners: Floats) -> Mask:
+        """Say at which of these places, give or take a little, the rule had a finding."""
+        known = [
+            (image, box)
+            for image in np.unique(images).tolist()
+            for box in self._places.get((rule, keys.images[image]), ())
+        ]
+        homes, boxes = np.array([n for n, _ in known], int), as_array([box for _, box in known])
+        return best_overlaps(corners, images, boxes, homes) > SAME_OBJECT_IOU
+
+    @cached_property
+    def _places(self) -> dict[tuple[str, str], list[Corners]]:
+        places: dict[tuple[str, str], list[Corners]] = defaultdict(list)
+        for rule, key in self.known:
+            image, _, box = key.partition("@")
+            with suppress(ValueError):  # most findings are at no place
+                places[rule, image] += [box_in(box)] if box else []
+        return places
 
 
 @dataclass(frozen=True)
@@ -68,8 +91,10 @@ class Baseline:
     def completing(self, options: EmbedOptions) -> EmbedOptions:
         """Fill in the pinned settings that the user has not given."""
         pinned = {name: self.settings.get(name) for name in ("bands", "pixel_range")}
-        if options.effort is None and options.backbone in (None, self.settings.get("backbone")):
-            pinned |= {name: self.settings.get(name) for name in ("backbone", "input_size")}
+        network = {name: self.settings.get(name) for name in ("backbone", "input_size")}
+        effort = self.settings.get("effort") or effort_of(*network.values())
+        if options.effort in (None, effort) and options.backbone in (None, network["backbone"]):
+            pinned |= network | {"effort": effort}
         missing: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in pinned.items()
@@ -121,6 +146,8 @@ class Baseline:
         of_annotations, of_empty_images = np.split(matches, [len(dataset)])
         new_images = ~dataset.images_with(of_annotations == _SAME)
         new_images[dataset.image_is_empty] = of_empty_images != _SAME
+        lost = Counter(image_key(key) for key in removed if "-" in key)
+        gained = np.bincount(dataset.image_of[of_annotations == _ADDED], minlength=len(new_images))
         kinds = {"added": _ADDED, "edited": _EDITED, "moved": _MOVED}
         counts = {name: int((matches == kind).sum()) for name, kind in kinds.items()}
         return Changes(
@@ -128,6 +155,7 @@ class Baseline:
             edited=of_annotations == _EDITED,
             moved=of_annotations == _MOVED,
             new_images=new_images,
+            thinned_images=np.array([lost[key] for key in keys.images] if lost else 0) > gained,
             counts=counts | {"removed": len(removed)},
             removed=removed,
             earlier_count=len(self.samples),

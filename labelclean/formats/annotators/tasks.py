@@ -41,15 +41,27 @@ class Mark(NamedTuple):
     findings: Sequence[Finding] = ()
     proposal: str = ""  # a class, or REMOVE
     is_sure: bool = False
+    new_box: str = ""  # where it is proposed to be, in a decision's words
+    new_corners: Sequence[float] = ()  # the same, as it is drawn
+    is_missing: bool = False  # the dataset has no such box, and `sample` is the scene
 
     @property
     def note(self) -> str:
         fix = "remove it" if self.proposal == REMOVE else f"relabel it as {self.proposal}"
+        if self.new_box:
+            fix = "add this box" if self.is_missing else "move it there"
         notes = [f"{finding.rule}: {finding.message}" for finding in self.findings]
-        return " ".join(notes + [f"Proposed: {fix}."] * bool(self.proposal))
+        return " ".join(
+            notes + [f"Proposed: {fix}."] * bool(notes and (self.proposal or self.new_box))
+        )
 
-    def box(self, label: str) -> Box:
-        return box_at(label or NO_CLASS, self.corners)
+    @property
+    def fixed_corners(self) -> Sequence[float]:
+        """Where the box is once a sure fix is made."""
+        return self.new_corners if self.is_sure and self.new_corners else self.corners
+
+    def box(self, label: str, is_fixed: bool = False) -> Box:
+        return box_at(label or NO_CLASS, self.fixed_corners if is_fixed else self.corners)
 
 
 class Sent(NamedTuple):
@@ -82,6 +94,7 @@ class Returned(NamedTuple):
     boxes: list[Answer]
     shown: Callable[[Mark], str]  # the label that the tool was given for a mark
     is_confirmed: bool  # a person has vouched for the image as it now is
+    shows_fixes: bool = False  # the tool was given each box's `fixed_corners`
 
 
 class Tool(NamedTuple):
