@@ -5,19 +5,21 @@ from functools import lru_cache
 
 import numpy as np
 
-from labelclean.arrays import Floats, Mask
+from labelclean.arrays import Floats
 from labelclean.settings import require_range
 
 _LEFT = 0.05  # of its rise, when a curve is flat
-_MOST_LEFT = 0.065  # of a fit's. The fits take a little while to agree that a curve is flat.
+# What a fit may have left: a little more, since the fits take a while to agree that it is flat.
+_MOST_LEFT, _MOST_LEFT_WITHOUT_FIRST = 0.062, 0.09
 # The curves that are fitted: exp(-t ** n), which is a sigmoid for n > 1, and (1 - t) ** n, which
 # is a polynomial up to its vertex for n > 0 and a power law for n < 0.
-_EXPONENTS, _POWERS = (0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5, 2, 3, 4), (1, 2, 4, -1, -2, -4)
+_EXPONENTS, _POWERS = (0.5, 0.6, 0.7, 0.8, 0.9, 1, 1.2, 1.5, 2, 3, 4), (1, 2, 4, 8, -1, -2, -4)
 _PACES = np.geomspace(0.1, 6, 64)  # when each flattens, as a multiple of the time so far
 _MISFIT = 0.008  # of the rise: no real curve is exactly one of these
 _STANDARD_ERRORS = 4  # by which a curve must have risen
 _FEWEST_POINTS = 5  # one more than a level, a rise, a shape and a pace
 _PUBLISHED_FLATNESS = 0.001
+_MOST_CREEP = 0.15  # of the rise. An exponential gets there just after it has flattened.
 
 
 def early_learning_end(
@@ -25,12 +27,13 @@ def early_learning_end(
     *,
     degree: int | None = None,
     flatness: float | None = None,
-    shortest: int = _FEWEST_POINTS,
+    shortest: int = 6,
 ) -> int | None:
     """Return the epoch, counted from 1, at which training accuracy flattened, or None.
 
     That is the first epoch at which a fit to the accuracies so far has made about 95% of its rise.
-    Later accuracies never change the answer, and neither does the size of the rise.
+    If accuracy creeps on instead, it is the first at which the paper's polynomial is flat and the
+    later half of the curve has added little. Later accuracies never change the answer.
 
     Args:
         accuracies: Each epoch's accuracy against the given labels, as a fraction.
@@ -49,39 +52,55 @@ def early_learning_end(
 
 def is_flat(accuracies: Floats, degree: int | None = None, flatness: float | None = None) -> bool:
     """Say whether a curve has flattened by its last point."""
-    if degree is None and flatness is None:
-        return _chance_of_flat(accuracies) > 0.5
-    eta = _PUBLISHED_FLATNESS if flatness is None else flatness
-    return _polynomial_is_flat(accuracies, degree or 2, eta)
+    if degree is not None or flatness is not None:
+        eta = _PUBLISHED_FLATNESS if flatness is None else flatness
+        return _polynomial_is_flat(accuracies, degree or 2, eta)
+    eta = min(_PUBLISHED_FLATNESS, np.ptp(accuracies) / 100)  # η is for a rise of about a tenth
+    # Beside a large first jump, any later climb looks flat. So the rest must flatten too.
+    return (
+        _chance_of_flat(accuracies, _MOST_LEFT, _STANDARD_ERRORS) > 0.5
+        and _chance_of_flat(accuracies[1:], _MOST_LEFT_WITHOUT_FIRST, 0) > 0.5
+    ) or (_polynomial_is_flat(accuracies, 2, eta) and _only_creeps(accuracies))
 
 
-def _chance_of_flat(accuracies: Floats) -> float:
+def _only_creeps(accuracies: Floats) -> bool:
+    """A network that memorises never levels off, but its later half adds little to its rise."""
+    later = accuracies[len(accuracies) // 2 :]
+    gain, start = np.polyfit(np.linspace(0, 1, len(later)), later, 1)
+    error = np.diff(later).std() * np.sqrt(6 / len(later))
+    return bool(abs(gain) + error < _MOST_CREEP * (start + gain - accuracies[0]))
+
+
+def _chance_of_flat(accuracies: Floats, most_left: float, least_rise: float) -> float:
     """Fit every shape at every pace, and let each vote with its likelihood.
 
-    The best fit alone would follow the jitter of the last few epochs.
+    The best fit alone would follow the jitter of the last few epochs. `least_rise` is in
+    standard errors.
     """
-    count, span = len(accuracies), np.ptp(accuracies)
-    if count < _FEWEST_POINTS or not span:
+    count = len(accuracies)
+    if count < _FEWEST_POINTS:
         return 0
+    if not (span := np.ptp(accuracies)):
+        return not least_rise
     centred = (accuracies - accuracies.mean()) / span
-    shapes, have_flattened = _shapes(count)
+    shapes, left = _shapes(count)
     rises = shapes @ centred
     errors = centred @ centred - rises**2 + count * _MISFIT**2
     likelihoods = (errors / errors.min()) ** (1 - count / 2)
-    have_risen = rises > _STANDARD_ERRORS * np.sqrt(errors / (count - 2))
-    return float(np.average(have_flattened & have_risen, weights=likelihoods))
+    have_risen = rises > least_rise * np.sqrt(errors / (count - 2))
+    return float(np.average((left <= most_left) & have_risen, weights=likelihoods))
 
 
 @lru_cache(maxsize=64)
-def _shapes(count: int) -> tuple[Floats, Mask]:
-    """Return rising curves, centred and of unit length, and whether each is flat by its end."""
+def _shapes(count: int) -> tuple[Floats, Floats]:
+    """Return rising curves, centred and of unit length, and the share of each rise that is left."""
     time = np.linspace(0, 1, count) / _PACES[:, None]
     left = np.concatenate(
         [_LEFT ** (time**n) for n in _EXPONENTS]
         + [np.maximum(1 - (1 - _LEFT ** (1 / n)) * time, 0) ** n for n in _POWERS]
     )
     centred = left.mean(axis=1, keepdims=True) - left
-    return centred / np.linalg.norm(centred, axis=1, keepdims=True), left[:, -1] <= _MOST_LEFT
+    return centred / np.linalg.norm(centred, axis=1, keepdims=True), left[:, -1]
 
 
 def _polynomial_is_flat(accuracies: Floats, degree: int, flatness: float) -> bool:
