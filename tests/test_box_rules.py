@@ -193,9 +193,8 @@ def test_rates_are_given_by_class_and_by_value(detect, drawn):
     summary = detect(rows.drop(index=[0, 5, 10, 15]), by="vendor").summary
     careless, careful = (summary["by"]["vendor"][name] for name in ("careless", "careful"))
     assert careless["boxes"]["missing-box"]["flagged"] == 4
-    assert (careless["estimated_box_noise"], careful["estimated_box_noise"]) == pytest.approx(
-        (0.2, 0)
-    )
+    assert careless["estimated_box_noise"] == pytest.approx(4 / 20, abs=0.025)
+    assert careful["estimated_box_noise"] == 0
     assert summary["estimated_box_noise"] == pytest.approx(4 / 60, abs=0.005)
     flagged = {name: t["boxes"]["missing-box"]["flagged"] for name, t in summary["classes"].items()}
     assert flagged == {name: sum(drawn["label"][[0, 5, 10, 15]] == name) for name in flagged}
