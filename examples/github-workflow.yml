@@ -25,7 +25,7 @@ jobs:
           submodules: true
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version: "3.14"
           cache: pip
       - run: |
           pip install --no-compile -r tools/labelclean/requirements-cpu.txt

@@ -3,7 +3,7 @@
 #   labelclean check data/ --update-baseline
 # Name any decisions in labelclean.toml, so that every run has them: decisions = ["decisions.csv"]
 labels:
-  image: python:3.12
+  image: python:3.14
   variables:
     GIT_SUBMODULE_STRATEGY: normal
     LABELCLEAN_CACHE_DIR: .cache/labelclean

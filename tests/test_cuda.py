@@ -1,4 +1,4 @@
-"""What only a CUDA card can show. Where there is one, other tests use it too, by `--device auto`."""
+"""What only a CUDA card can show. Where there is one, other tests choose it too."""
 
 from dataclasses import replace
 from pathlib import Path
