@@ -63,6 +63,8 @@ RuleName = Literal[
     "exposure",
     "stale-decision",
     "wrong-label",
+    "wrong-tag",
+    "missing-tag",
     "missing-box",
     "loose-box",
     "spurious-box",
@@ -127,6 +129,7 @@ class ReadOptions:
     box_format: BoxFormat = "auto"  # how a table gives its upright boxes
     group_regex: str | None = None
     literal_labels: bool = False
+    multi_label: bool = False  # a table holds tags, even where that is not evident
     class_level: int = 3  # for HRSC2016: 1 is `ship`, 2 its four kinds, 3 as annotated
 
     def __post_init__(self) -> None:

@@ -28,7 +28,7 @@ from labelclean.formats.export.likely_labels import with_likely_labels
 from labelclean.formats.export.rebuild import WRITERS
 from labelclean.formats.export.rebuild import rebuild as write_rebuilt
 from labelclean.formats.manifest import MANIFEST_NAME
-from labelclean.formats.tables import copying
+from labelclean.formats.tables import copying, tag_copying
 from labelclean.formats.tables.joining import BOX_TABLE, IMAGE_TABLE
 from labelclean.runtime.ledger import Ledger
 from labelclean.runtime.observer import Observer, Recorder
@@ -121,7 +121,8 @@ def export(
         elif chosen == "moves":
             content["changes"] = class_folders.write_moves(dataset, target)
         elif chosen == IMAGE_TABLE or (chosen == "patch" and origin is None):
-            tables = copying.TableCorrections(dataset, target)
+            compare_rows = tag_copying.compare if dataset.has_tags else copying.compare
+            tables = copying.TableCorrections(dataset, target, compare_rows)
             content |= {"changes": tables.count, "root": tables.root}
             (tables.write_patch if chosen == "patch" else tables.write_copy)()
         elif chosen == "folders":
@@ -185,6 +186,8 @@ def _export_problems(
 
 def _resolve_format(format: str, origin: str | None, dataset: Dataset) -> str:
     """Resolve `source`, `patch` and `moves` to the format that suits the dataset."""
+    if dataset.has_tags:
+        return tag_copying.format_for(dataset, format)
     if not dataset.has_objects:
         if format in WRITERS and format not in TAG_WRITERS:
             raise InputError(

@@ -13,9 +13,11 @@ from labelclean.boxes import KINDS
 from labelclean.cleaning.evidence import gather
 from labelclean.cleaning.guards import require_apart
 from labelclean.cleaning.planted_boxes import plant_boxes
+from labelclean.cleaning.planted_tags import plant_tags, require_plantable_tags
 from labelclean.dataset.contents import identify
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import write_exact
+from labelclean.dataset.tags import refuse_tags
 from labelclean.errors import InputError
 from labelclean.formats import read_dataset
 from labelclean.formats.manifest import MANIFEST_NAME
@@ -68,8 +70,8 @@ def inject(
     Args:
         data: Class folders, or a manifest.
         out: The folder to write into; by default `labelclean-out/inject`.
-        type: How wrong labels are chosen, or which fault boxes get.
-        rate: The share of training labels, or boxes, to change.
+        type: How wrong labels are chosen, or which fault boxes or tags get.
+        rate: The share of training labels, boxes or tags to change.
         sparsity: For `asym`, the share of the other classes that a class is never mistaken for.
         imbalance: Above 1, thin the training rows until the largest class is this many times
             the smallest.
@@ -93,7 +95,10 @@ def inject(
     if fault and imbalance > 1:
         raise InputError(f"--imbalance would drop boxes too. Leave it out with --type {type}.")
     dataset = read_dataset(data, reading or ReadOptions(), recorder)
-    dataset = dataset if fault else with_truth(dataset, recorder)
+    if dataset.has_tags:
+        require_plantable_tags(dataset, type, imbalance)
+    elif not fault:
+        dataset = with_truth(dataset, recorder)
     folder = OutputFolder(out, "inject")
     require_apart(folder, dataset, writes_manifest=True)
     folder.reserve((MANIFEST_NAME, "noise.json"), inputs=(dataset.source, features))
@@ -105,7 +110,9 @@ def inject(
         embeddings = gather(
             dataset, embedding or EmbedOptions(), recorder, features
         ).evidence.features
-    if fault:
+    if dataset.has_tags:
+        noisy, figures = plant_tags(dataset, type, rate, seed, recorder)
+    elif fault:
         noisy, figures = plant_boxes(dataset, fault, rate, seed, recorder)
     else:
         kind = cast(NoiseType, type)
@@ -136,6 +143,7 @@ def inject(
 
 def with_truth(dataset: Dataset, observer: Observer) -> Dataset:
     """Add `true_label`. Where it exists, it resets the training labels, so noise never adds up."""
+    refuse_tags(dataset, "bench", "To measure the method on tags, run inject and then detect.")
     labels, truth = dataset.annotations["label"], dataset.truth
     restored = (truth != labels) & dataset.training & (dataset.labels >= 0)
     if restored.any():

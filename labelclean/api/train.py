@@ -22,6 +22,7 @@ from labelclean.cleaning.guards import (
 from labelclean.cleaning.trainers import TrainerFactory, accuracy
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_exact
+from labelclean.dataset.tags import refuse_tags
 from labelclean.errors import InputError
 from labelclean.formats import read_dataset
 from labelclean.formats.manifest import MANIFEST_NAME
@@ -103,6 +104,7 @@ def train(
     require_range("--seed", seed, 0)
     recorder = Recorder(observer)
     dataset = read_dataset(data, reading, recorder).without_empty_images()
+    refuse_tags(dataset, "train", "Run detect, which judges tags without this step.")
     require_judgeable(dataset)
     require_room(dataset)
     if not dataset.training.any():

@@ -67,7 +67,7 @@ def assess(
         observer.warn(caution)
 
     table = _table(reviewed, judgement)
-    table = _overruled(table, review, np.array(gathered.faults, dtype=object))
+    table = overruled(table, review, np.array(gathered.faults, dtype=object))
     return Assessment(
         method=request.method,
         table=table,
@@ -95,7 +95,7 @@ def unassessed(dataset: Dataset, review: Review, faults: Names) -> Assessment:
         },
         dataset.annotations.index,
     )
-    table = _overruled(table, review, faults)
+    table = overruled(table, review, faults)
     confusion = csr_array((len(dataset.classes),) * 2)
     return Assessment(table=table, errors=np.zeros(len(dataset)), confusion=confusion)
 
@@ -165,7 +165,7 @@ def _suggestions(judgement: Judgement) -> tuple[Ints, Floats]:
     return classes[indexed.rows], confidence[indexed.rows]
 
 
-def _overruled(table: pd.DataFrame, review: Review, faults: Names) -> pd.DataFrame:
+def overruled(table: pd.DataFrame, review: Review, faults: Names) -> pd.DataFrame:
     """Override the method's result where a sample has a fault or a decision."""
     actions, labels = (pd.Series(each, dtype=str) for each in (review.actions, review.labels))
     reasons, faulty = pd.Series(faults, table.index, dtype=str), faults != ""
@@ -251,12 +251,12 @@ def _typical(
             count = min(_TYPICAL_CANDIDATES, max(_TYPICAL_SHOWN, len(own) // 2))
             own = own[np.argsort(scores[own], kind="stable")[:count]]
             if indexed.task.features is not None:
-                own = own[_representatives(indexed.task.features[indexed.rows[own]])]
+                own = own[representatives(indexed.task.features[indexed.rows[own]])]
             typical[name] = own[:_TYPICAL_SHOWN].tolist()
     return typical
 
 
-def _representatives(points: Floats) -> list[int]:
+def representatives(points: Floats) -> list[int]:
     """Choose a few medoids greedily, each minimising the points' distance to the nearest one."""
     squares = np.einsum("ij,ij->i", points, points)
     distances = squares[:, None] + squares - 2 * points @ points.T

@@ -9,6 +9,7 @@ import pandas as pd
 
 from labelclean.arrays import Ints
 from labelclean.dataset.table import SOURCE_PATH_COLUMNS, Dataset
+from labelclean.dataset.tag_cells import TAGS_COLUMN, tags_in
 from labelclean.formats.memory import InMemory
 
 _CLASS_COLUMNS = ["label", "suggested_label", "new_label"]
@@ -21,11 +22,15 @@ class CallersTerms:
     def __init__(self, data: InMemory, written: Dataset, out: Path) -> None:
         """`written` is the dataset with its paths as they hold in `out`."""
         self._given, self._out = data.table, out
-        self._texts = data.dataset.to_rows()
+        self._texts = data.dataset.rows_by_position().reindex(range(len(data.table)))
+        self._has_tags = data.dataset.has_tags
         labels = data.dataset.column("label")
         firsts = ~labels.duplicated().to_numpy() & (data.dataset.labels >= 0)
         self._classes = pd.Index(labels[firsts])
         self._class_values = data.table["label"].array[data.dataset.positions[firsts]]
+        if self._has_tags:
+            is_whole = data.has_numbers and all(name.isdecimal() for name in self._classes)
+            self._class_values = self._classes.astype(int if is_whole else str).array
         if self._class_values.dtype.kind in "iub":  # these types cannot hold a missing value
             self._class_values = pd.Series(self._class_values).convert_dtypes().array
         self._paths = {"": ""}
@@ -45,6 +50,10 @@ class CallersTerms:
             for own in {name, name.removeprefix("input_")} & {*self._given.columns}:
                 if self._is_unchanged(table[name], own, rows):
                     converted[name] = self._given[own].array[rows]
+        if self._has_tags and TAGS_COLUMN in table:
+            values = dict(zip(self._classes, self._class_values.tolist(), strict=True))
+            lists = [[values[tag] for tag in tags_in(cell)] for cell in table[TAGS_COLUMN]]
+            converted[TAGS_COLUMN] = pd.Series(lists, table.index, dtype=object)
         return converted.set_axis(self._given.index[rows])
 
     def problems(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -30,7 +30,7 @@ from labelclean.probe.backbones import Backbone, resolve_backbone
 from labelclean.probe.embedding import Embedder
 from labelclean.probe.pixels import decode_all
 from labelclean.probe.precision import float_precision
-from labelclean.probe.supplied import read_features, read_probabilities
+from labelclean.probe.supplied import read_features, read_probabilities, read_tag_probabilities
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.processes import ProcessGroup
 from labelclean.settings import FINETUNED_BACKBONE, AnyPath, EmbedOptions, Numbers
@@ -108,7 +108,10 @@ def gather(
     With `pixels_in`, a folder to work in, the images are decoded for fine-tuning instead. Without
     `embeds` they are only checked, and the settings are still those that a baseline would pin.
     `files`, one for each image, and `backbone` save hashing them again if they are known already.
+    Tags share their image's evidence, so for them it has an entry for each image.
     """
+    read_pred_probs = read_tag_probabilities if dataset.has_tags else read_probabilities
+    dataset = dataset.whole_images
     if features is None and pred_probs is None:
         backbone = backbone or backbone_for(embedding, pixels_in)
         return _from_images(dataset, backbone, embedding, pixels_in, files, embeds, observer)
@@ -121,9 +124,7 @@ def gather(
     evidence = replace(
         bare_evidence(dataset, faults),
         features=None if features is None else read_features(features, dataset, observer, memory),
-        probabilities=None
-        if pred_probs is None
-        else read_probabilities(pred_probs, dataset, memory),
+        probabilities=None if pred_probs is None else read_pred_probs(pred_probs, dataset, memory),
     )
     named = {"features": features, "pred_probs": pred_probs}
     settings = {

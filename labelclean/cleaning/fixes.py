@@ -13,6 +13,7 @@ from labelclean.dataset.box_cells import OMITTED_BOXES, Corners, as_array, with_
 from labelclean.dataset.box_edits import Addition, corner_cells, with_added, with_moved
 from labelclean.dataset.paths import paths_from
 from labelclean.dataset.table import CORNER_COLUMNS, DOUBTED_LABEL, LIKELY_LABEL, Dataset
+from labelclean.dataset.tags import with_tags_added
 from labelclean.rules.problem import Add, Ignore, Outcome, Problem, Relabel, Reshape
 from labelclean.rules.rule import Context
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED
@@ -50,7 +51,9 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     guesses = np.full(len(dataset), "", dtype=object)
     obstacles = [_obstacle(problem, dataset, fixed_rules) for problem in problems]
     for problem, obstacle in zip(problems, obstacles, strict=True):
-        if obstacle or problem.item is None or problem.fix is None or problem.new_corners:
+        if obstacle or problem.item is None or problem.fix is None:
+            continue
+        if isinstance(problem.fix, Add | Reshape):
             continue
         if problem.item.annotation is None:
             dropped_images.setdefault(problem.item.image, _reason(problem))
@@ -91,7 +94,10 @@ def clean(context: Context, problems: list[Problem], fixed_rules: Set[str], out:
     if moves or additions:
         described = _with_box_fixes(described, original, moves, additions)
     edited = with_moved(edited, {row: fix.corners for row, fix in moves.items()})
-    edited = with_added(edited, list(additions))
+    if dataset.has_tags:
+        edited = with_tags_added(edited, [a.image for a in additions], (a.label for a in additions))
+    else:
+        edited = with_added(edited, list(additions))
     edited = edited.select(np.r_[~dropped, np.ones(len(additions), dtype=bool)], kept_images)
     if "missing" in context.boxes.checked:
         edited = _with_omissions(edited, outcomes, kept_images)
@@ -141,10 +147,10 @@ def _with_box_fixes(
     moves: dict[int, _BoxFix],
     additions: dict[Addition, _BoxFix],
 ) -> pd.DataFrame:
-    """List these changes too, with the columns new_x1 to new_y4."""
+    """List these changes too. Boxes have the columns new_x1 to new_y4."""
     moved = dataset.annotation_rows().iloc[list(moves)]
     images = [each.image for each in additions]
-    added = dataset.images.iloc[images].filter(["path", "source"])
+    added = dataset.images.iloc[images].filter(["path", "source", *["id"] * dataset.has_tags])
     boxes, reasons, scores = zip(*moves.values(), *additions.values(), strict=True)
     rows = pd.concat([moved, added], ignore_index=True).reindex(columns=described.columns)
     rows = rows.assign(
@@ -152,7 +158,8 @@ def _with_box_fixes(
         new_label=[""] * len(moves) + [each.label for each in additions],
         score=np.array(scores, dtype=float),
         reason=reasons,
-    ).join(corner_cells(boxes, "new_"))
+    )
+    rows = rows if dataset.has_tags else rows.join(corner_cells(boxes, "new_"))
     positions = np.r_[dataset.positions[list(moves)], dataset.image_positions[images]]
     table = pd.concat([described, rows.set_axis(positions)]).sort_index(kind="stable")
     texts = table.columns.drop("score")
@@ -179,7 +186,7 @@ def _edited(dataset: Dataset, actions: Names, new_labels: "pd.Series[str]") -> D
 def _described(
     dataset: Dataset, changes: pd.DataFrame, dropped_images: dict[int, str]
 ) -> pd.DataFrame:
-    """Say what each change is made to. A dropped image is listed itself if it has no objects."""
+    """Say what each change is made to. A dropped image is listed itself if it has no annotation."""
     of_objects = ("source", "source_ref", *CORNER_COLUMNS) * dataset.has_objects
     names = [name for name in ("id", "path", "label", *of_objects) if name in dataset.columns]
     empty = {image: why for image, why in dropped_images.items() if dataset.image_is_empty[image]}

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from labelclean.cleaning.request import Request
 from labelclean.dataset.table import Dataset
+from labelclean.dataset.tags import refuse_tags
 from labelclean.errors import InputError
 from labelclean.methods.contract import MOST_CELLS
 from labelclean.methods.indexing import require_classes
@@ -22,6 +24,19 @@ def require_judgeable(dataset: Dataset) -> None:
         if dataset.format == "class folders" and len(dataset.classes) == 1:
             hint = f" If the class folders are inside {dataset.classes[0]}, name that folder."
         raise InputError(f"{dataset.source}: {error}{hint}") from error
+
+
+def require_suited_to_tags(dataset: Dataset, request: Request) -> None:
+    """Stop if an option that needs one label for each image is given with tags."""
+    unsuited = {
+        f"--method {request.method}": request.method != "posterior",
+        "--probe finetune": request.training.probe != "frozen",
+        "--from-train": request.from_train is not None,
+    }
+    for option in (option for option, is_given in unsuited.items() if is_given):
+        refuse_tags(dataset, option, "Leave it out. To use your own model, pass --pred-probs.")
+    if request.action is not None:
+        refuse_tags(dataset, "--action", "To change tags, name their rules in --fix.")
 
 
 def require_room(dataset: Dataset) -> None:

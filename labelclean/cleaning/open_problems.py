@@ -67,6 +67,10 @@ def _is_run(folder: Path) -> bool:
 def _read_run(folder: Path) -> FinishedRun:
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
+        if "tags" in summary:
+            raise InputError(
+                f"--only-problems cannot send tags. Review them in {folder / 'report.html'}"
+            )
         rendering = Rendering.of(summary["settings"])
         return FinishedRun(folder, Path(summary["source"]), summary["input_format"], rendering)
     except (OSError, ValueError, LookupError, TypeError) as error:

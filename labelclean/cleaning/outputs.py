@@ -138,6 +138,9 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
         images = audit.cleaning.original.images.reindex(columns=["source"], fill_value="")
         cells["source"] = images["source"].array[[p.items[0].image for p in places.values()]]
         annotations.update(cells)
+    if lacking := {number: p.items[0].image for number, p in enumerate(problems) if p.absent_tag}:
+        images = audit.cleaning.original.images.filter(["source", "source_ref"])
+        annotations.update(images.iloc[list(lacking.values())].set_axis(list(lacking)))
     return (
         pd.DataFrame(
             {

@@ -20,10 +20,16 @@ from labelclean.cleaning.box_check import (
 from labelclean.cleaning.breakdown import columns_named
 from labelclean.cleaning.evidence import Gathered
 from labelclean.cleaning.fixes import Cleaning, clean
-from labelclean.cleaning.guards import require_apart, require_judgeable, require_room
+from labelclean.cleaning.guards import (
+    require_apart,
+    require_judgeable,
+    require_room,
+    require_suited_to_tags,
+)
 from labelclean.cleaning.request import Request
 from labelclean.cleaning.saved_runs import SavedRun, open_run
 from labelclean.cleaning.second_look import first_look
+from labelclean.cleaning.tag_assessment import assess_tags, require_judgeable_tags
 from labelclean.cleaning.trainers import TrainerFactory
 from labelclean.copies import Copies, find_copies
 from labelclean.dataset.contents import Content, identify
@@ -90,6 +96,7 @@ def audit(
     data = take(request.data, request.reading, needs_images=request.uses_images)
     memory = data if isinstance(data, InMemory) else None
     dataset = read_dataset(data or ".", request.reading, observer)
+    require_suited_to_tags(dataset, request)
     by = columns_named(dataset, request.by)
     needs -= set() if dataset.has_objects else {"boxes"}
     require_apart(folder, dataset)
@@ -99,7 +106,7 @@ def audit(
     folder.reserve(outputs, (*filter(is_path, inputs), *request.decisions))
     kinds = kinds_wanted(severities)
     detections = read_detections(request.predictions, dataset, kinds, observer)
-    embeds = "judgement" in needs or ("features" in needs and not dataset.has_objects)
+    embeds = "judgement" in needs or ("features" in needs and not dataset.has_several)
     shared_backbone = backbone if embeds and trainers.pixels_in is None else None
     contents = _identify(dataset, shared_backbone, request, observer)
     keys = sample_keys(dataset, contents)
@@ -133,7 +140,9 @@ def audit(
         review, contents, changes, gathered, copies, request, kinds, detections, observer
     )
     assessment, misplaced = None, boxes.misplaced_images[dataset.image_of]
-    if "judgement" in needs and not (shortage or _are_all_misplaced(dataset, misplaced, changes)):
+    if "judgement" in needs and dataset.has_tags:
+        assessment = assess_tags(review, changes, gathered, copies, request, observer)
+    elif "judgement" in needs and not (shortage or _are_all_misplaced(dataset, misplaced, changes)):
         usable = replace(gathered.evidence, readable=gathered.evidence.readable & ~misplaced)
         try:
             gathered = replace(gathered, evidence=usable)
@@ -156,8 +165,8 @@ def audit(
         faults=faults,
         image_faults=image_faults,
         were_decoded=gathered.rendering is not None,
-        features=None if dataset.has_objects else gathered.evidence.features,
-        extremes=None if dataset.has_objects else gathered.evidence.extremes,
+        features=None if dataset.has_several else gathered.evidence.features,
+        extremes=None if dataset.has_several else gathered.evidence.extremes,
         copies=copies,
         assessment=without_faulty_boxes(assessment, boxes, dataset, changes),
         boxes=boxes,
@@ -196,7 +205,7 @@ def _shortage_of_labels(
     if "judgement" not in needs:
         return None
     try:
-        require_judgeable(dataset)
+        (require_judgeable_tags if dataset.has_tags else require_judgeable)(dataset)
     except InputError as error:
         shortage = TooLittleDataError(
             f"{error} To check only files, boxes and copies, name those rules with --select."
@@ -238,7 +247,7 @@ def _identify(
         contents = [by_path[path] for path in dataset.image_files]
         if backbone is not None:
             evidence.share_embedding(
-                dataset, contents, backbone, request.embedding, group, observer
+                dataset.whole_images, contents, backbone, request.embedding, group, observer
             )
     if not group.leads:
         raise SystemExit(0)
@@ -247,6 +256,9 @@ def _identify(
 
 def _faults(dataset: Dataset, gathered: Gathered, copies: Copies | None) -> tuple[Names, Names]:
     """Say why each annotation, and each image, cannot be used."""
+    if dataset.has_tags:
+        of_images = _faults(dataset.whole_images, gathered, copies)[1]
+        return of_images[dataset.image_of], of_images
     faults = np.array(gathered.faults, dtype=object)
     of_images = np.full(len(dataset.images), "", dtype=object)
     unreadable = [n for n in np.flatnonzero(faults != "") if not is_box_fault(faults[n])]
@@ -271,7 +283,7 @@ def _review(dataset: Dataset, keys: Keys, files: Sequence[AnyPath], observer: Ob
     if files:
         others = sum(not decision.is_on_sample for decision in decisions)
         observer.info(
-            f"Decisions apply to {counted(len(review.by_item), 'sample')}"
+            f"Decisions apply to {counted(len(review.by_item) + len(review.tags), 'sample')}"
             + f", and to {counted(others, 'problem')} of classes or files" * bool(others)
         )
     for warning in review.warnings():

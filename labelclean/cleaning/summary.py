@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from labelclean.arrays import Ints, Mask, rows_by, sum_by
 from labelclean.cleaning.box_figures import add_box_figures
 from labelclean.cleaning.steps import Audit
+from labelclean.cleaning.tag_figures import figures_of_tags
 from labelclean.dataset.table import SPLITS
 from labelclean.formats.export.provenance import loses_ignore
 from labelclean.methods.subgroups import errors_within
@@ -31,6 +32,7 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
     dataset, assessment = context.dataset, context.assessment
     tallies = _tallies(context, audit.by)
     add_box_figures(tallies, context, audit.by)
+    tag_figures = figures_of_tags(tallies, audit) if dataset.has_tags else {}
     return {
         "format_version": FORMAT_VERSION,
         "method": assessment.method,
@@ -58,6 +60,7 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         "not_checked": _not_checked(context),
         "export_loses_ignore": loses_ignore(dataset),
         **(_decisions(context) if audit.request.decisions else {}),
+        **tag_figures,
         "warnings": warnings,
         "settings": {"action": context.action, **audit.settings},
         "versions": versions(),

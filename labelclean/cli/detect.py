@@ -1,6 +1,7 @@
 """`labelclean detect`."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +13,8 @@ from labelclean.cli.earlier_runs import mention_earlier_run
 from labelclean.cli.terminal import Terminal, opener
 from labelclean.dataset.paths import relative_if_possible
 from labelclean.report.box_tables import box_headline
+from labelclean.report.breakdowns import findings_in
+from labelclean.report.tag_tables import tag_changes, tag_headline, tag_tables
 from labelclean.settings import GateOptions, MethodName
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED, counted, estimate, percent
 
@@ -22,6 +25,7 @@ EXAMPLES = options.examples(
     "labelclean detect photos/",
     "labelclean detect photos/ --decisions decisions.csv",
     "labelclean detect labels.csv --action relabel",
+    "labelclean detect tags.csv --multi-label",
     "labelclean detect photos/ --method topofilter --probe finetune --epochs 20",
     "labelclean detect sentinel/ --bands 4,3,2",
     "labelclean detect labels.csv --features embeddings.npy",
@@ -71,7 +75,9 @@ def show(result: "Detection", terminal: Terminal) -> None:
     """Print the result in a screenful."""
     summary = result.summary
     terminal.say()
-    if summary["assessed"]:
+    if headline := tag_headline(summary):
+        terminal.say(f"{headline}. Estimated noise: {estimate(summary)}", "bold")
+    elif summary["assessed"]:
         count = summary["doubtful"]
         doubtful = f", and {count:,} more {'is' if count == 1 else 'are'} doubtful" * bool(count)
         terminal.say(
@@ -100,11 +106,15 @@ def show(result: "Detection", terminal: Terminal) -> None:
         figures = (
             f"{name.replace('_', ' ').replace('f1', 'F1')} {percent(truth[name])}" for name in names
         )
-        terminal.say(f"Against true_label: {', '.join(figures)}")
+        terminal.say(f"Against true_label{'s' * ('tags' in summary)}: {', '.join(figures)}")
     if len(summary["splits"]) > 1 and summary["method"]:
         _show_tallies(terminal, "Split", list(summary["splits"].items()))
     terminal.tables_by_value(summary)
-    if summary["flagged"]:
+    if "tags" in summary:
+        suspects = result.problems.to_dict("records")
+        for header, rows, texts in tag_tables(summary, suspects, partial(_place, result.out)):
+            terminal.table(header, rows, texts)
+    elif summary["flagged"]:
         _show_mistakes(result, terminal)
     terminal.tables_of_boxes(summary)
     if summary["problems"]:
@@ -112,11 +122,11 @@ def show(result: "Detection", terminal: Terminal) -> None:
     terminal.say()
     tables = "findings.csv, problems.csv, cleaned.csv, changes.csv"
     terminal.say(f"Wrote {tables}, summary.json, report.html in {result.out}")
-    terminal.say(
-        f"cleaned.csv has {len(result.cleaned):,} rows: "
+    changes = tag_changes(summary) or (
         f"{summary['dropped']:,} dropped, {summary['relabelled']:,} relabelled"
         + "".join(f", {summary[key]:,} {text}" for key, text in _CHANGES.items() if summary[key])
     )
+    terminal.say(f"cleaned.csv has {len(result.cleaned):,} rows: {changes}")
     _show_what_is_left(summary, terminal)
 
 
@@ -126,7 +136,9 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
 
     rules = summary["problems"].items()
     reasons = {why for _, counts in rules for why in counts["left"]}
-    labels = [counts["left"] for name, counts in rules if name in LABEL_RULES]
+    labels = [
+        counts["left"] for name, counts in rules if name in LABEL_RULES and "tags" not in summary
+    ]
     if left := sum(count for each in labels for why, count in each.items() if why != DOUBTFUL):
         terminal.say(f"It keeps {left:,} of the {counted(summary['flagged'], 'wrong label')}.")
     if summary["ignored"] and summary["export_loses_ignore"]:
@@ -190,7 +202,7 @@ def _show_tallies(terminal: Terminal, title: str, tallies: list[tuple[str, Any]]
         (
             (
                 name,
-                *(f"{t[count]:,}" for count in ("samples", "flagged", "doubtful")),
+                *(f"{count:,}" for count in (t["samples"], *findings_in(t))),
                 percent(t["estimated_noise"]),
             )
             for name, t in tallies

@@ -22,6 +22,9 @@ _DONE = {
     "loose": "Loosened {:,} of {:,} training boxes",
     "spurious": "Added {:,} to {:,} training boxes",
 }
+_TAGS_DONE = (
+    "Dropped {dropped_tags:,} of {training_samples:,} training tags, and added {added_tags:,}"
+)
 
 
 @options.command(
@@ -36,7 +39,8 @@ def run(
         typer.Option(
             help="uniform: any other class. asym: a level and a few targets for each class. "
             "instance: ambiguous images, as the classes that they resemble. missing, loose, "
-            "spurious: boxes are dropped, moved, or put on nothing."
+            "spurious: boxes are dropped, moved, or put on nothing. Tags are dropped (missing), "
+            "added (spurious), or both (uniform)."
         ),
     ] = "uniform",
     rate: options.Rate = 0.3,
@@ -79,13 +83,12 @@ def run(
         observer=terminal,
     )
     summary = result.summary
-    terminal.say(
-        _DONE.get(type, "Changed {:,} of {:,} training labels").format(
-            summary["changed"], summary["training_samples"]
-        )
-        + f" ({percent(summary['realised_rate'])}, {type})",
-        "bold",
+    done = _DONE.get(type, "Changed {:,} of {:,} training labels").format(
+        summary["changed"], summary["training_samples"]
     )
+    if "dropped_tags" in summary:
+        done = _TAGS_DONE.format_map(summary)
+    terminal.say(f"{done} ({percent(summary['realised_rate'])}, {type})", "bold")
     if summary["removed"]:
         terminal.say(f"Left out {summary['removed']:,} training rows to make the long tail")
     terminal.say(f"Wrote manifest.csv and noise.json in {result.out}")

@@ -206,6 +206,9 @@ def read_options(
             "Take each label as one name, even if it looks like a list.", None, "--literal-labels"
         ),
     ] = False,
+    multi_label: Annotated[
+        bool, _reading("The table holds several tags for each image.", None, "--multi-label")
+    ] = False,
     class_level: Annotated[
         int, _reading("HRSC2016: 1 is ship, 2 its four kinds, 3 as annotated.", "N")
     ] = 3,

@@ -15,6 +15,7 @@ from labelclean.arrays import Floats, Ints, Mask, Names, components, join_groupi
 from labelclean.dataset.geometry import canonical
 from labelclean.dataset.paths import paths_from
 from labelclean.dataset.shapes import ObjectShape
+from labelclean.dataset.tag_cells import TAGS_COLUMN, cell_of
 from labelclean.errors import InputError
 
 CORNER_COLUMNS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
@@ -80,7 +81,7 @@ def _splits_in(table: pd.DataFrame) -> Ints:
 
 
 class Item(NamedTuple):
-    """An annotation in its image or, without one, a whole scene with all of its objects."""
+    """An annotation in its image or, without one, a whole scene with all its objects or tags."""
 
     image: int  # in `Dataset.images`
     annotation: int | None = None  # in `Dataset.annotations`
@@ -136,6 +137,7 @@ class Dataset:
     image_positions: Ints  # of each image's first row
     source: Path
     format: str
+    has_tags: bool = False  # see `dataset.tags`
     role_columns: tuple[str, ...] = ()  # the source's own names for path, label and the like
     group_regex: str | None = None
     companions: tuple[str, ...] = ()  # files that belong to the dataset, and hold no annotation
@@ -197,13 +199,15 @@ class Dataset:
     def to_rows(self, folder: Path | None = None) -> pd.DataFrame:
         """Return a manifest: a row for each annotation, and one for each image without any.
 
-        With `folder`, its paths hold for a manifest that is kept there.
+        Tags share their image's row. With `folder`, its paths hold for a manifest kept there.
         """
         dataset = self if folder is None else self.seen_from(folder)
         return dataset.rows_by_position().reset_index(drop=True)
 
     def rows_by_position(self) -> pd.DataFrame:
         """Return the manifest, indexed by each row's position among those that were read."""
+        if self.has_tags:
+            return self.whole_images.rows_by_position().rename(columns={"label": TAGS_COLUMN})
         empty = self.images[self.image_is_empty].reindex(columns=self.columns, fill_value="")
         return self.in_order(self.annotation_rows(), empty)
 
@@ -229,11 +233,39 @@ class Dataset:
         if name not in self.images:
             return pd.Series("", self.annotations.index, dtype=str)
         values = self.images[name]
-        return values.take(self.image_of).reset_index(drop=True) if self.has_objects else values
+        return values.take(self.image_of).reset_index(drop=True) if self.has_several else values
 
     @property
     def has_objects(self) -> bool:
         return all(name in self.columns for name in CORNER_COLUMNS)
+
+    @property
+    def has_several(self) -> bool:
+        """An image has any number of annotations, and is an item of its own."""
+        return self.has_objects or self.has_tags
+
+    @cached_property
+    def image_tags(self) -> list[list[str]]:
+        """The labels in each image."""
+        labels = self.annotations["label"].tolist()
+        return [[labels[row] for row in rows] for rows in self._by_image]
+
+    @cached_property
+    def whole_images(self) -> Self:
+        """The dataset with each image's tags as its one label. The tags stay its classes."""
+        if not self.has_tags:
+            return self
+        cells = pd.array(list(map(cell_of, self.image_tags)), dtype=str)
+        own = [name for name in IMAGE_COLUMNS if name in self.images]
+        return replace(
+            self,
+            images=self.images[own],
+            annotations=self.images.drop(columns=own).assign(label=cells),
+            image_of=np.arange(len(cells)),
+            positions=self.image_positions,
+            has_tags=False,
+            fixed_classes=tuple(self.classes),
+        )
 
     @cached_property
     def paths(self) -> "pd.Series[str]":
@@ -268,7 +300,7 @@ class Dataset:
 
     def image_item(self, image: int) -> Item:
         """An image with one label is the same item as that label."""
-        return Item(int(image), None if self.has_objects else int(image))
+        return Item(int(image), None if self.has_several else int(image))
 
     def annotations_of(self, item: Item) -> list[int]:
         """Return the item's one annotation, or all those of a scene."""
@@ -341,7 +373,7 @@ class Dataset:
         names = [self._captured(self.group_regex or _TILE_NAME)]
         if "group" in self.images:
             names.append(self.images["group"])
-        if self.has_objects:
+        if self.has_several:
             names.append(pd.Series(self.image_files, dtype=str))
         groupings = list(map(_grouped_by, names))
         if "group" in self.annotations:  # the objects of an image name several groups
@@ -374,7 +406,7 @@ class Dataset:
     def select(self, annotations: Mask | None = None, images: Mask | None = None) -> Self:
         """Keep some annotations and some images. Either follows from the other if left out."""
         kept = np.ones(len(self), dtype=bool) if annotations is None else annotations
-        if images is None or not self.has_objects:
+        if images is None or not self.has_several:
             images = self.images_with(kept) & (True if images is None else images)
         kept = kept & images[self.image_of]
         if kept.all() and images.all():
@@ -436,6 +468,8 @@ class Dataset:
         if self.lines is not None:
             line = int(self.lines[self.position_of(item)])
             return Place(file, str(self.root / self.source.name), line)
+        if self.has_tags and (annotation is None or "source_ref" not in self.annotations):
+            return self.whole_images.place_of(Item(item.image, item.image))
         if annotation is None or "source_ref" not in self.columns:
             return Place(file)
         ref = self.annotations["source_ref"].iloc[annotation]
@@ -465,9 +499,10 @@ class Dataset:
 
     def describe(self) -> str:
         """Say what was read."""
-        kind = (
-            f"objects in {len(set(self.image_files)):,} images" if self.has_objects else "samples"
-        )
+        kind = "samples"
+        if self.has_several:
+            kind = f"{'tags on' if self.has_tags else 'objects in'} "
+            kind += f"{len(set(self.image_files)):,} images"
         text = f"{self.source} ({self.format}): {len(self):,} {kind}, {len(self.classes):,} classes"
         if self.image_splits.any():
             counts = zip(SPLITS, np.bincount(self.splits), strict=False)

@@ -44,6 +44,12 @@ def read_dataset(
         dataset, notes = read_any(Path(data), options)
     else:
         raise InputError(f"{Path(data)}: no such file or folder. Name a dataset's folder or file.")
+    if options.multi_label and not dataset.has_tags:
+        raise InputError(
+            f"--multi-label is for tables that label whole images, and {dataset.source} is read "
+            f"as {dataset.format}{', with boxes' * dataset.has_objects}. Name a table, or leave "
+            "the option out."
+        )
     observer.info(f"Read {dataset.describe()}")
     for note in (
         *notes,

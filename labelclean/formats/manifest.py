@@ -19,7 +19,7 @@ from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.tables.columns import is_header, roles_of, splits_elsewhere
 from labelclean.formats.tables.finding import ImageFinder
-from labelclean.formats.tables.tags import ONE_LABEL, compound_labels, require_one_label_each
+from labelclean.formats.tables.tags import Labelled, compound_labels, tag_separator, with_tags
 from labelclean.formats.tree import Tree
 from labelclean.runtime.output import owners_in
 from labelclean.settings import ReadOptions
@@ -53,7 +53,12 @@ def manifest_from(table: pd.DataFrame, file: Path, options: ReadOptions) -> Data
             f"{file}: the column {boxes[0]} suggests objects. Give each box's corners as "
             "x1,y1,x2,y2,x3,y3,x4,y4, or rename the column to judge whole images."
         )
-    return manifest_of(rows, files, roles, file)
+    if has_corners(rows):
+        refuse_lists(rows, file, options)
+        return manifest_of(rows, files, roles, file)
+    header = next(name for name, role in roles.items() if role == "label")
+    table_read = Labelled(rows, files, file, header, is_own=is_own(rows, file))
+    return with_tags(manifest_of(rows, files, roles, file), tag_separator([table_read], options))
 
 
 def checked_rows(
@@ -77,13 +82,19 @@ def checked_rows(
         _refuse_values(splits, odd, file, f"Write train, val or test, or {advice}.")
         rows["split"] = splits
     _check_ids(rows, file)
-    if not (options.literal_labels or is_own(rows, file)):
-        header = next(name for name, role in roles.items() if role == "label")
-        is_plural = column_key(header) in ("labels", "tags")
-        lists = compound_labels(rows["label"].unique().tolist(), is_plural)
-        advice = f"{ONE_LABEL} If these are names of classes, pass --literal-labels."
-        _refuse_values(rows["label"], lists, file, advice)
     return rows
+
+
+def refuse_lists(rows: pd.DataFrame, file: Path, options: ReadOptions) -> None:
+    """Refuse a table of boxes that gives one of them several labels."""
+    if not (options.literal_labels or is_own(rows, file)):
+        advice = (
+            "Several labels for one box are not supported. If these are names of classes, pass "
+            "--literal-labels."
+        )
+        _refuse_values(
+            rows["label"], compound_labels(rows["label"].unique().tolist()), file, advice
+        )
 
 
 def is_own(rows: pd.DataFrame, file: Path) -> bool:
@@ -100,8 +111,6 @@ def manifest_of(rows: pd.DataFrame, files: list[str], roles: dict[str, str], fil
     """Make a dataset of checked rows, given the absolute path of each row's image."""
     if has_corners(rows):
         _check_corners(rows, file)
-    else:
-        require_one_label_each(rows, files, file)
     for name in SOURCE_PATH_COLUMNS:
         if name in rows and "source_ref" in rows:
             rows[name] = rows[name].mask(
@@ -137,6 +146,8 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _cell_text(cell: Any, column: object) -> str:
+    if isinstance(cell, tuple | set | np.ndarray) and column in ("label", "true_label"):
+        cell = np.array(sorted(cell) if isinstance(cell, set) else cell, dtype=object).tolist()
     if isinstance(cell, list) and len(cell) <= 1 and column in ("label", "true_label"):
         return _cell_text(cell[0], column) if cell else ""
     if isinstance(cell, list | dict):

@@ -15,8 +15,9 @@ import pandas as pd
 
 from labelclean.dataset.table import Dataset
 from labelclean.errors import InputError
-from labelclean.formats.manifest import manifest_from
-from labelclean.formats.tables.columns import PATH_NAMES, find_columns, roles_of
+from labelclean.formats.manifest import as_text, manifest_from
+from labelclean.formats.tables.columns import LABEL_NAMES, PATH_NAMES, find_columns, roles_of
+from labelclean.formats.tables.labels import class_columns, from_class_columns
 from labelclean.settings import AnyPath, ReadOptions
 from labelclean.wording import listing
 
@@ -45,6 +46,10 @@ def take(data: Any, options: ReadOptions, needs_images: bool) -> AnyPath | InMem
     own_layout = replace(options, path_column=None, label_column=None, literal_labels=True)
     if _image_folder_in(data) is not None:
         return _from_image_folder(data, own_layout)
+    if not needs_images and (lists := _tag_lists(data, options)) is not None:
+        table = pd.DataFrame({"label": lists}, data.index if isinstance(data, pd.Series) else None)
+        as_tags = replace(own_layout, literal_labels=False, multi_label=True)
+        return _from_table(data, table, as_tags, needs_images)
     if not needs_images and isinstance(data, pd.Series | pd.Categorical):
         return _from_table(data, pd.DataFrame({"label": data}), own_layout, needs_images)
     if not needs_images and (labels := as_array(data, dtype=object)).ndim == 1:
@@ -53,6 +58,22 @@ def take(data: Any, options: ReadOptions, needs_images: bool) -> AnyPath | InMem
         f"data is of type {type(data).__name__}. Pass a path, a pandas DataFrame or a torchvision "
         "ImageFolder. With features or pred_probs, a one-dimensional array of labels will do."
     )
+
+
+def _tag_lists(data: Any, options: ReadOptions) -> list[Any] | None:
+    """Return each image's tags, from lists of them or, under `multi_label`, a matrix of 0 and 1."""
+    if options.multi_label and getattr(data, "ndim", 0) == 2:
+        if not np.isin(matrix := as_array(data), (0, 1)).all():
+            raise InputError("A matrix of tags holds only 0 and 1. Or give each image a list.")
+        return [np.flatnonzero(row).tolist() for row in matrix]
+    if not isinstance(data, list | tuple | pd.Series) or not all(map(_is_list, data)):
+        return None
+    is_evident = len(set(map(len, data))) > 1  # rows of one length may be one-hot
+    return list(data) if is_evident or options.multi_label else None
+
+
+def _is_list(cell: Any) -> bool:
+    return isinstance(cell, list | tuple | set) or getattr(cell, "ndim", 0) == 1
 
 
 def is_path(value: object) -> TypeGuard[AnyPath]:
@@ -82,7 +103,11 @@ def _from_table(
 ) -> InMemory:
     source = Path(f"<{type(given).__name__}>")
     table = named(table, source, options)
-    bulky = [name for name in table.columns if _holds_objects(table[name])]
+    labels = find_columns(list(table.columns), LABEL_NAMES, options.label_column)
+    if options.multi_label and not labels and (flags := class_columns(as_text(table))):
+        cells = from_class_columns(as_text(table[flags]), source)
+        table = table.drop(columns=flags).assign(label=cells.array)
+    bulky = [name for name in table.columns if name not in labels and _holds_objects(table[name])]
     table = table.drop(columns=bulky)
     notes = (f"Left out, holding arrays or other objects: {listing(bulky)}",) * bool(bulky)
     has_paths = bool(options.path_column or find_columns(list(table.columns), PATH_NAMES))
@@ -102,7 +127,7 @@ def _from_table(
     if not has_paths:  # these are names, which every table keeps as they are
         dataset = replace(dataset, image_files=dataset.images["path"].tolist())
     table = table.rename(columns=roles)
-    values = table["label"].dropna().drop_duplicates().tolist()
+    values = table["label"].explode().dropna().drop_duplicates().tolist()
     is_numeric = pd.api.types.infer_dtype(values) in _NUMERIC
     order = sorted(dataset.classes, key=float) if is_numeric else dataset.classes
     return InMemory(dataset, given, table, order, is_numeric, notes)
@@ -133,8 +158,10 @@ def _holds_objects(column: "pd.Series[Any]") -> bool:
 
 def _texts(column: "pd.Series[Any]") -> "pd.Series[Any]":
     if column.dtype == object:
-        if any(isinstance(cell, list | dict | set | np.ndarray) for cell in column):
-            return column  # the manifest's reader says what is wrong with several labels
+        if any(isinstance(cell, dict) or _is_list(cell) for cell in column):
+            return column.map(
+                lambda c: as_array(c) if hasattr(c, "detach") else c
+            )  # the manifest's reader reads tags
         cells = [cell.item() if hasattr(cell, "detach") else cell for cell in column]
         column = pd.Series(cells, dtype=object)
     codes, values = pd.factorize(column)

@@ -64,7 +64,9 @@ class IndexedLabels:
         return spread
 
 
-def index_labels(evidence: Evidence, with_small_classes: bool) -> IndexedLabels:
+def index_labels(
+    evidence: Evidence, with_small_classes: bool, fewest_classes: int = 2
+) -> IndexedLabels:
     """Prepare the samples for a method. Their order has no effect on the task."""
     labelled = evidence.readable & (evidence.labels >= 0)
     # Where no row is for training, there is no training set to keep the other rows away from.
@@ -79,12 +81,14 @@ def index_labels(evidence: Evidence, with_small_classes: bool) -> IndexedLabels:
 
     if len(readable) > 1 and np.ptp(identities[readable]) == 0:
         raise InputError("Every sample is identical to the others. Check the images or features.")
-    require_classes(np.bincount(evidence.labels[train], minlength=evidence.class_count))
+    require_classes(
+        np.bincount(evidence.labels[train], minlength=evidence.class_count), fewest_classes
+    )
     features, scaling = _prepared(evidence, distinct, len(train))
     copies = _copies(evidence, features, train, identities, searched)
     pictures = np.unique(copies * evidence.class_count + evidence.labels[train])
     class_sizes = np.bincount(pictures % evidence.class_count, minlength=evidence.class_count)
-    large = require_classes(class_sizes)
+    large = require_classes(class_sizes, fewest_classes)
     classes = np.arange(evidence.class_count) if with_small_classes else large
 
     groups, sample_copies = np.full((2, len(learnable)), -1)
@@ -166,10 +170,10 @@ def _copies(
     return join_groupings(*known, near)
 
 
-def require_classes(sizes: Ints) -> Ints:
-    """Return the classes large enough to judge. There must be two."""
+def require_classes(sizes: Ints, fewest: int = 2) -> Ints:
+    """Return the classes large enough to judge. To compare labels, there must be two."""
     classes = np.flatnonzero(sizes >= MIN_CLASS_SIZE)
-    if len(classes) < 2:
+    if len(classes) < fewest:
         largest = " and ".join(str(size) for size in np.sort(sizes)[::-1][:2])
         found = {0: "No sample has a label", 1: "There is one class"}
         raise TooLittleDataError(

@@ -73,16 +73,7 @@ def read_probabilities(given: Numbers, dataset: Dataset, memory: InMemory | None
     """Return (n, classes) probabilities in the dataset's row and class order."""
     source, values, first_row = _load(given, "pred_probs", dataset, memory)
     table = values if isinstance(values, pd.DataFrame) else None
-    if isinstance(values, pd.DataFrame):
-        order = dataset.classes
-        if absent := [name for name in order if name.strip() not in values]:
-            raise InputError(
-                f"{source}: no column for {listing(absent)}. Name one probability column after "
-                f"each class. The header has: {listing(list(values.columns))}"
-            )
-        values = _numbers(values[[name.strip() for name in order]], source)
-    else:
-        order = _array_order(values.shape[1], source, dataset, memory)
+    values, order = _by_class(values, source, dataset, memory)
     sums = values.sum(axis=1, dtype=np.float64)
     slack = min(_ROUNDING_PER_CLASS * len(order), _LARGEST_ROUNDING) + 1e-6
     if (faulty := np.flatnonzero((np.abs(sums - 1) > slack) | (values.min(axis=1) < -1e-6))).size:
@@ -101,6 +92,36 @@ def read_probabilities(given: Numbers, dataset: Dataset, memory: InMemory | None
         values += _LEAST_PROBABILITY  # all of a row's may lie in classes that the dataset lacks
         sums = values.sum(axis=1, dtype=np.float64)
     return np.asarray(values / sums[:, None])
+
+
+def read_tag_probabilities(
+    given: Numbers, images: Dataset, memory: InMemory | None = None
+) -> Floats:
+    """Return (images, classes) chances that each image has each tag. Rows need not sum to one."""
+    source, values, first_row = _load(given, "pred_probs", images, memory)
+    lines = values.index if isinstance(values, pd.DataFrame) else None
+    values, order = _by_class(values, source, images, memory)
+    if (faulty := np.flatnonzero((np.abs(values - 0.5) > 0.5 + 1e-6).any(axis=1))).size:
+        place = f" row {faulty[0] + first_row}" if lines is None else lines[faulty[0]]
+        raise InputError(
+            f"{source}:{place}: a tag's probability must lie between 0 and 1 ({faulty.size:,} "
+            "rows have others). If these are logits, apply a sigmoid."
+        )
+    return np.asarray(values.clip(0, 1)[:, pd.Index(order).get_indexer(pd.Index(images.classes))])
+
+
+def _by_class(
+    values: Floats | pd.DataFrame, source: str, dataset: Dataset, memory: InMemory | None
+) -> tuple[Floats, list[str]]:
+    """Return the probabilities as an array, and the class of each of its columns."""
+    if not isinstance(values, pd.DataFrame):
+        return values, _array_order(values.shape[1], source, dataset, memory)
+    if absent := [name for name in dataset.classes if name.strip() not in values]:
+        raise InputError(
+            f"{source}: no column for {listing(absent)}. Name one probability column after "
+            f"each class. The header has: {listing(list(values.columns))}"
+        )
+    return _numbers(values[[name.strip() for name in dataset.classes]], source), dataset.classes
 
 
 def _array_order(width: int, source: str, dataset: Dataset, memory: InMemory | None) -> list[str]:

@@ -31,7 +31,8 @@ def breakdowns(summary: Mapping[str, Any], limit: int = VALUES_SHOWN) -> Iterato
         rows = [
             (
                 short(value) or "(blank)",
-                *(f"{tally[name]:,}" for name in ("samples", "assessed", "flagged", "doubtful")),
+                *(f"{tally[name]:,}" for name in ("samples", "assessed")),
+                *(f"{count:,}" for count in findings_in(tally)),
                 percent(tally["estimated_noise"]),
                 " to ".join(map(percent, tally["noise_interval"] or [None])),
             )
@@ -40,6 +41,14 @@ def breakdowns(summary: Mapping[str, Any], limit: int = VALUES_SHOWN) -> Iterato
         rest = len(tallies) - len(shown)
         note = f"summary.json has {counted(rest, 'more value')}." * bool(rest)
         yield Breakdown(short(column), rows, note)
+
+
+def findings_in(tally: Mapping[str, Any]) -> tuple[int, int]:
+    """Return the sure findings and the doubtful ones, missing tags included."""
+    return (
+        tally["flagged"] + tally.get("missing", 0),
+        tally["doubtful"] + tally.get("doubtful_missing", 0),
+    )
 
 
 def markdown_tables(summary: Mapping[str, Any]) -> Iterator[str]:

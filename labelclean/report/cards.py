@@ -12,7 +12,7 @@ from labelclean.dataset.paths import paths_from, tail
 from labelclean.dataset.table import Item
 from labelclean.report.pictures import Subject
 from labelclean.rules.decisions import Decision, blank_decisions
-from labelclean.rules.identity import problem_key
+from labelclean.rules.identity import problem_key, tag_key
 from labelclean.rules.problem import Add, Ignore, Outcome, Problem, Relabel, Remove, Reshape
 from labelclean.rules.registry import RULES
 from labelclean.rules.rule import Context
@@ -51,6 +51,8 @@ def make_cards(
         rule = RULES[problem.rule]
         # The kinds of faulty box share the page by their scores, so that none fills it alone.
         turn = 2 - (problem.score or 0) if rule.box_fault else not rule.judges_label
+        if dataset.has_tags and rule.judges_label:  # and so do missing and wrong tags
+            turn = -(problem.score or 0)
         return not is_error, problem.item is not None, not problem.sure, turn
 
     chosen = sorted(outcomes, key=urgency)[:limit]
@@ -84,8 +86,12 @@ def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decisi
         card["actions"] = _actions(card, proposed, RULES[problem.rule].offers_relabel)
         if RULES[problem.rule].box_fault:
             card |= _of_faulty_box(problem, problem.item, card)
+        if context.dataset.has_tags:
+            card |= _of_tagged(context, problem.item, problem.absent_tag, card, bool(problem.fix))
     if problem.other is not None:
         twin = _of_item(context, problem.other, blanks[problem.other])
+        if context.dataset.has_tags:
+            twin["tags"] = sorted(context.review.tags_of(problem.other.image))
         line = blanks[problem.other]._replace(rule=problem.rule, other=card["sample"])
         card["actions"] += _twin_actions(card, twin, line)
         card |= {"partner": twin, "other": twin["sample"]}
@@ -125,12 +131,35 @@ def _of_unflagged(context: Context, item: Item, blank: Decision) -> Card:
     card = _of_item(context, item, blank)
     score, suggested = context.assessment.table.loc[card["row"], ["score", "suggested_label"]]
     card["suggested"] = "" if suggested == card["shown_label"] else suggested
-    return card | {
-        "status": "ok",
-        "score": score,
-        "actions": _actions(card, "", offers_relabel=True),
-        "if_undecided": "It stays as it is.",
+    card["actions"] = _actions(card, "", offers_relabel=True)
+    if context.dataset.has_tags:
+        card |= _of_tagged(context, item, "", card, has_fix=False)
+    return card | {"status": "ok", "score": score, "if_undecided": "It stays as it is."}
+
+
+def _of_tagged(context: Context, item: Item, absent: str, card: Card, has_fix: bool) -> Card:
+    """Return what differs where the image has tags. All its cards share one picture."""
+    picture = {"picture": f"w{item.image}", "subject": None}
+    own: Card = picture | {
+        "file": context.dataset.image_files[item.image],
+        "tags": sorted(context.review.tags_of(item.image)),
     }
+    if absent:
+        add = {"decision": "add", "new_label": absent}
+        actions = [
+            Action("keep", "k", "Leave out", f"Left without {absent}", {"decision": "drop"}),
+            Action("add", "a", f"Add {absent}", f"Added {absent}", add, proposed=True),
+        ]
+        names = {"sample": tag_key(card["sample"], absent), "label": absent, "suggested": absent}
+        return own | names | {"absent_tag": absent, "actions": actions}
+    if tag := card["shown_label"]:
+        keep = Action("keep", "k", f"Keep {tag}", f"Kept {tag}", {"decision": "keep"}, gives=tag)
+        other = Action("other", "o", "Other tag", "Now", {"decision": "relabel"}, asks="new_label")
+        drop = Action("drop", "d", f"Remove {tag}", f"Removed {tag}", {"decision": "drop"}, has_fix)
+        return own | {"actions": [keep, other, drop]}
+    titles = {"drop": "Drop image"}
+    actions = [a._replace(title=titles.get(a.name, a.title)) for a in card["actions"] if not a.asks]
+    return own | {"actions": actions}
 
 
 def _of_item(context: Context, item: Item, blank: Decision) -> Card:
@@ -226,6 +255,12 @@ def _if_undecided(context: Context, outcome: Outcome) -> str:
             return f"cleaned.csv marks it to be ignored. Formats without that mark get {likely}."
         case Ignore():
             return "cleaned.csv marks it to be ignored, and its label stays."
+        case Remove() if (
+            context.dataset.has_tags and outcome.problem.items[0].annotation is not None
+        ):
+            return "cleaned.csv removes the tag."
+        case Add(label, ()):
+            return f"cleaned.csv adds {label}."
         case Remove():
             return "cleaned.csv drops it."
         case Add(label):

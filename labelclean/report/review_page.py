@@ -17,6 +17,7 @@ from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.report.cards import card_id, has_card, make_cards
 from labelclean.report.page import render_page
 from labelclean.report.pictures import draw_pictures
+from labelclean.report.tag_tables import tag_headline
 from labelclean.rules.decisions import SAVED_COLUMNS
 from labelclean.rules.problem import Outcome
 from labelclean.rules.registry import RULES
@@ -82,6 +83,7 @@ def write_report(
         classes=by_noise[:_MOST_LISTED_CLASSES],
         breakdowns=list(breakdowns(summary, _MOST_LISTED_CLASSES)),
         breakdown_header=HEADER,
+        tag_headline=tag_headline(summary),
         box_count=box_count(summary),
         box_scores=list(box_scores(summary)),
         box_tables=list(box_tables(summary, _MOST_LISTED_CLASSES)),
@@ -155,9 +157,10 @@ def _pair_name(label: str, suggested: str) -> str:
 
 def _facets(suspect: Mapping[str, Any]) -> dict[str, list[str]]:
     label, suggested = suspect["shown_label"], suspect["suggested"]
+    is_absent = suspect["box"] or suspect.get("absent_tag")
     return {
-        "class": [label or suggested] if label or suspect["box"] else [],
-        "pair": [_pair_name(label, suggested)] if suggested and not suspect["box"] else [],
+        "class": [label or suggested] if label or is_absent else [],
+        "pair": [_pair_name(label, suggested)] if suggested and not is_absent else [],
         "split": [suspect["split"]] if suspect["split"] else [],
         "rule": [suspect["rule"]] if suspect["rule"] else [],
         "status": [suspect["status"]],

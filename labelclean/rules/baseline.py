@@ -20,7 +20,7 @@ from labelclean.dataset.box_cells import Corners, box_in
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.errors import InputError, refuse_faults
 from labelclean.probe.backbones import effort_of
-from labelclean.rules.identity import KEY, Keys, image_key
+from labelclean.rules.identity import KEY, Keys, image_key, tag_key
 from labelclean.rules.placements import are_near
 from labelclean.settings import EmbedOptions
 
@@ -59,6 +59,14 @@ class Changes:
     @property
     def touched(self) -> Mask:
         return self.added | self.edited | self.moved
+
+    def lost(self, key: str) -> bool:
+        """Say whether the baseline had this sample, and it is gone."""
+        return key in self._removed
+
+    @cached_property
+    def _removed(self) -> frozenset[str]:
+        return frozenset(self.removed)
 
     def knows_places(self, rule: str, keys: Keys, images: Ints, corners: Floats) -> Mask:
         """Say at which of these places, give or take a little, the rule had a finding."""
@@ -112,8 +120,11 @@ class Baseline:
     def compare(self, dataset: Dataset, keys: Keys) -> Changes:
         """Pair the dataset's samples with the baseline's, the closest matches first."""
         now = _samples(dataset, keys)
-        renamed = _renamed_classes(self.samples, now)
-        left = [(key, split, renamed.get(label, label)) for key, split, label in self.samples]
+        if dataset.has_tags:
+            left = _with_tags_renamed(self.samples, now)
+        else:
+            renamed = _renamed_classes(self.samples, now)
+            left = [(key, split, renamed.get(label, label)) for key, split, label in self.samples]
         rows, matches = list(range(len(now))), np.full(len(now), _ADDED)
         sizes, edits = Counter(label for _, _, label in left), Counter[tuple[str, str]]()
         for closeness, fields in _FIELDS_SHARED.items():
@@ -132,7 +143,7 @@ class Baseline:
             if old and new and new in sizes and count >= max(_FEWEST_EMPTIED, sizes[old] / 2)
         ]
         removed = [key for key, _, _ in left]
-        if dataset.has_objects:
+        if dataset.has_several:
             # An image without objects has a line of its own, which comes and goes as boxes do.
             before, after = ({image_key(s[0]) for s in each} for each in (self.samples, now))
             matches[[row for row in rows if row >= len(dataset) and now[row][0] in before]] = _SAME
@@ -140,6 +151,10 @@ class Baseline:
         of_annotations, of_empty_images = np.split(matches, [len(dataset)])
         new_images = ~dataset.images_with(of_annotations == _SAME)
         new_images[dataset.image_is_empty] = of_empty_images != _SAME
+        if dataset.has_tags:  # an image is not new because its tags are
+            earlier = {(image_key(key), split) for key, split, _ in self.samples}
+            pairs = zip(keys.images, dataset.image_splits.tolist(), strict=True)
+            new_images = np.array([(key, SPLITS[split]) not in earlier for key, split in pairs])
         lost = Counter(image_key(key) for key in removed if "-" in key)
         gained = np.bincount(dataset.image_of[of_annotations == _ADDED], minlength=len(new_images))
         kinds = {"added": _ADDED, "edited": _EDITED, "moved": _MOVED}
@@ -238,6 +253,23 @@ def _samples(dataset: Dataset, keys: Keys) -> list[Sample]:
     labels = dataset.annotations["label"].mask(dataset.ignored, "").tolist()
     empty = [(keys.images[n], splits[n], "") for n in np.flatnonzero(dataset.image_is_empty)]
     return [*zip(keys.annotations, splits[dataset.image_of], labels, strict=True), *empty]
+
+
+def _with_tags_renamed(before: list[Sample], now: list[Sample]) -> list[Sample]:
+    """A tag is renamed if it has gone, and a new one is on just the same old images."""
+    shared = {image_key(s[0]) for s in before} & {image_key(s[0]) for s in now}
+    old, new = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    for samples, images in ((before, old), (now, new)):
+        for key, _, tag in samples:
+            images[tag] |= {image_key(key)} & shared
+    fresh = {frozenset(on): tag for tag, on in new.items() if tag and on and tag not in old}
+    names = {t: fresh.get(frozenset(on)) for t, on in old.items() if t and t not in new}
+    return [
+        (tag_key(image_key(key), name), split, name)
+        if (name := names.get(tag))
+        else (key, split, tag)
+        for key, split, tag in before
+    ]
 
 
 def _renamed_classes(before: list[Sample], now: list[Sample]) -> dict[str, str]:

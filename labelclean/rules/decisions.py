@@ -15,7 +15,7 @@ from labelclean.dataset.box_cells import as_array, box_in, box_text
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, Item, numbers_in
 from labelclean.dataset.tabular import column_key, read_table, unescaped, write_for_spreadsheet
 from labelclean.errors import InputError, refuse_faults
-from labelclean.rules.identity import KEY, PROBLEM_KEY, Keys, items_by_key
+from labelclean.rules.identity import KEY, PROBLEM_KEY, Keys, items_by_key, tag_key
 from labelclean.rules.typed_rows import Address, Gone, TypedRows
 from labelclean.settings import PLACE_RULES, AnyPath, RuleName
 from labelclean.wording import listing
@@ -57,6 +57,11 @@ class Decision(NamedTuple):
     def is_on_sample(self) -> bool:
         """Otherwise it lets a problem stand, drops its file, or renames the whole class `label`."""
         return not PROBLEM_KEY.fullmatch(self.sample)
+
+    @property
+    def tag(self) -> str:
+        """Among tags, the one that it is about. Without one, it is about the whole image."""
+        return self.new_label if self.decision == "add" else self.label
 
     @property
     def true_class(self) -> str:
@@ -145,8 +150,11 @@ def read_decisions(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
     faults = []
     for (line, *row), address in zip(cells.itertuples(), _addresses(table), strict=True):
         try:
-            if decision := _parse(row, address):
+            if decision := _parse(row, address, dataset.has_tags):
                 is_typed = not decision.sample
+                if is_typed and dataset.has_tags and decision.tag:
+                    decisions.append((_bind_tag(decision, typed, dataset, keys), None))
+                    continue
                 decisions.append(_bind(decision, address, typed) if is_typed else (decision, None))
         except ValueError as error:
             faults.append(f"{file}:{line}: {error}.")
@@ -189,6 +197,11 @@ def _with_proposals_taken(table: pd.DataFrame) -> pd.DataFrame:
     words, fixes = table["decision"].str.strip().str.lower(), table["fix"].str.strip()
     words = words.mask((words == "accept") & (fixes != ""), fixes.replace("ignore", "relabel"))
     words = words.replace("reject", "keep")
+    # To let a missing tag stand is to decide against that tag.
+    lacks_tag = (fixes == "add") & (table["newbox"] == "")
+    words = words.mask(lacks_tag & (words == "keep"), "drop")
+    if lacks_tag.any():
+        table = table.assign(label=table["newlabel"].where(lacks_tag, table.get("label", "")))
     takes_box = words.isin(("add", "reshape")) | ((words == "relabel") & (fixes == "add"))
     takes_label = words.isin(("relabel", "add")) | ((words == "reshape") & (fixes == "reshape"))
     return table.assign(
@@ -223,7 +236,18 @@ def _bind(decision: Decision, address: Address, typed: TypedRows) -> tuple[Decis
     return decision, found
 
 
-def _parse(cells: list[str], address: Address) -> Decision | None:
+def _bind_tag(decision: Decision, typed: TypedRows, dataset: Dataset, keys: Keys) -> Decision:
+    """A tag that is dropped need not be a class any more."""
+    image = typed.scene_at(decision.path)
+    if decision.new_label:
+        decision = decision._replace(new_label=typed.class_named(decision.new_label))
+    if decision.decision == "keep":
+        typed.class_named(decision.label)
+    decision = decision._replace(label=decision.label.strip(), split=dataset.split_of(image))
+    return decision._replace(sample=tag_key(keys.of(image), decision.tag))
+
+
+def _parse(cells: list[str], address: Address, has_tags: bool) -> Decision | None:
     path, label, action, new_label, split, sample, copy, copies, rule, other, box, new_box = cells
     action, sample, rule = action.strip().lower(), sample.strip(), rule.strip()
     if not action:  # a row that was left for later
@@ -241,7 +265,11 @@ def _parse(cells: list[str], address: Address) -> Decision | None:
             f"{action} has the new_label {new_label!r}; only relabel, add and reshape take one, "
             "and the first two must"
         )
-    if (action in ("add", "reshape")) != bool(new_box):
+    if has_tags and (action == "reshape" or (action == "relabel" and not label.strip())):
+        raise ValueError(
+            "an image has several tags; name the one to keep, drop or relabel in label"
+        )
+    if not has_tags and (action in ("add", "reshape")) != bool(new_box):
         raise ValueError(
             f"{action} has the new_box {new_box!r}; only add and reshape take one, and must"
         )

@@ -12,7 +12,7 @@ import numpy as np
 from labelclean.dataset.box_cells import as_array
 from labelclean.dataset.table import Place
 from labelclean.formats.positions import with_lines
-from labelclean.rules.identity import place_key, problem_key
+from labelclean.rules.identity import place_key, problem_key, tag_key
 from labelclean.rules.problem import Problem
 from labelclean.rules.registry import RULES, not_checked, skipped_rules
 from labelclean.rules.rule import Context
@@ -136,8 +136,10 @@ def _is_old(problem: Problem, context: Context) -> bool:
 
 
 def _is_touched(problem: Problem, context: Context) -> bool:
-    """A box may be missing because it has been removed since the baseline."""
+    """A box or a tag may be missing because it has been removed since the baseline."""
     changes, item = context.changes, problem.item
+    if problem.absent_tag and changes and changes.lost(_key(problem, context)):
+        return True
     is_emptier = problem.place and changes and item and changes.thinned_images[item.image]
     return bool(is_emptier) or any(map(context.is_new, problem.items))
 
@@ -145,6 +147,8 @@ def _is_touched(problem: Problem, context: Context) -> bool:
 def _key(problem: Problem, context: Context) -> str:
     if problem.key or not problem.items:
         return problem_key(problem.key).removeprefix("p")
+    if problem.absent_tag:
+        return tag_key(context.keys.of(problem.items[0]), problem.absent_tag)
     if problem.place:
         return place_key(context.keys.of(problem.items[0]), problem.place)
     return "+".join(sorted(map(context.keys.of, problem.items)))

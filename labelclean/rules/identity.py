@@ -32,15 +32,20 @@ class Keys(NamedTuple):
 
 
 def sample_keys(dataset: Dataset, contents: Sequence[Content]) -> Keys:
-    """Name each image by its bytes, and each object by those and its corners.
+    """Name each image by its bytes, each object by those and its corners, and each tag likewise.
 
     Where an image cannot be read, its `id`, or else its path, stands in for the bytes.
     """
-    ids = [""] * len(contents) if dataset.has_objects else dataset.column("id").tolist()
+    ids = (
+        [""] * len(contents) if dataset.has_objects else dataset.whole_images.column("id").tolist()
+    )
     images = [
         "h" + (file.file_digest or _digest((own or path.replace("\\", "/")).encode()))[:8].hex()
         for file, own, path in zip(contents, ids, dataset.images["path"].tolist(), strict=True)
     ]
+    if dataset.has_tags:
+        tags = zip(dataset.image_of.tolist(), dataset.annotations["label"].tolist(), strict=True)
+        return Keys(images, [tag_key(images[image], tag) for image, tag in tags])
     if not dataset.has_objects:
         return Keys(images, images)
     return Keys(images, box_keys([images[n] for n in dataset.image_of.tolist()], dataset.corners))
@@ -50,6 +55,11 @@ def box_keys(image_keys: Sequence[str], corners: Floats) -> list[str]:
     """Name boxes, given the key of each one's image."""
     boxes = zip(image_keys, canonical(corners).astype("<f8"), strict=True)
     return [f"{image}-{_digest(box.tobytes())[:4].hex()}" for image, box in boxes]
+
+
+def tag_key(image: str, tag: str) -> str:
+    """Name a tag of an image, whether the image has it or not."""
+    return f"{image}-{_digest(tag.encode())[:4].hex()}"
 
 
 def problem_key(text: str) -> str:
@@ -76,7 +86,7 @@ def image_key(key: str) -> str:
 def items_by_key(wanted: Set[str], dataset: Dataset, keys: Keys) -> dict[str, list[Item]]:
     """Find the items that have these keys. Decisions number each key's copies in this order."""
     items = [dataset.annotation_item(n) for n, key in enumerate(keys.annotations) if key in wanted]
-    if dataset.has_objects:
+    if dataset.has_several:
         items += [Item(image) for image, key in enumerate(keys.images) if key in wanted]
     found: dict[str, list[Item]] = {}
     for item in items:

@@ -33,10 +33,10 @@ class Remove:
 
 @dataclass(frozen=True, slots=True)
 class Add:
-    """Give the scene a box that it lacks."""
+    """Give the scene a box that it lacks or, without corners, a tag."""
 
     label: str
-    corners: Corners
+    corners: Corners = ()
     action: ClassVar[str] = "add"
 
 
@@ -79,6 +79,11 @@ class Problem:
     def place(self) -> Corners:
         """Where in its scene the problem lies, if no annotation is there."""
         return self.fix.corners if isinstance(self.fix, Add) else ()
+
+    @property
+    def absent_tag(self) -> str:
+        """The tag that the image lacks, if that is the problem."""
+        return self.fix.label if isinstance(self.fix, Add) and not self.fix.corners else ""
 
     @property
     def new_corners(self) -> Corners:

@@ -17,6 +17,7 @@ from labelclean.rules.decisions import Decision, on_same_copy
 from labelclean.rules.identity import Keys, image_key, items_by_key, problem_key, stray_keys
 from labelclean.rules.placements import Placements, follow_moves, place_boxes
 from labelclean.rules.problem import Problem
+from labelclean.rules.tag_decisions import decide_tags, is_on_tag
 from labelclean.wording import counted, listing
 
 
@@ -45,6 +46,7 @@ class Review:
     merged: Mask  # its class is renamed as a whole, which confirms no label
     accepted: set[tuple[str, str]]  # the rules and keys of accepted problems that have no item
     placements: Placements
+    tags: dict[tuple[int, str], bool]  # by image and tag: whether the image should have it
     stale: list[Stale]
     unmatched: int  # decisions whose image is no longer in the dataset
 
@@ -72,6 +74,11 @@ class Review:
         """The annotations whose boxes are not where a decision puts them."""
         return np.isin(np.arange(len(self.dataset)), list(self.placements.moved))
 
+    def tags_of(self, image: int) -> set[str]:
+        """Return an image's tags as the decisions leave them."""
+        kept = set(self.labels[self.dataset.annotations_of(Item(image))]) - {""}
+        return kept | {each.label for each in self.placements.added if each.image == image}
+
     def settles(self, problem: Problem) -> bool:
         """Say whether a person has dropped what the problem is about, or let it stand."""
         items = problem.items
@@ -84,6 +91,8 @@ class Review:
             )
         if any(map(self._drops, items)):
             return True
+        if problem.absent_tag:
+            return (items[0].image, problem.absent_tag) in self.tags
         if problem.place:
             images = np.array([items[0].image])
             return bool(self.placements.cover(images, as_array([problem.place]))[0])
@@ -146,8 +155,9 @@ def match_decisions(
     on_samples = [d for d in follow_moves(decisions, dataset, keys) if d.is_on_sample]
     accepted = {(d.rule, d.sample) for d in decisions if not d.is_on_sample and not d.new_label}
     items = items_by_key({d.sample for d in on_samples}, dataset, keys) if decisions else {}
-    by_item = _by_item([d for d in on_samples if not d.is_on_place], items, dataset)
-    by_scene = _by_item([d for d in on_samples if d.is_on_place], items, dataset)
+    others = [d for d in on_samples if not (dataset.has_tags and is_on_tag(d))]
+    by_item = _by_item([d for d in others if not d.is_on_place], items, dataset)
+    by_scene = _by_item([d for d in others if d.is_on_place], items, dataset)
 
     names = _merged_names(decisions, set(dataset.classes))
     merged = dataset.annotations["label"].isin(names).to_numpy()
@@ -190,14 +200,25 @@ def match_decisions(
     placements = place_boxes(dataset, by_item, additions, dropped)
     actions[[row for row in placements.confirmed if not actions[row]]] = "keep"
 
-    lost = [decision for decision in on_samples if decision.sample not in items]
+    lost = [decision for decision in others if decision.sample not in items]
+    tags = {}
+    if dataset.has_tags and decisions:
+        decided = decide_tags(dataset, keys, on_samples, by_item, names, dropped_images)
+        tags, placements.added = decided.wanted, decided.added
+        actions[decided.kept] = "keep"
+        actions[decided.dropped], labels[decided.dropped] = "drop", ""
+        mislabelled |= decided.dropped
+        stale += [
+            Stale(d, image, f"there is no class {tag!r}") for d, image, tag in decided.unknown
+        ]
+        lost += decided.lost
     changed, unmatched = _explain(lost, dataset, keys) if lost else ([], 0)
     # Once its image has been decided on again, an old decision is no longer reported.
     settled = {dataset.files[row] for row in np.flatnonzero(actions != "")} if changed else set()
     stale += [
         each
         for each in changed
-        if dataset.has_objects or dataset.image_files[each.image] not in settled
+        if dataset.has_several or dataset.image_files[each.image] not in settled
     ]
     dismissed = {key for _, key in accepted}
     return Review(
@@ -214,6 +235,7 @@ def match_decisions(
         merged=merged & ~dropped,
         accepted=accepted,
         placements=placements,
+        tags=tags,
         stale=[each for each in stale if problem_key(each.decision.sample) not in dismissed],
         unmatched=unmatched,
     )

@@ -28,6 +28,19 @@ NOT_APPLICABLE = "does not apply"  # a reason to skip a rule that is not worth a
 
 
 @dataclass(frozen=True, kw_only=True)
+class Omissions:
+    """Labels that images may lack. Arrays have an entry for each that is not ruled out."""
+
+    images: Ints
+    labels: Ints
+    errors: Floats  # the chance that the image should have the label
+    sure: Mask
+    doubtful: Mask
+    edited: Mask  # it had the label in the baseline
+    judged_images: Mask  # an entry for each image
+
+
+@dataclass(frozen=True, kw_only=True)
 class Assessment:
     """What the method makes of the labels. The defaults are those of a run without one."""
 
@@ -35,7 +48,8 @@ class Assessment:
     # For each annotation: `score`, `status`, `reason`, `suggested_label` and `suggestion_score`.
     table: pd.DataFrame
     errors: Floats  # the chance that each label is wrong; their mean is the estimated noise
-    interval: Callable[[Mask | Ints], list[float] | None] = lambda rows: None  # of their noise
+    # Of the noise in some annotations. Any omissions are numbered after the last of those.
+    interval: Callable[[Mask | Ints], list[float] | None] = lambda rows: None
     confusion: csr_array  # expected samples, by true class and label
     typical: Callable[[Sequence[str]], dict[str, list[int]]] = lambda classes: {}  # examples
     held_out_accuracy: float | None = None
@@ -43,6 +57,7 @@ class Assessment:
     alike: list[list[str]] = field(default_factory=list)  # classes that cannot be told apart
     second_look: dict[str, Any] = field(default_factory=lambda: {"samples": 0})  # what it took
     settings: dict[str, Any] = field(default_factory=dict)  # of any training
+    omissions: Omissions | None = None  # where labels have no shape, as tags
     skipped: str = ""  # why no label was judged, though a rule asked for that
 
 

@@ -45,6 +45,8 @@ class TypedRows:
         if dataset.has_objects and address.source and not address.path:
             raise ValueError(f"it names the file {address.source}, and no source_ref in it")
         image = dataset.image_item(self._images_at(address.path)[0])
+        if dataset.has_tags:
+            return image
         own = list(map(dataset.annotation_item, dataset.annotations_of(image)))
         if action == "reshape":
             self.scene_at(address.path)
@@ -53,7 +55,7 @@ class TypedRows:
         return own[0] if len(own) == 1 and action != "drop" else image
 
     def scene_at(self, path: str) -> Item:
-        if not self._dataset.has_objects:
+        if not self._dataset.has_several:
             raise ValueError(f"{self._dataset.source} labels whole images, and has no boxes")
         return Item(self._images_at(path)[0])
 

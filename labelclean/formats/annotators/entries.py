@@ -199,7 +199,11 @@ def _whole_images(
                 faults.append(f"{path}:{entry.ref}: the image is labelled {listing(labels)}.")
             label = "".join(labels[:1])
             rows.append((entry.image, label, entry.split, path, entry.ref, f"h{checksum:08x}"))
-    refuse_faults(faults, "Several labels for one image are not supported. Give each image one.")
+    refuse_faults(
+        faults,
+        "Several labels for one image are read only from a table. Export the project as CSV, "
+        "or give each image one label.",
+    )
     split_of = {os.path.dirname(row[0]): row[2] for row in rows}  # they lie among labelled ones
     rows += [(image, "", split_of[os.path.dirname(image)], "", "", "") for image in unlabelled]
     columns = ["path", "label", "split", "source", "source_ref", "source_hash"]

@@ -3,6 +3,7 @@
 import io
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -27,11 +28,13 @@ from labelclean.wording import listing
 _OR_FOLDERS = "or pass --format folders to write class folders from the manifest alone."
 _LEVELS_ABOVE = 2  # how far above its tables a dataset may start
 
+Comparison = Callable[[Dataset, list[Table], ExportFolder], list[RowChanges]]
+
 
 class TableCorrections:
     """The source's tables, read again, and what a manifest changes in each."""
 
-    def __init__(self, dataset: Dataset, target: ExportFolder) -> None:
+    def __init__(self, dataset: Dataset, target: ExportFolder, compare: Comparison) -> None:
         source = Path(only_value(dataset, "source_dataset"))
         if not source.exists():
             raise InputError(f"{source} is gone. Put it back, {_OR_FOLDERS}")
@@ -39,7 +42,7 @@ class TableCorrections:
         self._options = recorded_options(only_value(dataset, "source_format"), source)
         finder = ImageFinder(self._tree, self._options.images)
         self._tables = read_tables(self._tree, self._options, finder)[0]
-        self._changes = _compare(dataset, self._tables, target)
+        self._changes = compare(dataset, self._tables, target)
         self._by_file: dict[str, list[RowChanges]] = defaultdict(list)
         for table, own in zip(self._tables, self._changes, strict=True):
             self._by_file[table.location].append(own)
@@ -51,7 +54,7 @@ class TableCorrections:
         for table, own in zip(self._tables, self._changes, strict=True):
             rows = zip(table.rows.index.tolist(), table.files, strict=True)
             for line, image in () if table.sheet.embedded else rows:
-                is_kept[image] |= line not in own.removed
+                is_kept[image] |= bool(own.versions(line))
         root, places = _places(self.root, set(is_kept), self._options.images is not None)
         mirror = Mirror(root, None if self._tree.is_file else self.root, target)
         done = {image: places[image] if kept else None for image, kept in is_kept.items()}
@@ -65,7 +68,7 @@ class TableCorrections:
                 done[file] = mirror.name_of(file)
                 advance(1)
         pairs = zip(self._tables, self._changes, strict=True)
-        counts = [(t.file, len(t.rows), len(t.rows) - len(own.removed)) for t, own in pairs]
+        counts = [(t.file, len(t.rows), len(t.rows) + own.growth) for t, own in pairs]
         done |= dataset_cards.write_cards(counts, mirror, target)
         mirror.copy_the_rest(done, {file for table in self._tables for file in table.companions})
 
@@ -95,17 +98,18 @@ def column_options(dataset: Dataset) -> list[str]:
     options = recorded_options(only_value(dataset, "source_format"), dataset.source)
     given = {"--path-column": options.path_column, "--label-column": options.label_column}
     given["--box-format"] = None if options.box_format == "auto" else options.box_format
-    return [word for option, name in given.items() if name for word in (option, name)]
+    words = [word for option, name in given.items() if name for word in (option, name)]
+    return words + ["--multi-label"] * options.multi_label
 
 
-def _compare(dataset: Dataset, tables: list[Table], target: ExportFolder) -> list[RowChanges]:
-    """Find the rows that the manifest has relabelled or lost."""
+def rows_named(dataset: Dataset, tables: list[Table], advice: str = _OR_FOLDERS) -> pd.Index:
+    """Return each sample's table and row. The manifest must still fit the tables."""
     known = dataset.images[["source", "source_hash"]].drop_duplicates().itertuples(index=False)
     hashes = {(table.location, f"h{table.checksum:08x}") for table in tables}
     if stale := [file for file, digest in known if file and (file, digest) not in hashes]:
         raise InputError(
             f"{listing(stale, 3)} changed after {dataset.source} was made. "
-            f"Run detect again, {_OR_FOLDERS}"
+            f"Run detect again, {advice}"
         )
     keys = pd.Index(dataset.column("source") + ":" + dataset.column("source_ref"))
     is_read = keys.isin(pd.concat([table.location + ":" + table.refs for table in tables]))
@@ -114,8 +118,14 @@ def _compare(dataset: Dataset, tables: list[Table], target: ExportFolder) -> lis
             f"{dataset.source}: the row of {path} is new or repeated."
             for path in dataset.paths[~is_read | keys.duplicated()]
         ],
-        f"Only labels and removals can be put into the source. Undo that, {_OR_FOLDERS}",
+        f"Only labels and removals can be put into the source. Undo that, {advice}",
     )
+    return keys
+
+
+def compare(dataset: Dataset, tables: list[Table], target: ExportFolder) -> list[RowChanges]:
+    """Find the rows that the manifest has relabelled or lost."""
+    keys = rows_named(dataset, tables)
     changes, labels = [], dataset.annotations["label"].to_numpy()
     for table in tables:
         rows = keys.get_indexer(pd.Index(table.location + ":" + table.refs))
@@ -156,7 +166,7 @@ def _write_table(file: str, sheets: list[RowChanges], name: str, target: ExportF
             target.place(file, name)
         else:  # never a link, through which a later edit would reach the original
             target.write(name, Path(file).read_bytes())
-    elif len(sheets) > 1 or len(sheets[0].removed) < len(sheets[0].sheet.cells):
+    elif len(sheets) > 1 or len(sheets[0].sheet.cells) + sheets[0].growth:
         with target.path(name).open("wb") as out:
             for loss in write_edited(Path(file), sheets, out):
                 target.lose(f"workbooks {loss}", [name])

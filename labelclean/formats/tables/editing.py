@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from labelclean.dataset.embedded import open_parquet
 from labelclean.dataset.sheets import Sheet
 from labelclean.dataset.tabular import JSON_LINES_SUFFIXES
+from labelclean.dataset.tag_cells import list_in
 from labelclean.dataset.workbooks import WORKBOOK_SUFFIXES, open_workbook
 from labelclean.errors import InputError
 from labelclean.formats.tables import formulas
@@ -37,6 +38,11 @@ class RowChanges:
     @property
     def lines(self) -> list[int]:
         return sorted({*self.edited, *self.removed, *self.added})
+
+    @property
+    def growth(self) -> int:
+        """How many more rows there will be."""
+        return sum(map(len, self.added.values())) - len(self.removed)
 
     def versions(self, line: int) -> list[Cells]:
         """Return the rows that take the place of one, each as the cells in which it differs."""
@@ -117,8 +123,8 @@ def _typed(text: str, old: Any, column: str, sheet: Sheet) -> Any:
     if old is None or old == []:
         old = next((cell for cell in sheet.cells[column].dropna() if cell != []), "")
     if isinstance(old, list):
-        is_box = len(old) > 1
-        return json.loads(text) if is_box else [_typed(text, old[0], column, sheet)] * bool(text)
+        is_list = len(old) > 1 or list_in(text) is not None  # a box, or tags
+        return json.loads(text) if is_list else [_typed(text, old[0], column, sheet)] * bool(text)
     if isinstance(old, str):
         return text
     if isinstance(old, bool):

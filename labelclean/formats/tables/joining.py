@@ -19,7 +19,6 @@ from labelclean.formats.splits import split_in
 from labelclean.formats.tables import boxes
 from labelclean.formats.tables.columns import spare_name
 from labelclean.formats.tables.table import Table
-from labelclean.formats.tables.tags import require_one_label_each
 from labelclean.runtime.observer import Observer
 from labelclean.settings import BoxFormat
 
@@ -33,7 +32,6 @@ def join_images(tables: list[Table], source: Path, root: str) -> Dataset:
     """Join tables that label whole images."""
     parts = []
     for table in tables:
-        require_one_label_each(table.rows, table.files, table.file)
         rows = _own_columns(table, root, keeps_names=True)
         if len(tables) > 1 or os.path.dirname(table.location) != root:
             rows["path"] = _from(root, table.files)

@@ -1,7 +1,8 @@
 """The ways in which a table spells a label: as its name, as a number, or as 0/1 columns."""
 
+import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from labelclean.dataset.table import numbers_in
+from labelclean.dataset.tag_cells import list_in
 from labelclean.errors import InputError, refuse_faults
-from labelclean.formats.tables.tags import ONE_LABEL
-from labelclean.wording import listing
 
 _NO_CLASS = "-1"  # Hugging Face's and Caffe's mark for a sample without a label
 _NO_CLASS_COLUMN = "Unlabeled"  # Roboflow's
@@ -31,14 +31,23 @@ class Spelling:
 
     def cells(self, label: str, file: Path) -> dict[str, str]:
         """Return the cells of a row with this label, by column."""
-        if label and self.class_order and label not in (self.numbers or self.class_columns):
-            raise InputError(
-                f"{file} has no class {label!r}. Mend the label, or pass --format folders."
-            )
+        self.require_known([label] * bool(label), file, "folders")
         if self.class_columns:
-            chosen = label or _NO_CLASS_COLUMN
-            return {name: str(int(name == chosen)) for name in self.class_columns}
+            return self.flags([label] * bool(label))
         return {self.column: self.numbers.get(label, _NO_CLASS) if self.numbers else label}
+
+    def flags(self, labels: Sequence[str]) -> dict[str, str]:
+        """Return the 0/1 cells of a row with these labels."""
+        chosen = labels or [_NO_CLASS_COLUMN]
+        return {name: str(int(name in chosen)) for name in self.class_columns}
+
+    def require_known(self, labels: Sequence[str], file: Path, other_format: str) -> None:
+        for label in labels if self.class_order else ():
+            if label not in (self.numbers or self.class_columns):
+                raise InputError(
+                    f"{file} has no class {label!r}. Mend the label, or pass --format "
+                    f"{other_format}."
+                )
 
 
 def named_classes(
@@ -49,6 +58,10 @@ def named_classes(
     spelt = {str(n): name if uses[name] == 1 else f"{name} ({n})" for n, name in names.items()}
     known = {"": "", _NO_CLASS: "", **spelt}
     named = labels.str.strip().str.replace(r"^0+(\d)", r"\1", regex=True).map(known)
+    for cell in labels[named.isna()].unique():
+        if (numbers := list_in(cell)) and {*numbers} <= {*spelt}:
+            known[cell] = json.dumps([spelt[number] for number in numbers], ensure_ascii=False)
+    named = named.fillna(labels.map(known))
     refuse_faults(
         [f"{file}:{line}: the class is {text!r}." for line, text in labels[named.isna()].items()],
         f"{origin} names only the classes {min(names, default=0)} to {max(names, default=0)}.",
@@ -63,7 +76,7 @@ def class_columns(cells: pd.DataFrame) -> list[str]:
 
 
 def from_class_columns(cells: pd.DataFrame, file: Path) -> "pd.Series[str]":
-    """Return each row's class, from columns of 0 and 1. A row with none has no label."""
+    """Return each row's class, from columns of 0 and 1. Several become a list, and none a blank."""
     values = np.column_stack([numbers_in(cells[name]) for name in cells.columns])
     refuse_faults(
         [
@@ -72,12 +85,10 @@ def from_class_columns(cells: pd.DataFrame, file: Path) -> "pd.Series[str]":
         ],
         "Write 1 in the column of the image's class, and 0 in the others.",
     )
-    refuse_faults(
-        [
-            f"{file}:{cells.index[row]}: the image is {listing([*cells.columns[values[row] > 0]])}."
-            for row in np.flatnonzero(values.sum(axis=1) > 1).tolist()
-        ],
-        ONE_LABEL,
-    )
-    labels = pd.Series(cells.columns[values.argmax(axis=1)], cells.index, dtype=str)
-    return labels.where((labels != _NO_CLASS_COLUMN) & (values.sum(axis=1) > 0), "")
+    is_class = np.asarray(cells.columns != _NO_CLASS_COLUMN)
+    names, values = cells.columns[is_class].to_numpy(dtype=object), values[:, is_class] > 0
+    labels = [
+        json.dumps(list(own), ensure_ascii=False) if len(own) > 1 else "".join(own)
+        for own in map(names.__getitem__, values)
+    ]
+    return pd.Series(labels, cells.index, dtype=str)

@@ -15,7 +15,6 @@ from labelclean.dataset.tabular import TEXT_SUFFIXES, read_without_header
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import text_files
 from labelclean.formats.tables.columns import PATH_NAMES, find_columns
-from labelclean.formats.tables.tags import ONE_LABEL
 
 # The suffix ends the path, so both the path and the label may hold spaces.
 _PATH = rf"(?P<path>.+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))}))"
@@ -93,7 +92,8 @@ def _read_list(file: Path, above: int, rows: int | None) -> Sheet:
     numbers = numbers[~numbers.str.fullmatch(KERAS_BOXES)]
     refuse_faults(
         [f"{file}:{line}: the label is {text[:80]!r}." for line, text in numbers.items()],
-        f"{ONE_LABEL} For boxes, write a table with the header path,xmin,ymin,xmax,ymax,label.",
+        "Several labels for one image need a table with the header path,labels. For boxes, "
+        "write the header path,xmin,ymin,xmax,ymax,label.",
     )
     return Sheet(cells, delimiter=" ")
 

@@ -12,19 +12,21 @@ from labelclean.dataset.tabular import TABLE_SUFFIXES
 from labelclean.dataset.workbooks import WORKBOOK_SUFFIXES
 from labelclean.errors import InputError
 from labelclean.formats import folders
-from labelclean.formats.manifest import has_corners, manifest_of
+from labelclean.formats.manifest import has_corners, manifest_of, refuse_lists
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.splits import split_of_file
 from labelclean.formats.tables import selection
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.joining import BOX_TABLE, join_boxes, join_images
 from labelclean.formats.tables.table import Table, TableReader
+from labelclean.formats.tables.tags import tag_notes, tag_separator, with_tags
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.settings import ReadOptions, ToolFormat
 from labelclean.wording import counted, listing
 
 # `source_format` records these, so that `export` reads the source as it was read before.
 _RECORDED = ("path_column", "label_column", "images", "box_format")
+_RECORDED_FOR_TAGS = ("multi_label", "literal_labels")
 
 
 def claim(tree: Tree, options: ReadOptions) -> list[RelPath]:
@@ -48,16 +50,27 @@ def read(tree: Tree, _: list[RelPath], options: ReadOptions) -> Reading:
             f"{first.file} has one row for each image, so whole images are judged. To judge the "
             f"boxes in {', '.join(first.boxes.names)}, pass --box-format."
         )
+    separator = None
+    if has_boxes or has_corners(first.rows):
+        for table in tables:
+            refuse_lists(table.rows, table.file, options)
+    else:
+        separator = tag_separator([table.labelled for table in tables], options)
+    for own in (table.labelled for table in tables if separator is None):
+        if not (options.literal_labels or own.has_names or own.is_own):
+            notes += tag_notes(own.rows["label"].unique().tolist(), own.file)
     if has_boxes:
         (dataset, more), form = join_boxes(tables, tree.source, tree.root, options.box_format)
         dataset = with_options_recorded(dataset, replace(options, box_format=form), tree.root)
         notes += more
-    elif _is_manifest(tables, tree):
+    elif _is_manifest(tables, tree) and (separator is None or first.labelled.is_own):
         dataset = manifest_of(first.rows, first.files, first.roles, first.file)
     else:
+        recorded = _RECORDED if separator is None else (*_RECORDED, *_RECORDED_FOR_TAGS)
         dataset = with_options_recorded(
-            join_images(tables, tree.source, tree.root), options, tree.root
+            join_images(tables, tree.source, tree.root), options, tree.root, recorded
         )
+    dataset = with_tags(dataset, separator)
     if not tree.is_file and dataset.format != "manifest":
         notes += _unlisted_images(tree, dataset)
     return replace(dataset, unchecked=(*dataset.unchecked, *unchecked)), notes
@@ -120,9 +133,13 @@ def _is_manifest(tables: list[Table], tree: Tree) -> bool:
     )
 
 
-def with_options_recorded(dataset: Dataset, options: ReadOptions, root: str) -> Dataset:
+def with_options_recorded(
+    dataset: Dataset, options: ReadOptions, root: str, names: tuple[str, ...] = _RECORDED
+) -> Dataset:
     given = {
-        name: value for name in _RECORDED if (value := getattr(options, name)) not in (None, "auto")
+        name: value
+        for name in names
+        if (value := getattr(options, name)) not in (None, False, "auto")
     }
     if "images" in given:
         given["images"] = os.path.relpath(
@@ -144,6 +161,7 @@ def recorded_options(source_format: str, source: Path) -> ReadOptions:
         images=os.path.normpath(os.path.join(root, given["images"])) if "images" in given else None,
         box_format=given.get("box_format", "auto"),  # type: ignore[arg-type]
         literal_labels=True,
+        multi_label="multi_label" in given,
     )
 
 

@@ -24,7 +24,7 @@ from labelclean.formats.tables.choosing import (
 )
 from labelclean.formats.tables.finding import ImageFinder
 from labelclean.formats.tables.labels import Spelling
-from labelclean.formats.tables.tags import tag_notes
+from labelclean.formats.tables.tags import Labelled
 from labelclean.settings import ReadOptions
 
 
@@ -60,6 +60,12 @@ class Table:
     def splits(self) -> list[int]:
         """Each row's position in `SPLITS`."""
         return [SPLITS.index(name or "train") for name in _split_names(self.rows, self.split)]
+
+    @property
+    def labelled(self) -> Labelled:
+        """What tells tags from single labels."""
+        has_names, is_own = bool(self.spelling.class_order), manifest.is_own(self.rows, self.file)
+        return Labelled(self.rows, self.files, self.file, self.spelling.column, has_names, is_own)
 
     @property
     def path_column(self) -> str:
@@ -134,7 +140,6 @@ class TableReader:
             options,
             path_column=path or options.path_column,
             label_column=label,
-            literal_labels=options.literal_labels or bool(flags),
         )
         roles = columns.roles_of(list(cells.columns), file, options)
         if boxes:  # the id is often the image's
@@ -144,8 +149,6 @@ class TableReader:
         notes += columns.split_notes(rows, file)
         label = next(name for name, role in roles.items() if role == "label")
         numbers, origin = self._name_classes(rows, sheet, label, file, has_header)
-        if not numbers and not (options.literal_labels or manifest.is_own(rows, file)):
-            notes += tag_notes(rows["label"].unique().tolist(), file)
         paths = rows["path"].tolist()
         found_files = None if path in sheet.embedded else self._find(rows, split, file)
         return Table(

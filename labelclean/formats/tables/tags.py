@@ -1,15 +1,138 @@
-"""Telling several labels for one image from one label, so that none becomes a class by mistake."""
+"""Telling tags from single labels, so that no list becomes a class by mistake."""
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
+from labelclean.dataset.table import Dataset
+from labelclean.dataset.tabular import column_key
+from labelclean.dataset.tag_cells import SEPARATOR, TRUE_TAGS_COLUMN, cell_of, list_in, tags_in
+from labelclean.dataset.tags import as_tags, has_tags_header
 from labelclean.errors import refuse_faults
+from labelclean.settings import ReadOptions
 from labelclean.wording import listing
 
-ONE_LABEL = "Several labels for one image are not supported. Give each image one label."
+_SEPARATORS = ";|,"
+# Unless this share of the images have several labels, those may be slips among single labels.
+_LEAST_TAGGED_SHARE = 0.1
+# Where more rows repeat an image's label, they are several people's votes on one label.
+_MOST_REPEATED_SHARE = 0.1
+_LONGEST_CELL_SHOWN = 80
+_UNCLEAR = (
+    "Several labels for one image may be tags, or mistakes. To judge them as tags, pass "
+    "--multi-label. Otherwise give each image one label."
+)
+
+
+class Labelled(NamedTuple):
+    """A table's checked rows, by line, and each row's image."""
+
+    rows: pd.DataFrame
+    files: list[str]
+    file: Path
+    header: str  # the table's own name for the labels
+    has_names: bool = False  # its cells were made from 0/1 columns or class numbers
+    is_own: bool = False  # labelclean wrote it
+
+
+def tag_separator(tables: Sequence[Labelled], options: ReadOptions) -> str | None:
+    """Return what divides the tags in a cell, which may be nothing, or None for single labels.
+
+    Raises an error where the tables could hold either.
+    """
+    first = tables[0]
+    if first.is_own and has_tags_header(first.header):
+        return SEPARATOR
+    labels = pd.concat([table.rows["label"] for table in tables])
+    cells = labels.unique().tolist()
+    is_plural = column_key(first.header) in ("labels", "tags")
+    if first.has_names:
+        lists = [cell for cell in cells if list_in(cell)]
+    elif options.literal_labels or first.is_own:
+        lists = []
+    else:
+        lists = compound_labels(cells, is_plural or options.multi_label)
+    repeats = [_repeats(table) for table in tables]
+    if not (options.multi_label or lists or any(len(rows) for rows in repeats)):
+        return None
+    separator = ""
+    if not (first.has_names or options.literal_labels or first.is_own):
+        has_rows = any(len(rows) for rows in repeats)
+        separator = _separator(cells if options.multi_label and not has_rows else lists, lists)
+    if options.multi_label or _are_evident(tables, separator):
+        return separator
+    faults = []
+    for table, repeated in zip(tables, repeats, strict=True):
+        listed = table.rows["label"][table.rows["label"].isin(lists)]
+        faults += [
+            f"{table.file}:{line}: the label is {cell[:_LONGEST_CELL_SHOWN]!r}."
+            for line, cell in listed.items()
+        ]
+        faults += [
+            f"{table.file}:{line}: {path} is labelled {label!r}."
+            for line, path, label in repeated[["path", "label"]].itertuples()
+        ]
+    are_names = " If these are names of classes, pass --literal-labels."
+    refuse_faults(faults, _UNCLEAR + are_names * bool(lists and not first.has_names))
+    return None
+
+
+def with_tags(rows: Dataset, separator: str | None) -> Dataset:
+    """Make tags of the labels of a dataset with an image for each row, if they are tags."""
+    if separator is None:
+        return rows
+    cells = rows.annotations["label"]
+    parsed = {cell: tags_in(cell, separator) for cell in cells.unique()}
+    for name in {TRUE_TAGS_COLUMN, "true_label"} & {*rows.columns}:
+        rows = _with_truth(rows, name, separator)
+    return as_tags(rows, [parsed[cell] for cell in cells.tolist()])
+
+
+def _with_truth(rows: Dataset, name: str, separator: str) -> Dataset:
+    """Gather each image's true tags, which are written as its tags are, into `true_labels`."""
+    truth: dict[str, list[str]] = defaultdict(list)
+    for file, cell in zip(rows.image_files, rows.column(name).tolist(), strict=True):
+        truth[file] += tags_in(cell, separator or SEPARATOR)
+    cells = pd.array([cell_of(truth[file]) for file in rows.image_files], dtype=str)
+    columns = (TRUE_TAGS_COLUMN if column == name else column for column in rows.columns)
+    return replace(
+        rows,
+        annotations=rows.annotations.drop(columns=name).assign(**{TRUE_TAGS_COLUMN: cells}),
+        columns=tuple(dict.fromkeys(columns)),
+    )
+
+
+def _separator(cells: list[str], lists: list[str]) -> str:
+    """A space divides tags only if nothing else does, and the words are seen to be tags."""
+    plain = [cell for cell in cells if list_in(cell) is None]
+    if len(plain) < len(cells):
+        return ""
+    found = (mark for mark in _SEPARATORS if any(mark in cell for cell in plain))
+    return next(found, " " * bool(lists))
+
+
+def _repeats(table: Labelled) -> pd.DataFrame:
+    """Return the rows that give one image different labels."""
+    rows = table.rows[["path", "label"]].assign(file=table.files)
+    distinct = rows[rows["label"].str.strip() != ""].drop_duplicates(["file", "label"])
+    return distinct[distinct.duplicated("file", keep=False)].sort_values("file", kind="stable")
+
+
+def _are_evident(tables: Sequence[Labelled], separator: str) -> bool:
+    rows = pd.concat(
+        [table.rows[["label"]].assign(file=table.files, table=n) for n, table in enumerate(tables)]
+    )
+    rows = rows[rows["label"].str.strip() != ""]
+    repeated, rows = rows.duplicated().mean(), rows.drop_duplicates()
+    sizes = rows["label"].map({c: len(tags_in(c, separator)) for c in rows["label"].unique()})
+    several = sizes.groupby([rows["table"].to_numpy(), rows["file"].to_numpy()]).sum() > 1
+    is_common = several.sum() > 1 and several.mean() >= _LEAST_TAGGED_SHARE
+    return bool(is_common and repeated <= _MOST_REPEATED_SHARE)
 
 
 def compound_labels(labels: list[str], may_be_tags: bool = False) -> list[str]:
@@ -26,7 +149,8 @@ def compound_labels(labels: list[str], may_be_tags: bool = False) -> list[str]:
     listed = [
         label
         for label, items in parts.items()
-        if re.fullmatch(r"(?:\{\"choices\": *)?\[.+,.+\]\}?", label)
+        if re.fullmatch(r"\[.+,.+\]", label)
+        or len(list_in(label) or ()) > 1
         or (len(items) > 1 and (all if "," in label else any)(len(places[i]) > 1 for i in items))
     ]
     joined = [
@@ -61,19 +185,5 @@ def tag_notes(labels: list[str], file: Path) -> list[str]:
     joined = [repr(label) for label in _joined_classes(labels)]
     return [
         f"{file}: each word of {listing(joined, 3)} is also a class, so this may be several labels "
-        "for one image, which are not supported. If it is one name, pass --literal-labels."
+        "for one image. If so, pass --multi-label. If it is one name, pass --literal-labels."
     ] * bool(joined)
-
-
-def require_one_label_each(rows: pd.DataFrame, files: list[str], file: Path) -> None:
-    """Refuse rows that give one image different labels."""
-    labelled = rows[["path", "label"]].assign(file=files)[rows["label"].str.strip() != ""]
-    distinct = labelled.drop_duplicates(["file", "label"])
-    clashes = distinct[distinct.duplicated("file", keep=False)].sort_values("file", kind="stable")
-    refuse_faults(
-        [
-            f"{file}:{line}: {path} is labelled {label!r}."
-            for line, path, label, _ in clashes.itertuples()
-        ],
-        ONE_LABEL,
-    )

@@ -235,6 +235,13 @@ def _conflicts(
     """Of two labels that differ, the one to change is the more suspect."""
     dataset, labels, kind = context.dataset, context.review.labels, related.kind(image, twin)
     decided, errors = context.review.decided, context.assessment.errors
+    if dataset.has_tags:
+        ours, theirs = (context.review.tags_of(each) for each in (image, twin))
+        if differing := [repr(tag) for tag in sorted(ours ^ theirs)]:
+            message = f"{_NAMES[kind]}, and only one of the two has {listing(differing)}."
+            pair = dataset.image_item(image), dataset.image_item(twin)
+            yield Problem("duplicate-conflict", message, *pair, sure=kind <= Kind.WHOLE, since=2)
+        return
     for here, there in related.counterparts(image, twin):
         if "" != labels[here] != labels[there] != "":
             if (not decided[there], errors[there]) > (not decided[here], errors[here]):

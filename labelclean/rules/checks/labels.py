@@ -7,7 +7,7 @@ import numpy as np
 
 from labelclean.formats import spelling_of
 from labelclean.rules.problem import Fix, Ignore, Problem, Relabel, Remove
-from labelclean.rules.rule import Context, Rule
+from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
 from labelclean.settings import Severity
 
 _CLEARLY_WRONG = 0.9
@@ -20,6 +20,8 @@ _LIKELY = 0.7
 def wrong_labels(context: Context) -> Iterator[Problem]:
     """Yield the wrong labels and then the doubtful ones, each most suspect first."""
     dataset, table = context.dataset, context.assessment.table
+    if dataset.has_tags:  # their own rules also report their edits
+        return
     labels, is_edit = dataset.annotations["label"].tolist(), _bad_edits(context)
     in_doubt = context.boxes.suspect_boxes(len(dataset), sure=False)
     suspects = table[context.having("wrong", "doubtful")].sort_values(
@@ -80,6 +82,13 @@ def _emptied_classes(context: Context) -> Iterator[Problem]:
             yield Problem("edited-label", message, key=f"{old}\n{new}", acceptable=False)
 
 
+def _skip(context: Context) -> str:
+    if not context.dataset.has_tags:
+        return ""
+    is_named = "wrong-label" in (*(context.options.select or ()), *context.options.severity)
+    return "tags have the rules wrong-tag and missing-tag" if is_named else NOT_APPLICABLE
+
+
 RULES = (
     Rule(
         name="wrong-label",
@@ -88,6 +97,7 @@ RULES = (
         advice="Relabel or drop these samples in the report.",
         find=wrong_labels,
         needs=("judgement",),
+        skip=_skip,
         fixed_by_default=True,
         with_judgement="runs",
         judges_label=True,

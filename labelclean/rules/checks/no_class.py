@@ -10,7 +10,7 @@ from scipy.linalg import solve_triangular
 from labelclean.arrays import Floats, Ints, Mask, rows_by
 from labelclean.copies import Kind
 from labelclean.rules.problem import Problem, Remove
-from labelclean.rules.rule import Context, Rule
+from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
 from labelclean.search import nearest_among
 from labelclean.streaming import Rows, mapped, select, sums_by
 
@@ -138,6 +138,8 @@ def _novelty(points: Rows, ordinary: Floats) -> Floats:
 def _skip(context: Context) -> str:
     if context.dataset.has_objects:
         return "it is for whole images"
+    if context.dataset.has_tags:
+        return NOT_APPLICABLE
     return "there are no features" * (context.features is None and context.extremes is None)
 
 

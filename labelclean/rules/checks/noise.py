@@ -8,6 +8,7 @@ from scipy.special import bdtrc
 from labelclean.arrays import Ints, Mask, rows_by
 from labelclean.rules.problem import Problem
 from labelclean.rules.rule import Context, Rule
+from labelclean.rules.tally import Tally
 from labelclean.settings import GateOptions
 from labelclean.wording import counted, percent
 
@@ -18,35 +19,34 @@ _FALSE_ALARMS = 0.01  # of clean batches
 
 def noise(context: Context) -> Iterator[Problem]:
     """Hold the estimated noise to its limits. Under a baseline that is the noise of the change."""
-    options, counts, flagged = context.options, _counted(context), context.having("wrong")
-    clean_rate = _clean_rate(context)
-    noun = "label" if context.changes is None else "added or edited label"
-
-    def estimate(rows: Ints) -> float:
-        return float(context.assessment.errors[rows].mean()) if len(rows) else 0
+    options, labels = context.options, Tally.of(context)
+    counts, clean_rate = _counted(context, labels), _clean_rate(labels)
+    noun = f"{'' if context.changes is None else 'added or edited '}{labels.noun}"
 
     def excess(rows: Ints, limit: float, option: str) -> str:
+        count, estimate = labels.count(rows), labels.noise(rows) or 0
         # Two flags among twenty right labels are no rare thing, though they are 10%.
-        by_chance = context.changes and flagged[rows].sum() <= most_flags(len(rows), clean_rate)
-        if estimate(rows) <= limit or by_chance:
+        by_chance = context.changes and labels.flagged[rows].sum() <= most_flags(count, clean_rate)
+        if estimate <= limit or by_chance:
             return ""
         return (
-            f"estimated noise in {counted(len(rows), noun)} is {percent(estimate(rows))}, "
+            f"estimated noise in {counted(count, noun)} is {percent(estimate)}, "
             f"above {option} {limit:g}."
         )
 
-    every, interval = np.flatnonzero(counts), context.assessment.interval(counts)
+    every = np.flatnonzero(counts)
+    interval = context.assessment.interval(every)
     if fault := excess(every, options.max_noise, "--max-noise"):
         yield Problem("noise", f"The {fault}", acceptable=False)
-    elif interval and estimate(every) <= options.max_noise < interval[1]:
+    elif interval and (labels.noise(every) or 0) <= options.max_noise < interval[1]:
         message = (
-            f"It is not settled that the noise in {counted(len(every), noun)} is under "
+            f"It is not settled that the noise in {counted(labels.count(every), noun)} is under "
             f"--max-noise {options.max_noise:g}: it may be up to {percent(interval[1])}."
         )
         yield Problem("noise", message, sure=False, acceptable=False)
     if options.max_class_noise is not None:
         classes = context.dataset.classes
-        members = rows_by(np.where(counts, context.dataset.labels, -1), len(classes))
+        members = rows_by(np.where(counts, labels.classes, -1), len(classes))
         for name, rows in zip(classes, members, strict=True):
             if fault := excess(rows, options.max_class_noise, "--max-class-noise"):
                 yield Problem("class-noise", f"{name!r}: the {fault}", key=name, acceptable=False)
@@ -54,32 +54,33 @@ def noise(context: Context) -> Iterator[Problem]:
 
 def added_labels(context: Context) -> Iterator[Problem]:
     """Compare the added samples with a clean batch of their size."""
-    assert context.changes is not None
-    added = context.changes.added & context.judged
-    rate, batch = _clean_rate(context), "a clean batch"
+    labels = Tally.of(context)
+    added = labels.added & labels.judged
+    rate, batch = _clean_rate(labels), "a clean batch"
     if (limit := context.options.max_noise) > max(rate, GateOptions.max_noise):
         rate, batch = limit, f"a batch at --max-noise {limit:g}"
-    count, flagged = int(added.sum()), int((added & context.having("wrong")).sum())
+    count, flagged = labels.count(added), int((added & labels.flagged).sum())
     if flagged > (most := most_flags(count, rate)):
         message = (
-            f"{flagged:,} of {counted(count, 'added label')} look wrong. In {batch} of that size, "
+            f"{flagged:,} of {counted(count, f'added {labels.noun}')} look wrong"
+            f"{' or missing' * context.dataset.has_tags}. In {batch} of that size, "
             f"at most {most:,} would."
         )
         yield Problem("added-labels", message, acceptable=False)
 
 
-def _counted(context: Context) -> Mask:
+def _counted(context: Context, labels: Tally) -> Mask:
     """Return the rows whose noise is held to the limits."""
     if context.changes is None:
-        return context.judged | (context.review.decided & ~context.review.dropped)
-    return context.judged & (context.changes.added | context.changes.edited)
+        return labels.judged | labels.confirmed
+    return labels.judged & (labels.added | labels.edited)
 
 
-def _clean_rate(context: Context) -> float:
+def _clean_rate(labels: Tally) -> float:
     """Estimate how often a right label is flagged, from the unsure flags on untouched samples."""
-    before = context.judged & ~context.touched
-    confidence = context.assessment.table["suggestion_score"][before & context.having("wrong")]
-    return LEAST_CLEAN_RATE + float((1 - confidence).sum()) / max(1, int(before.sum()))
+    before = labels.judged & ~labels.touched
+    doubt = 1 - labels.confidence[before & labels.flagged]
+    return LEAST_CLEAN_RATE + float(np.nansum(doubt)) / max(1, labels.count(before))
 
 
 def most_flags(count: int, rate: float) -> int:
