@@ -205,7 +205,7 @@ TABLE = pd.DataFrame({"label": LABELS})
         (TABLE[:0], FEATURES[:0], "no rows"),
         (TABLE[["label", "label"]], FEATURES, "several columns are named label"),
         (TABLE.rename(columns={"label": "y"}), FEATURES, "no label column"),
-        (pd.DataFrame({"label": [["a", "b"]] * 360}), FEATURES, "Several labels"),
+        (pd.DataFrame({"label": [["a", "b"]] * 360}), FEATURES, "10 that lack it"),
         (TABLE, FEATURES[1:], r"features: the array's shape is \(359, 32\)"),
         (TABLE, [[1, 2], [3]], "not an array of numbers"),
         (TABLE, {"a": 1}, "not an array of numbers"),

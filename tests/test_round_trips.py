@@ -12,6 +12,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from samples import COLOURS, blobs, mislabel, picture, write_classes, write_supplied
 from scenes import contents, read, write_dota
+from tagged import first, flipped, tagged, write_images, write_tags
 from test_check import FILE_RULES, found, textured
 from test_cli import run
 from test_problems import box_twice
@@ -256,6 +257,24 @@ def test_a_scene_that_two_splits_list(reviewer, format):
     reviewer.rerun()
     copy = reviewer.export()
     assert (reviewer.undecided(copy), sum(read(copy).image_splits == 0)) == ([], 24)
+
+
+@covers("wrong-tag", "missing-tag")
+def test_tags(reviewer):
+    features, tags = tagged(120)
+    lacking, without_sea = first(tags, "sea", True), first(tags, "sea", True, 1)
+    surplus, swapped = first(tags, "car", False, 2), np.flatnonzero(tags[:, 2] & ~tags[:, 1])[-1]
+    mistakes = (lacking, "sea"), (surplus, "car"), (swapped, "car"), (swapped, "road")
+    tags = flipped(tags, (without_sea, "sea"))
+    write_images(len(tags))
+    reviewer.check(write_tags(flipped(tags, *mistakes)).parent, features=features)
+    place = reviewer.page.get_by_title(f"{without_sea}.png", exact=True)
+    reviewer.cards("missing-tag").filter(has=place).get_by_text("Leave out").click()
+    reviewer.page.locator("#accept").click()
+    reviewer.rerun()
+    copy = reviewer.export()
+    assert (copy / "tags.csv").read_bytes() == write_tags(tags, folder="right").read_bytes()
+    assert reviewer.undecided(copy) == ["missing-tag"]
 
 
 @covers("blurred", "exposure")

@@ -174,7 +174,7 @@ def test_roboflow_class_columns():
         ("class", "val"),
     ]
     put("d/valid/_classes.csv", "filename, class, red oak\nc.jpg, 1, 1\n")
-    with pytest.raises(InputError, match=r"csv:2: the image is class, red oak.\nSeveral labels"):
+    with pytest.raises(InputError, match=r"csv:2: .*class.*red oak.*\nSeveral labels"):
         read()
 
 

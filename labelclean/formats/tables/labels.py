@@ -86,9 +86,9 @@ def from_class_columns(cells: pd.DataFrame, file: Path) -> "pd.Series[str]":
         "Write 1 in the column of the image's class, and 0 in the others.",
     )
     is_class = np.asarray(cells.columns != _NO_CLASS_COLUMN)
-    names, values = cells.columns[is_class].to_numpy(dtype=object), values[:, is_class] > 0
+    names, flags = cells.columns[is_class].to_numpy(dtype=object), values[:, is_class] > 0
     labels = [
         json.dumps(list(own), ensure_ascii=False) if len(own) > 1 else "".join(own)
-        for own in map(names.__getitem__, values)
+        for own in map(names.__getitem__, flags)
     ]
     return pd.Series(labels, cells.index, dtype=str)

@@ -47,8 +47,8 @@ def compare(dataset: Dataset, tables: list[Table], target: ExportFolder) -> list
         layout = _Layout(table, separator, _list_writer(table, separator, has_rows))
         places = keys.get_indexer(pd.Index(table.location + ":" + table.refs)).tolist()
         by_image = defaultdict(list)
-        for row, image in enumerate(zip(table.files, table.splits, strict=True)):
-            by_image[image].append(row)
+        for row, key in enumerate(zip(table.files, table.splits, strict=True)):
+            by_image[key].append(row)
         lines, cells = table.rows.index.tolist(), table.rows["label"].tolist()
         for (_, split), rows in by_image.items():
             if (image := places[rows[0]]) < 0:
@@ -117,8 +117,8 @@ def _list_writer(
     if lists := [cell for cell in stored if isinstance(cell, list)]:
         return _json_writer(lists, (", ", ": "), is_ascii=False)
     texts = [str(cell) for cell in stored]
-    if lists := [text.strip() for text in texts if list_in(text)]:
-        return _literal_writer(lists)
+    if literals := [text.strip() for text in texts if list_in(text)]:
+        return _literal_writer(literals)
     if not separator and has_rows:
         return None
     mark = separator or ";"

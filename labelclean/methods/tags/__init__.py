@@ -29,7 +29,7 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
             scores = np.concatenate([scores, others], axis=1)
         chance = expit(12 * (scores[1:].mean(axis=0)[rows] - 0.45))
     odds = logit(chance.clip(1e-4, 1 - 1e-4))
-    errors = expit(np.where(given, -odds - 4, odds - 2.5)) * (
+    errors = expit(np.where(given, -odds, odds) - np.where(given, 3, 2) * ~tags.edited) * (
         usable[:, None] & ~rare & ~tags.trusted
     )
     doubtful = (errors > 0.25) & (errors <= 0.5)

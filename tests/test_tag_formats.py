@@ -1,0 +1,165 @@
+"""Reading tags, and writing them back."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tagged import LAYOUTS, NAMES, first, flipped, found, names_in, tagged, write_images, write_tags
+
+import labelclean
+from labelclean import InputError, Observer, ReadOptions
+from labelclean.dataset.tag_cells import cell_of, tags_in
+from labelclean.formats import read_dataset
+
+FEATURES, TAGS = tagged(120)
+LACKING, SURPLUS = first(TAGS, "sea", True), first(TAGS, "car", False, 1)
+NOISY = flipped(TAGS, (LACKING, "sea"), (SURPLUS, "car"))
+BOTH = ("missing-tag", "wrong-tag")
+
+
+def read(source, **options):
+    return read_dataset(source, ReadOptions(**options), Observer())
+
+
+def table(text):
+    Path("t.csv").write_text(text)
+    return "t.csv"
+
+
+@given(st.lists(st.text(min_size=1).map(str.strip).filter(bool), unique=True, max_size=4))
+def test_a_cell_gives_its_tags_back(tags):
+    assert tags_in(cell_of(tags)) == tags
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_is_read_mended_and_written_back_as_it_was(layout):
+    write_images(len(TAGS))
+    notes = [f"note {n}, quoted" for n in range(len(TAGS))]
+    source = write_tags(NOISY, layout, note=notes)
+    assert read(source).image_tags == list(map(names_in, NOISY))
+    result = labelclean.detect(source, features=FEATURES, fix=BOTH)
+    assert found(result) == {("missing-tag", LACKING, "sea"), ("wrong-tag", SURPLUS, "car")}
+    copy = labelclean.export(result.out / "cleaned.csv").out / source.name
+    right = write_tags(TAGS, layout, "right", note=notes)
+    if layout == "parquet":
+        assert pyarrow.parquet.read_table(copy) == pyarrow.parquet.read_table(right)
+    elif layout == "rows":  # a new row follows its image's others
+        assert sorted(copy.read_bytes().split(b"\n")) == sorted(right.read_bytes().split(b"\n"))
+    else:
+        assert copy.read_bytes() == right.read_bytes()
+    assert len(list(copy.parent.glob("*.png"))) == len(TAGS)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ("a|b", "b|c", "a"),
+        ("a b", "b c", "a", "b", "c"),
+        ("['a' 'b']", "['b' 'c']", "['a']"),
+        ("[a, b]", "[b, c]", "[a]"),
+        ('{"choices": ["a", "b"]}', '{"choices": ["b", "c"]}', "a"),
+        ("a; b;", "b ;c;b", "a"),
+    ],
+)
+def test_lists_in_a_cell(cells):
+    pd.DataFrame({"path": range(len(cells)), "labels": cells}).to_csv("t.csv", index=False)
+    assert read("t.csv").image_tags[:3] == [["a", "b"], ["b", "c"], ["a"]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [*(f"{n},cat" for n in range(30)), "x,dog", "y,cat;dog", "z,dog;cat"],
+        [*(f"{n},cat" for n in range(30)), "0,dog", "1,dog"],
+        [f"{n},{label}" for n in range(9) for label in ("cat", "cat", "dog")],  # votes
+    ],
+)
+def test_what_may_be_slips_or_votes_needs_the_option(rows):
+    source = table("\n".join(["path,label", *rows]))
+    with pytest.raises(InputError, match=r"(?s)t.csv:\d+: .*pass --multi-label"):
+        read(source)
+    assert read(source, multi_label=True).classes == ["cat", "dog"]
+
+
+def test_names_with_punctuation_stay_whole():
+    source = table('path,label\na,"oak, red"\na,b;c\nb,b;c\nb,elm\n')
+    assert read(source, literal_labels=True).classes == ["b;c", "elm", "oak, red"]
+    assert not read(table("path,labels\na,red oak\nb,elm\n")).has_tags
+    assert read("t.csv", multi_label=True).classes == ["elm", "red oak"]
+
+
+def test_the_option_is_refused_where_there_can_be_no_tags(photos):
+    with pytest.raises(InputError, match="--multi-label is for tables"):
+        read(photos, multi_label=True)
+
+
+def test_roboflow_has_a_table_in_each_split():
+    header = "filename, boat, sea, Unlabeled\n"
+    texts = {"train": "0.png, 1, 1, 0\n1.png, 0, 1, 0\n2.png, 1, 1, 0\n", "valid": "0.png, 0, 0, 1\n"}
+    for split, text in texts.items():
+        write_images(text.count("\n"), f"d/{split}")
+        Path(f"d/{split}/_classes.csv").write_text(header + text)
+    assert read("d").image_tags == [["boat", "sea"], ["sea"], ["boat", "sea"], []]
+    manifest = labelclean.export("d", format="csv", out="m").out / "manifest.csv"
+    rows = pd.read_csv(manifest, dtype=str).assign(labels=["", "sea", "sea", "boat"])
+    rows.drop(index=1).to_csv("m/edited.csv", index=False)
+    copy = labelclean.export("m/edited.csv").out
+    assert (copy / "train/_classes.csv").read_text() == header + "0.png, 0, 0, 1\n2.png, 0, 1, 0\n"
+    assert (copy / "valid/_classes.csv").read_text() == header + "0.png, 1, 0, 0\n"
+    assert not (copy / "train/1.png").exists()
+
+
+def test_lists_of_class_numbers_are_named_and_stay_numbers():
+    write_images(len(TAGS))
+    feature = {"feature": {"_type": "ClassLabel", "names": NAMES}, "_type": "List"}
+    metadata = {"huggingface": json.dumps({"info": {"features": {"labels": feature}}})}
+    numbers = [[np.flatnonzero(row).tolist() for row in tags] for tags in (NOISY, TAGS)]
+    rows = {"path": [f"{n}.png" for n in range(len(TAGS))], "labels": numbers[0]}
+    pyarrow.parquet.write_table(pyarrow.table(rows, metadata=metadata), "d/t.parquet")
+    result = labelclean.detect("d/t.parquet", features=FEATURES, fix=BOTH)
+    copy = labelclean.export(result.out / "cleaned.csv").out
+    assert pyarrow.parquet.read_table(copy / "t.parquet")["labels"].to_pylist() == numbers[1]
+
+
+@pytest.mark.parametrize("kind", ["lists", "arrays", "text", "rows", "flags", "bare", "matrix"])
+def test_tags_in_memory(kind):
+    lists, index = list(map(names_in, NOISY)), pd.RangeIndex(500, 500 + len(TAGS))
+    frame = pd.DataFrame({"path": [f"{n}.png" for n in range(len(TAGS))], "tags": lists}, index)
+    data = {
+        "lists": frame,
+        "arrays": frame.assign(tags=list(map(np.array, lists))),
+        "text": frame.assign(tags=list(map(";".join, lists))),
+        "rows": frame.explode("tags"),
+        "flags": pd.DataFrame(NOISY.astype(int), index, NAMES),
+        "bare": [np.flatnonzero(row).tolist() for row in NOISY],
+        "matrix": NOISY,
+    }[kind]
+    reading = ReadOptions(multi_label=kind in ("flags", "matrix"))
+    result = labelclean.detect(data, features=FEATURES, fix=BOTH, reading=reading)
+    has_numbers = kind in ("bare", "matrix")
+    right = [np.flatnonzero(row).tolist() if has_numbers else names_in(row) for row in TAGS]
+    assert list(map(sorted, result.cleaned["labels"])) == right
+    places = result.problems.query("status == 'wrong'").set_index("rule")["index"]
+    assert places["missing-tag"] == LACKING + 500 * (not has_numbers)
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        (lambda data: labelclean.detect(data, method="cl"), "--method cl needs one label"),
+        (lambda data: labelclean.detect(data, action="drop"), "--action needs one label"),
+        (lambda data: labelclean.train(data), "train needs one label"),
+        (lambda data: labelclean.bench([data]), "bench needs one label"),
+        (lambda data: labelclean.inject(data, type="asym"), "uniform, missing, spurious"),
+        (lambda data: labelclean.export(data, format="folders"), "csv or parquet"),
+    ],
+)
+def test_what_needs_one_label_refuses_tags(call, complaint):
+    with pytest.raises(InputError, match=complaint):
+        call(write_tags(TAGS))
