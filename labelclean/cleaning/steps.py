@@ -86,17 +86,19 @@ def audit(
     if saved_run is not None:
         request = _with_saved_run(saved_run, request, observer)
     trainers = TrainerFactory(request.training, request.embedding, folder, observer)
-    backbone = None
-    if request.uses_images:
-        backbone = evidence.backbone_for(first_look(request), trainers.pixels_in)
-    if baseline is not None:
-        network = backbone.settings if backbone else {}
-        baseline.require_same(baseline.settings | network | {"method": request.method})
 
     data = take(request.data, request.reading, needs_images=request.uses_images)
     memory = data if isinstance(data, InMemory) else None
     dataset = read_dataset(data or ".", request.reading, observer)
     require_suited_to_tags(dataset, request)
+    backbone = None
+    if request.uses_images:
+        looks_once = dataset.has_tags
+        first = request.embedding if looks_once else first_look(request)
+        backbone = evidence.backbone_for(first, trainers.pixels_in)
+    if baseline is not None:
+        network = backbone.settings if backbone else {}
+        baseline.require_same(baseline.settings | network | {"method": request.method})
     by = columns_named(dataset, request.by)
     needs -= set() if dataset.has_objects else {"boxes"}
     require_apart(folder, dataset)

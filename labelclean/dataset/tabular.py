@@ -181,7 +181,7 @@ def _fitted(
         if len(cells) > allowed or "".join(cells[width:]).strip():
             raise InputError(
                 f"{path}:{line}: more values than the header's {width} columns. Quote a value "
-                "that holds the delimiter, such as a list of several labels."
+                "that holds the delimiter. Several labels for one image go in one cell, as cat;dog."
             )
         if cells != header:
             yield line, cells[:width] + [""] * (width - len(cells))

@@ -80,4 +80,4 @@ class Tally:
         return max(round(float(self.weights[rows].sum())), int(self.flagged[rows].sum()))
 
     def noise(self, rows: Mask | Ints) -> float | None:
-        return share(self.errors[rows].sum(), self.weights[rows].sum())
+        return share(float(self.errors[rows].sum()), float(self.weights[rows].sum()))

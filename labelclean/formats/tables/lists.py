@@ -93,7 +93,7 @@ def _read_list(file: Path, above: int, rows: int | None) -> Sheet:
     refuse_faults(
         [f"{file}:{line}: the label is {text[:80]!r}." for line, text in numbers.items()],
         "Several labels for one image need a table with the header path,labels. For boxes, "
-        "write the header path,xmin,ymin,xmax,ymax,label.",
+        "write a table with the header path,xmin,ymin,xmax,ymax,label.",
     )
     return Sheet(cells, delimiter=" ")
 
