@@ -101,7 +101,10 @@ def test_the_option_is_refused_where_there_can_be_no_tags(photos):
 
 def test_roboflow_has_a_table_in_each_split():
     header = "filename, boat, sea, Unlabeled\n"
-    texts = {"train": "0.png, 1, 1, 0\n1.png, 0, 1, 0\n2.png, 1, 1, 0\n", "valid": "0.png, 0, 0, 1\n"}
+    texts = {
+        "train": "0.png, 1, 1, 0\n1.png, 0, 1, 0\n2.png, 1, 1, 0\n",
+        "valid": "0.png, 0, 0, 1\n",
+    }
     for split, text in texts.items():
         write_images(text.count("\n"), f"d/{split}")
         Path(f"d/{split}/_classes.csv").write_text(header + text)

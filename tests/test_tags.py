@@ -37,7 +37,9 @@ def test_planted_mistakes_are_found_scored_and_fail_the_gate():
     result = labelclean.check(planted.out, features=FEATURES)
     summary = result.summary
     assert summary["evaluation"]["f1"] > 0.9
-    assert summary["estimated_noise"] == pytest.approx(summary["evaluation"]["true_noise"], abs=0.03)
+    assert summary["estimated_noise"] == pytest.approx(
+        summary["evaluation"]["true_noise"], abs=0.03
+    )
     assert summary["estimated_missing"] > 1.5 * summary["estimated_wrong"]
     assert errors(result) == {"noise"}
     assert result.detection.changes.empty
@@ -106,7 +108,10 @@ def test_decisions_in_a_copy_of_the_problems(word):
         file := result.out / "mine.csv"
     )
     decided = check(NOISY, decisions=file, out="decided")
-    assert (found(decided.detection), decided.summary["unapplied"]) == (set(), 2 * (word == "accept"))
+    assert (found(decided.detection), decided.summary["unapplied"]) == (
+        set(),
+        2 * (word == "accept"),
+    )
     copy = labelclean.export(decided.out / "cleaned.csv").out / "tags.csv"
     expected = write_tags(TAGS if word == "accept" else NOISY, folder="expected")
     assert copy.read_bytes() == expected.read_bytes()
