@@ -27,7 +27,7 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
         if len(task.labels) > task.train_count:
             others = ridge.predictor(targets)(task.features[task.train_count :])
             scores = np.concatenate([scores, others], axis=1)
-        chance = expit(16 * (scores[1:].mean(axis=0)[rows] - 0.45))
+        chance = expit(18 * (scores[1:].mean(axis=0)[rows] - 0.45))
     odds = logit(chance.clip(1e-4, 1 - 1e-4))
     errors = expit(np.where(given, -odds, odds) - np.where(given, 3, 2) * ~tags.edited) * (
         usable[:, None] & ~rare & ~tags.trusted
