@@ -1,6 +1,7 @@
 """How well a set of flags matches the labels that are truly wrong."""
 
 from dataclasses import dataclass
+from typing import SupportsFloat
 
 from labelclean.arrays import Mask
 
@@ -18,9 +19,9 @@ class Evaluation:
     smape: float  # from 0 to 2
 
 
-def share(part: float, whole: float) -> float | None:
+def share(part: SupportsFloat, whole: SupportsFloat) -> float | None:
     """Return a fraction, or None if the denominator is zero."""
-    return float(part / whole) if whole else None
+    return float(part) / float(whole) if whole else None
 
 
 def evaluate(flagged: Mask, wrong: Mask) -> Evaluation:

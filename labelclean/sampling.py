@@ -15,7 +15,7 @@ def stratified_parts(
     _, labels = np.unique(labels, return_inverse=True)
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     proportions = np.asarray(shares, dtype=float)
-    room = np.stack([apportion(proportions, size, rng) for size in np.bincount(labels)])
+    room = np.stack([apportion(proportions, int(size), rng) for size in np.bincount(labels)])
     parts = np.zeros(len(labels), dtype=np.int64)
     members = rows_by(groups, len(sizes))
     # Large groups go first, each to a part drawn by the room left; single rows fill what remains.

@@ -70,4 +70,5 @@ def _share_a_stem(pairs: Ints, stems: Ints) -> Mask:
 
 def _first_of_each(pairs: Ints) -> Ints:
     """Return where each pair first stands, in either order."""
-    return np.unique(pairs.min(axis=1) << 32 | pairs.max(axis=1), return_index=True)[1]
+    keys: Ints = pairs.min(axis=1) << 32 | pairs.max(axis=1)
+    return np.unique(keys, return_index=True)[1]

@@ -33,7 +33,7 @@ def crops(scene: Image.Image, corners: Floats, side: int) -> list[Pixels]:
 
 def surroundings_px(corners: Floats) -> float:
     """Return the side of the square of the scene that is shown around (n, 2) corners."""
-    return float(max(_SURROUNDINGS * np.ptp(corners, axis=0).max(), _FEWEST_SURROUNDING_PX))
+    return max(_SURROUNDINGS * float(np.ptp(corners, axis=0).max()), _FEWEST_SURROUNDING_PX)
 
 
 def outlined(

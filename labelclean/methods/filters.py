@@ -43,7 +43,7 @@ def record_screening(task: Task, trainer: Trainer) -> Records:
 def _screening_scores(task: Task, trainer: Trainer) -> Floats:
     learnt = task.learnt_part()
     features = trainer.probe.untrained_features()[: learnt.train_count]
-    points = features - features.mean(axis=0)
+    points: Floats = features - features.mean(axis=0)
     points = points if task.features is not None else unit_rows(points)
     labels = learnt.train_labels
     ridge = HeldOutRidge(points, labels, learnt.copies, strengths=(_SCREENING_STRENGTH,))

@@ -48,7 +48,7 @@ class Judgement:
         # At the least, the model errs as often as it is likely to, and the flags are the rest.
         low = min(disputed.mean() - own_error.likely, np.mean(errors * flagged))
         # At the most, the disputes that are put down to the model beyond that are noise too.
-        unexplained = max(0, np.mean(disputed * (1 - errors)) - own_error.likely)
+        unexplained = max(0, float(np.mean(disputed * (1 - errors))) - own_error.likely)
         high = errors.mean() + _HIDDEN_NOISE * unexplained
         margin = _MARGIN_SHARE / (1 / (own_error.allowed + 1e-9) + 1 / _LARGE_ERROR)
         margin += 2 * np.sqrt(errors @ (1 - errors)) / len(errors)

@@ -51,7 +51,7 @@ def likely_columns(probabilities: Floats, labels: Ints) -> Ints | None:
     often than it is any one other class, no other order of the columns agrees better.
     """
     counts = _counts(probabilities, labels)
-    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / max(counts.sum(), 1)
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum().clip(min=1)
     if not (counts - expected > np.diag(counts - expected)[:, None] + 1).any():
         return None  # the usual case, which saves a slow import
     from scipy.optimize import linear_sum_assignment
@@ -83,7 +83,7 @@ def _is_permuted(classes: Ints, best: Ints, counts: Floats, expected: Floats) ->
     # Where a model takes one class for another and not the reverse, only one of the two gains.
     if np.sign(gains).sum() <= 0:
         return False
-    kept, gained = counts[given].sum(), counts[moved].sum()
+    kept, gained = counts[given].sum(keepdims=True), counts[moved].sum(keepdims=True)
     # The bounds allow for each column having been chosen as the best of all.
     choice, sizes = np.log(len(counts)), counts[classes].sum(axis=1)
     beats_chance = (

@@ -61,8 +61,8 @@ class SplitDataset:
         if evidence.digests is not None:
             digest.update(b"".join(evidence.digests))
         elif evidence.features is not None:
-            for part in steps(len(evidence.features)):
-                digest.update(evidence.features[part].tobytes())
+            for rows in steps(len(evidence.features)):
+                digest.update(evidence.features[rows].tobytes())
         return digest.hexdigest()
 
 

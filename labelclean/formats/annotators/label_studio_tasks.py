@@ -13,6 +13,7 @@ from labelclean.formats.annotators import label_studio, outlines, tasks
 from labelclean.formats.annotators.entries import RECORD
 from labelclean.formats.annotators.label_studio import CONFIG_NAME, CONTROLS, FILE_NAME, Task
 from labelclean.formats.annotators.tasks import NO_CLASS, REMOVE, Answer, Mark, Returned, Sent, Tool
+from labelclean.formats.tables.finding import local_name
 from labelclean.formats.xml_tree import legal
 
 _BOX_ID = "box"
@@ -73,7 +74,7 @@ def read(content: bytes, file: str) -> tuple[list[Returned], list[str]]:
     """Return the images, and the names of those that cannot be used, each with the reason."""
     returned, unusable = [], []
     for task in label_studio.tasks_in(json_pointers.load(content, file), file):
-        name = label_studio.local_name(task.image)
+        name = local_name(task.image)
         if not isinstance(record := task.data.get(RECORD), str):
             unusable.append(f"{name} (its data has no record `{RECORD}`)")
             continue

@@ -92,7 +92,7 @@ def _choose(doubts: _Doubts, splits: Ints, view: SecondView) -> tuple[Mask, Mask
         urgency = np.maximum(doubts.risk[open_rows], view.least_risk)
         most = int(np.clip(view.most_share * len(rows), *_LOOK_BOUNDS))
         chosen = open_rows[np.argsort(-urgency, kind="stable")[:most]]
-        tolerated = max(view.tolerated_share * doubts.error[rows].sum(), _FEWEST_MISTAKES)
+        tolerated = max(view.tolerated_share * float(doubts.error[rows].sum()), _FEWEST_MISTAKES)
         uncertain[chosen], wanted[chosen] = True, doubts.risk[open_rows].sum() > tolerated
     return uncertain, wanted
 
