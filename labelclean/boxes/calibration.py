@@ -16,9 +16,12 @@ from labelclean.arrays import Floats, Ints, Mask
 from labelclean.boxes.examples import Origin
 from labelclean.boxes.findings import estimate_rate
 
-_FAULT_PENALTY, _OMISSION_PENALTY, _ITERATIONS = 0.1, 2.0, 150
+# Boxes on nothing are easily told, and a freer fit would learn a few given ones by heart.
+_LOOSE_PENALTY, _SPURIOUS_PENALTY = 0.1, 1.0
+_OMISSION_PENALTY, _ITERATIONS = 1.0, 150
 _FIRST_RATE, _LEAST_RATE, _MOST_RATE = 0.05, 0.005, 0.9
 _LARGEST_LOGIT = 12
+_PASSING = np.linspace(0.5, 0.95, 10)
 
 
 def log_odds(shares: Floats) -> Floats:
@@ -35,6 +38,7 @@ def fault_ratios(evidence: Floats, origins: Ints, fitted: Mask) -> Floats:
     points = _standardised(evidence, fitted)
     own, kinds = torch.tensor(points[fitted]), origins[fitted]
     counts = torch.tensor(np.log(np.bincount(kinds, minlength=3).clip(min=1)))
+    penalties = torch.tensor([_LOOSE_PENALTY, _SPURIOUS_PENALTY])
 
     def fit(shares: Floats) -> Floats:
         mix = torch.tensor(np.log([1 - shares.sum(), *shares]))
@@ -45,19 +49,29 @@ def fault_ratios(evidence: Floats, origins: Ints, fitted: Mask) -> Floats:
             loose = torch.logaddexp(ratios[:, 1] + mix[:2].logsumexp(dim=0), ratios[:, 2] + mix[2])
             logits = torch.stack([given, loose, ratios[:, 2]], dim=1) + counts
             misfit = functional.cross_entropy(logits, torch.tensor(kinds), reduction="sum")
-            return misfit + _FAULT_PENALTY * weights[1:].square().sum()
+            return misfit + (penalties * weights[1:].square()).sum()
 
         return points @ _minimised(loss, (points.shape[1], 2))
 
     def share(scores: Floats, origin: Origin) -> float:
-        """Half of the made faults score above their median, and so do half of the given ones."""
-        middle = np.median(scores[kinds == origin]) if (kinds == origin).any() else np.inf
-        return 2 * float((scores[kinds == Origin.GIVEN] > middle).mean())
+        return _faulty_share(scores[kinds == Origin.GIVEN], scores[kinds == origin])
 
     loose, empty = fit(np.full(2, _FIRST_RATE))[fitted].T
     shares = share(loose - empty.clip(0), Origin.LOOSE), share(empty - loose.clip(0), Origin.EMPTY)
     logits = fit(np.clip(shares, _LEAST_RATE, _MOST_RATE / 2))
     return np.asarray(np.exp(logits.clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)))
+
+
+def _faulty_share(given: Floats, made: Floats) -> float:
+    """Estimate the share of faults among given boxes, from their scores and those of made faults.
+
+    A cut that half of the made faults pass is passed by half of the given ones. A lower cut lets
+    in sound boxes, but a few faults can all miss a high one. The tightest upper bound decides.
+    """
+    if not len(made):
+        return 0
+    shares = (given[:, None] > np.quantile(made, 1 - _PASSING)).mean(axis=0) / _PASSING
+    return float(shares[np.argmin(shares + len(given) ** -0.5 / _PASSING)])
 
 
 def omission_ratios(

@@ -12,7 +12,7 @@ from labelclean.boxes.inspector import Inspector, Readings, Teaching
 from labelclean.boxes.sample import Sample
 from labelclean.boxes.scenes import Scenes
 from labelclean.boxes.shapes import Placed, Scored, joined
-from labelclean.boxes.survey import survey
+from labelclean.boxes.survey import Survey, survey
 from labelclean.boxes.tokens import TokenSource
 from labelclean.runtime.observer import Observer
 
@@ -21,6 +21,8 @@ _MOST_BOXED_PLACES, _PLACES_PER_SEEN_BOX, _MOST_TAUGHT_PLACES = 500, 0.25, 3000
 _FEWEST_PLACES = 1000
 _BARE_BELOW_IOU, _TAUGHT_FROM_IOU = 0.2, 0.3
 _WORTH_A_SECOND_LOOK = 0.3
+_FEWEST_MATCHES, _MATCHES_PER_BOX, _LEAST_MATCH = 250, 0.12, 0.15
+_HEAT_POWER, _KNOWN_FROM_IOU = 0.35, 0.6
 
 
 class Supplied(NamedTuple):
@@ -49,6 +51,15 @@ class PlaceEvidence(NamedTuple):
     first: Readings
     second: Readings  # of the box that the first reading gave
 
+    def followed_by(self, others: "PlaceEvidence") -> "PlaceEvidence":
+        return PlaceEvidence(
+            np.r_[self.scenes, others.scenes],
+            np.r_[self.scores, others.scores],
+            np.r_[self.counts, others.counts],
+            self.first.followed_by(others.first),
+            self.second.followed_by(others.second),
+        )
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -66,6 +77,13 @@ class Evidence:
         iou, score = self.supplied.scored.support(placed)
         is_covered = np.isin(placed.scenes, self.supplied.scored.placed.scenes)
         return [is_covered * 1.0, iou, iou * score, score * (iou > 0.25), score * (iou > 0.6)]
+
+    def confidence_in(self, placed: Placed) -> Floats:
+        """Return the score of the user's detection on each box, or 0."""
+        if self.supplied is None:
+            return np.zeros(len(placed.boxes))
+        iou, score = self.supplied.scored.support(placed)
+        return score * (iou >= _ON_BOX_IOU)
 
     def tightened(self, placed: Placed, labels: Ints) -> tuple[Floats, Ints]:
         """Prefer the user's detections to these boxes, if they fit the given ones more closely."""
@@ -97,8 +115,7 @@ def gather(
     rows = np.r_[examples.rows, others]
     asked = Placed(np.r_[examples.boxes, scenes.boxes[others]], scenes.scene_of[rows])
     seen = survey(scenes, sample, np.flatnonzero(wanted), asked, source, observer)
-    proposals = Scored(seen.proposals, seen.scores)
-    detections = supplied.scored if supplied else None
+    proposals, detections = seen.proposals, supplied.scored if supplied else None
     places, counts, is_seen, is_taught = _places(scenes, sample, proposals, detections)
 
     # Boxes that the first stage does not bear out may be faulty, and teach less.
@@ -115,9 +132,9 @@ def gather(
     readings.put(np.s_[count:], inspect(asked.take(np.s_[count:])))
     first.put(is_taught, inspect.taught.take(np.s_[count:]))
     first.put(~is_taught, inspect(places.placed.take(~is_taught)))
-    again = first.likeness > _WORTH_A_SECOND_LOOK
-    homes = places.placed.scenes[again]
-    second = inspect(Placed(first.boxes[again], homes))
+    proposed = _second_look(places, counts, first, inspect)
+    matches = _best_matches(scenes, sample, seen, Placed(proposed.second.boxes, proposed.scenes))
+    matched = _second_look(matches, 0 * matches.placed.scenes, inspect(matches.placed), inspect)
 
     origins = np.r_[examples.origins, np.full(len(others), Origin.GIVEN)]
     kept = (origins != Origin.ROUGH) & seen.was_read[asked.scenes]
@@ -125,12 +142,31 @@ def gather(
         BoxEvidence(
             asked.take(kept), rows[kept], origins[kept], seen.heat[kept], readings.take(kept)
         ),
-        PlaceEvidence(homes, places.scores[again], counts[again], first.take(again), second),
+        proposed.followed_by(matched),
         proposals,
         supplied,
         is_seen,
         inspect,
     )
+
+
+def _second_look(
+    places: Scored, counts: Ints, first: Readings, inspect: Inspector
+) -> PlaceEvidence:
+    again = first.likeness > _WORTH_A_SECOND_LOOK
+    homes = places.placed.scenes[again]
+    second = inspect(Placed(first.boxes[again], homes))
+    return PlaceEvidence(homes, places.scores[again], counts[again], first.take(again), second)
+
+
+def _best_matches(scenes: Scenes, sample: Sample, seen: Survey, known: Placed) -> Scored:
+    """Choose the best matches that are not `known` yet. The sample sets the cut for all scenes."""
+    placed, heat = seen.matches
+    ranks = seen.similarities * heat**_HEAT_POWER * (1 - scenes.overlaps(placed)[0])
+    ranks *= shapes.nearest(*placed, *known)[1] < _KNOWN_FROM_IOU
+    sampled = np.sort(ranks[np.isin(placed.scenes, sample.scenes)])[::-1]
+    most = max(_FEWEST_MATCHES, int(_MATCHES_PER_BOX * len(sample.boxes)))
+    return seen.matches.take(ranks > max(_LEAST_MATCH, sampled[most:].max(initial=0)))
 
 
 class _Places(NamedTuple):

@@ -7,6 +7,7 @@ from labelclean.boxes import calibration, shapes
 from labelclean.boxes.calibration import log_odds
 from labelclean.boxes.evidence import Evidence
 from labelclean.boxes.findings import DOUBTFUL_FROM, SURE_FROM, Suspects
+from labelclean.boxes.kinship import shaped_alike
 from labelclean.boxes.scenes import Scenes
 from labelclean.boxes.shapes import Placed
 
@@ -47,6 +48,7 @@ def judge_given(
     suspect = chances[:, 0] >= DOUBTFUL_FROM
     for _ in range(_REFINEMENTS):
         better[suspect] = evidence.inspect(Placed(better[suspect], homes[suspect])).boxes
+    better[suspect] = shaped_alike(scenes, Placed(better, homes).take(suspect), rows[suspect])
     better, _ = evidence.tightened(Placed(better, homes), labels)
     # Moving a box onto another one would only repeat that.
     other, iou = shapes.nearest(better[suspect], homes[suspect], scenes.boxes, scenes.scene_of)

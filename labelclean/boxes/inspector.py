@@ -42,6 +42,9 @@ class Readings(NamedTuple):
         for own, values in zip(self, readings, strict=True):
             own[rows] = values
 
+    def followed_by(self, others: "Readings") -> "Readings":
+        return Readings._make(map(np.concatenate, zip(self, others, strict=True)))
+
     def take(self, rows: Rows) -> "Readings":
         return Readings._make(own[rows] for own in self)
 

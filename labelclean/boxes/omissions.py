@@ -6,8 +6,8 @@ from labelclean.arrays import Floats, Ints, Mask, rows_by
 from labelclean.boxes import calibration, shapes
 from labelclean.boxes.calibration import log_odds
 from labelclean.boxes.evidence import Evidence
-from labelclean.boxes.examples import Origin
 from labelclean.boxes.findings import Suspects
+from labelclean.boxes.kinship import kinship, shaped_alike
 from labelclean.boxes.sample import Sample
 from labelclean.boxes.scenes import Scenes
 from labelclean.boxes.shapes import Placed
@@ -15,7 +15,7 @@ from labelclean.boxes.shapes import Placed
 _HAS_BOX_FROM_IOU, _SAME_OBJECT_IOU, _IGNORED_COVER = 0.35, 0.3, 0.3
 _BORDER_SHARE, _BORDER_HABIT, _SMALLEST_QUANTILE = 0.01, 0.7, 0.02
 _UNLABELLED_SCENE_ODDS, _TELLING_PLACES = 0.02, 3
-_LEAST_KINSHIP, _MOST_COMPARED = 0.3, 500
+_UNLIKE_THE_OTHERS = 0.15  # the share of omissions that their scene's boxes say nothing about
 
 
 def judge_places(
@@ -35,19 +35,20 @@ def judge_places(
     at_border = shapes.margins(boxes, image_sizes) < _BORDER_SHARE * image_sizes.min(axis=1)
     smallness, usualness = _against_class(scenes, sample, boxes, labels)
     columns = [
-        *(log_odds(places.scores), *evidence.proposals.support(placed)),
+        log_odds(places.scores),
         *(first.likeness, second.likeness, second.best_likeness, second.fit, second.presence),
         *(log_odds(shapes.ious(first.boxes, second.boxes)), *scenes.overlaps(placed, owners)),
         *(at_border, smallness.clip(min=-0.3), usualness, *evidence.detection_columns(placed)),
     ]
     guesses = 5 * (first.likeness + second.likeness - 1.1) + log_odds(places.scores)
-    # A scene's other boxes may raise a suspicion, and never allay one.
-    ratios = np.maximum(
-        *(
-            calibration.omission_ratios(np.column_stack(own), guesses, has_box, counts, fitted)
-            for own in (columns, [*columns, *_kinship(scenes, evidence, placed, owners).T])
-        )
+    guesses += log_odds(evidence.confidence_in(placed)).clip(min=0)
+    alone, in_company = (
+        calibration.omission_ratios(np.column_stack(own), guesses, has_box, counts, fitted)
+        for own in (columns, [*columns, *kinship(scenes, evidence, placed, owners).T])
     )
+    # A whole class or scene can be forgotten, so unlike neighbours never clear a place.
+    share = np.where(np.isin(places.scenes, scenes.scene_of), _UNLIKE_THE_OTHERS, 1)
+    ratios = share * alone + (1 - share) * in_company
     clear = counts * (fitted & (guesses > 0))
     inner, outer = (
         (weights @ has_box + 1) / (weights.sum() + 1)
@@ -64,11 +65,13 @@ def judge_places(
     counted = np.where(excused, 1, ratios)
     rates = calibration.priors(counted, scenes.parts[homes])
     odds = np.maximum(rates, _neglect(scenes, homes, counted)[homes]) * (ratios - 1).clip(min=0)
+    drawn = shaped_alike(scenes, Placed(second.boxes, places.scenes).take(bare), owners[bare])
+    drawn, _ = evidence.tightened(Placed(drawn, places.scenes[bare]), labels[bare])
     return Suspects(
         images=scenes.images[homes],
         annotations=np.r_[np.full(bare.sum(), -1), scenes.annotations[seen]],
         labels=np.r_[labels[bare], scenes.labels[seen]],
-        corners=shapes.to_corners(shapes.aligned(np.r_[boxes[bare], scenes.boxes[seen]], 0)),
+        corners=shapes.to_corners(shapes.aligned(np.r_[drawn, scenes.boxes[seen]], 0)),
         chance=odds / (1 + odds),
         ratios=ratios,
         excused=excused,
@@ -109,20 +112,6 @@ def _against_class(
             near = KDTree(known).query_ball_point(asked, 0.22, return_length=True)
             usualness[own] = np.log(near / len(given) + 0.005)
     return smallness, usualness
-
-
-def _kinship(scenes: Scenes, evidence: Evidence, placed: Placed, owners: Ints) -> Floats:
-    """Say how like another boxed object of its scene each place is, and whether there is none."""
-    boxes, kinship = evidence.boxes, np.zeros(len(owners))
-    given = np.flatnonzero((boxes.origins == Origin.GIVEN) & (boxes.readings.likeness > 0.3))
-    members = rows_by(boxes.placed.scenes[given], len(scenes))
-    for scene, own in enumerate(rows_by(placed.scenes, len(scenes))):
-        others = given[members[scene][:: 1 + len(members[scene]) // _MOST_COMPARED]]
-        looks = evidence.places.second.looks[own].astype(float) @ boxes.readings.looks[others].T
-        scales = shapes.sizes(placed.boxes[own])[:, None] / shapes.sizes(boxes.placed.boxes[others])
-        alike = (looks - 0.3 * np.abs(np.log(scales))).clip(min=_LEAST_KINSHIP)
-        kinship[own] = (alike * (boxes.rows[others] != owners[own, None])).max(axis=1, initial=0)
-    return np.column_stack([kinship.clip(min=_LEAST_KINSHIP), kinship == 0])
 
 
 def _neglect(scenes: Scenes, homes: Ints, ratios: Floats) -> Floats:

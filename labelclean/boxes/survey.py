@@ -1,29 +1,31 @@
 """Training the first stage, and running it over every scene."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask, rows_by
-from labelclean.boxes import dense, shapes
+from labelclean.boxes import dense, shapes, templates
 from labelclean.boxes.projection import Projection
 from labelclean.boxes.sample import FOLDS, WINDOW_CELLS, NothingToLearnError, Sample
 from labelclean.boxes.scenes import Scenes
-from labelclean.boxes.shapes import Placed
+from labelclean.boxes.shapes import Placed, Scored
 from labelclean.boxes.tokens import Codes, TokenSource
 from labelclean.boxes.training import fingerprint
 from labelclean.runtime.observer import Observer
 
 _PROJECTED_SCENES, _BACKGROUND_STEP = 150, 12
+_LEAST_TEMPLATE_HEAT = 0.3
 _PROBES = np.array([[0, 0], [-1, -1], [1, -1], [1, 1], [-1, 1]]) / 4
 
 
 class Survey(NamedTuple):
     """The objects that were seen, each by a network that never learnt from its scene."""
 
-    proposals: Placed
-    scores: Floats
+    proposals: Scored
+    matches: Scored  # of the scenes' own boxes, scored by their heat
+    similarities: Floats  # of the matches
     heat: Floats  # (n, 2): in the middle of each box that was asked about, and around it
     was_read: Mask  # for each scene
 
@@ -54,7 +56,6 @@ def survey(
     if len(np.unique(sample.folds[learnt])) < 2:
         raise NothingToLearnError("too few of the training images with boxes can be decoded")
     was_read, heat = np.zeros(len(scenes), dtype=bool), np.zeros((len(asked.boxes), 2))
-    boxes, scores, homes = [], [], []
     project = Projection(
         [_telling(*window) for window in list(windows.values())[:_PROJECTED_SCENES]], dense.WIDTH
     )
@@ -77,17 +78,34 @@ def survey(
         rest = np.setdiff1d(wanted, [order[number] for number in whole])
         yield from ((scene, project(codes)) for scene, codes in stream(rest, "Finding objects"))
 
-    members = rows_by(asked.scenes, len(scenes))
+    members, proposals, matches = rows_by(asked.scenes, len(scenes)), {}, {}
     for scene, grid in grids():
         size, own = scenes.sizes[scene], members[scene]
-        found, warmth = dense.propose(networks[sample.folds[scene]], grid, size, scenes.oriented)
+        network = networks[sample.folds[scene]]
+        proposals[scene], warmth = dense.propose(network, grid, size, scenes.oriented)
         was_read[scene], heat[own] = True, _heat_at(asked.boxes[own], warmth, size)
-        boxes.append(found.boxes)
-        scores.append(found.scores)
-        homes.append(np.full(len(found.scores), scene))
-    where = np.concatenate(homes)
-    proposals = Placed(scenes.tidied(np.vstack(boxes), where), where)
-    return Survey(proposals, np.concatenate(scores), heat, was_read)
+        matches[scene] = _matches(scenes, scene, grid, warmth)
+    similarities = np.concatenate([own[2] for own in matches.values()])
+    return Survey(
+        _scored(scenes, proposals), _scored(scenes, matches), similarities, heat, was_read
+    )
+
+
+def _matches(scenes: Scenes, scene: int, tokens: Floats, heat: Floats) -> tuple[Floats, ...]:
+    """Look for more of the objects that have a box. Return boxes, their heat and similarity."""
+    own, size = scenes.members[scene], scenes.sizes[scene]
+    own = own[scenes.is_valid[own]]
+    given = scenes.boxes[own]
+    is_object = scenes.is_judged[own] & (_heat_at(given, heat, size)[:, 0] > _LEAST_TEMPLATE_HEAT)
+    boxes, similarities = templates.match(tokens, heat, size, given[is_object], given)
+    return boxes, _heat_at(boxes, heat, size)[:, 0].astype(float), similarities
+
+
+def _scored(scenes: Scenes, found: Mapping[int, tuple[Floats, ...]]) -> Scored:
+    """Join the boxes and the scores that lead each scene's entry."""
+    boxes, scores = (np.concatenate([own[n] for own in found.values()]) for n in range(2))
+    homes = np.repeat(list(found), [len(own[0]) for own in found.values()])
+    return Scored(Placed(scenes.tidied(boxes, homes), homes), scores)
 
 
 def _window(scenes: Scenes, scene: int, codes: Codes) -> tuple[Codes, dense.Targets]:

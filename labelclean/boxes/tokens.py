@@ -6,7 +6,6 @@ four bits each. A cached and a computed token are the same bytes.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -192,7 +191,7 @@ def _tiles(cells: int) -> Iterator[tuple[int, int, slice]]:
 
 def _encode(tokens: Floats) -> Codes:
     width = tokens.shape[-1] // 2
-    values = (tokens.reshape(-1, width) @ _rotation(width)).reshape(tokens.shape)
+    values = _rotated(tokens.reshape(-1, width)).reshape(tokens.shape)
     step = np.sqrt(np.mean(values**2, axis=-1, keepdims=True)) / _LEVELS_PER_DEVIATION + 1e-4
     levels = np.clip(values / step + 8, 0, 15).astype(np.uint8)
     packed = levels[..., :width] << 4 | levels[..., width:]
@@ -208,10 +207,12 @@ def decode(codes: Codes) -> Floats:
     return values
 
 
-@cache
-def _rotation(width: int) -> Floats:
-    """A cosine transform of values whose signs are scrambled. It needs no stored matrix."""
+def _rotated(tokens: Floats) -> Floats:
+    """A cosine transform of values whose signs are scrambled.
+
+    It is in double precision, so that rounding does not make a token's code depend on its batch.
+    """
     from scipy.fft import dct
 
-    signs = 1 - 2 * (np.arange(width) ** 2 * 0.6180339887 % 1 < 0.5)
-    return np.asarray(dct(np.diag(signs), norm="ortho"), dtype=np.float32)
+    signs = 1.0 - 2 * (np.arange(tokens.shape[1]) ** 2 * 0.6180339887 % 1 < 0.5)
+    return np.asarray(dct(tokens * signs, norm="ortho", overwrite_x=True), dtype=np.float32)
