@@ -1,6 +1,6 @@
 """Running the method for tags, and tabulating its result for each tag, given or missing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from labelclean.arrays import Floats, Ints
+from labelclean.arrays import Floats, Ints, Mask
 from labelclean.cleaning.assessment import overruled
 from labelclean.cleaning.evidence import Gathered, with_copies
 from labelclean.cleaning.request import Request
@@ -19,16 +19,19 @@ from labelclean.errors import InputError
 from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence
 from labelclean.methods.tags import judge_tags
 from labelclean.methods.tags.contract import Tags, TagVerdict
+from labelclean.methods.tags.estimates import noise_interval
 from labelclean.rules.baseline import Changes
 from labelclean.rules.identity import image_key, tag_key
 from labelclean.rules.review import Review
 from labelclean.rules.rule import Assessment, Omissions
+from labelclean.rules.tally import added_images
 from labelclean.runtime.observer import Observer
 from labelclean.wording import listing
 
-_MOST_CELLS = 100_000_000  # images times tags
+_MOST_CELLS = 50_000_000  # images times tags
 _NEGLIGIBLE = 1e-5
 _TYPICAL_SHOWN = 3
+_LEAST_RECOGNISED = 0.4  # of the tags, below which the result is weak
 _RARE = f"under {MIN_CLASS_SIZE} different training images have the tag, or lack it"
 _UNLEARNT = "the images do not tell where the tag belongs"
 _UNTAGGED = "no image of its split has a tag"
@@ -64,21 +67,33 @@ def assess_tags(
     if copies is not None:
         evidence = with_copies(evidence, dataset.whole_images, copies)
     verdict = judge_tags(evidence, tags)
+    agrees = verdict.log_odds[verdict.judged & tags.given] > 0
+    accuracy = float(agrees.mean()) if len(agrees) else None
+    weak = accuracy is not None and accuracy < _LEAST_RECOGNISED
     for caution in _cautions(dataset, tags, verdict):
         observer.warn(caution)
+    if weak:
+        observer.warn(
+            f"The result is weak: only {accuracy:.0%} of the tags are recognised in their images, "
+            "so most mistakes go unseen. More images, --effort high or your own --features may "
+            "help."
+        )
 
     cells, is_kept = (dataset.image_of, dataset.labels), dataset.labels >= 0
     faults = np.array(gathered.faults, dtype=object)[dataset.image_of]
     table = overruled(_table(dataset, verdict), review, faults)
-    agrees = (verdict.likelihood > 0.5)[verdict.judged & tags.given]
+    errors = np.where(is_kept, verdict.errors[cells], 0).astype(float)
+    omissions = _omissions(tags, verdict)
     return Assessment(
         method=request.method,
         table=table.assign(suggested_label="", suggestion_score=np.nan),
-        errors=np.where(is_kept, verdict.errors[cells], 0).astype(float),
+        errors=errors,
+        interval=_interval(cells, errors, table["status"] != "unassessed", omissions, verdict),
         confusion=csr_array((len(dataset.classes),) * 2),
-        typical=partial(_typical, dataset, verdict.likelihood[cells], table["status"] == "ok"),
-        held_out_accuracy=float(agrees.mean()) if len(agrees) else None,
-        omissions=_omissions(tags, verdict),
+        typical=partial(_typical, dataset, verdict.log_odds[cells], table["status"] == "ok"),
+        held_out_accuracy=accuracy,
+        weak=weak,
+        omissions=omissions,
     )
 
 
@@ -88,6 +103,10 @@ def _tags(dataset: Dataset, review: Review, changes: Changes | None) -> Tags:
     for (image, tag), is_wanted in review.tags.items():
         if tag in columns:
             given[image, columns[tag]], trusted[image, columns[tag]] = is_wanted, True
+    original = given.copy()
+    original[dataset.image_of[review.mislabelled], review.dataset.labels[review.mislabelled]] = True
+    for addition in review.placements.added:
+        original[addition.image, columns[addition.label]] = False
     if changes is not None:
         added = changes.added & (dataset.labels >= 0)
         edited[dataset.image_of[added], dataset.labels[added]] = True
@@ -96,8 +115,8 @@ def _tags(dataset: Dataset, review: Review, changes: Changes | None) -> Tags:
             if key in thinned:
                 lost = [changes.lost(tag_key(key, tag)) for tag in columns]
                 edited[image] |= lost & ~given[image]
-        edited[changes.new_images] = False
-    return Tags(given, trusted, edited & ~trusted)
+        edited[added_images(dataset, changes)] = False
+    return Tags(given, original, trusted, edited & ~trusted)
 
 
 def _evidence(
@@ -111,7 +130,7 @@ def _evidence(
         observer.warn(f"{untagged:,} images are not judged, because {_UNTAGGED}.")
     usable &= is_tagged[splits]
     if changes is not None:
-        added = changes.new_images & ~dataset.images_with(changes.moved)
+        added = added_images(dataset, changes)
         for_learning = usable & (splits == splits[usable].min(initial=len(SPLITS)))
         if (for_learning & ~added).sum() >= 2 * MIN_CLASS_SIZE:
             splits = np.where(added, len(SPLITS), splits)
@@ -145,8 +164,10 @@ def _table(dataset: Dataset, verdict: TagVerdict) -> pd.DataFrame:
 
 
 def _omissions(tags: Tags, verdict: TagVerdict) -> Omissions:
+    """The tags that decisions add are among them, with no chance of a mistake."""
     is_open = verdict.judged & ~tags.given & ~tags.trusted
-    cells = np.nonzero(is_open & ((verdict.errors > _NEGLIGIBLE) | tags.edited))
+    is_possible = is_open & ((verdict.errors > _NEGLIGIBLE) | tags.edited)
+    cells = np.nonzero(is_possible | (tags.given & ~tags.original))
     return Omissions(
         images=cells[0],
         labels=cells[1],
@@ -156,6 +177,27 @@ def _omissions(tags: Tags, verdict: TagVerdict) -> Omissions:
         edited=tags.edited[cells],
         judged_images=verdict.judged_images,
     )
+
+
+def _interval(
+    cells: tuple[Ints, Ints],
+    errors: Floats,
+    is_judged: "pd.Series[bool]",
+    omissions: Omissions,
+    verdict: TagVerdict,
+) -> Callable[[Mask | Ints], list[float] | None]:
+    """Return what gives the range of the noise in some of the given tags and the omissions."""
+    disputed = np.r_[
+        (verdict.log_odds[cells] < 0) & is_judged,
+        verdict.log_odds[omissions.images, omissions.labels] > 0,
+    ]
+    weights = np.r_[is_judged, np.where(omissions.edited, 1, omissions.errors)]
+    every = np.r_[errors, omissions.errors]
+
+    def interval(rows: Mask | Ints) -> list[float] | None:
+        return noise_interval(every[rows], weights[rows], disputed[rows])
+
+    return interval
 
 
 def _cautions(dataset: Dataset, tags: Tags, verdict: TagVerdict) -> list[str]:
@@ -169,14 +211,14 @@ def _cautions(dataset: Dataset, tags: Tags, verdict: TagVerdict) -> list[str]:
 
 
 def _typical(
-    dataset: Dataset, likelihood: Floats, is_sound: "pd.Series[bool]", classes: Sequence[str]
+    dataset: Dataset, log_odds: Floats, is_sound: "pd.Series[bool]", classes: Sequence[str]
 ) -> dict[str, list[int]]:
     """Choose examples of each tag, from the half of its images that show it most clearly."""
     typical = {}
     for name in classes:
         own: Ints = np.flatnonzero((dataset.annotations["label"] == name) & is_sound)
         if len(own):
-            own = own[np.argsort(-likelihood[own], kind="stable")]
+            own = own[np.argsort(-log_odds[own], kind="stable")]
             places = np.linspace(0, len(own) // 2, _TYPICAL_SHOWN).astype(int)
             typical[name] = list(dict.fromkeys(own[places].tolist()))
     return typical

@@ -36,7 +36,7 @@ def tag_changes(summary: Summary) -> str:
         return ""
     return (
         f"{counted(summary['tags']['dropped_images'], 'image')} dropped, "
-        f"{counted(summary['dropped'], 'tag')} removed, {summary['added']:,} added"
+        f"{counted(summary['tags']['removed'], 'tag')} removed, {summary['added']:,} added"
     )
 
 

@@ -6,8 +6,15 @@ from typing import Self
 import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask
+from labelclean.dataset.table import Dataset
 from labelclean.metrics import share
+from labelclean.rules.baseline import Changes
 from labelclean.rules.rule import Context, Omissions
+
+
+def added_images(dataset: Dataset, changes: Changes) -> Mask:
+    """Return the new images, without those that have only moved to another split."""
+    return changes.new_images & ~dataset.images_with(changes.moved)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,21 +66,29 @@ class Tally:
     @classmethod
     def _of_omissions(cls, omissions: Omissions, context: Context) -> Self:
         changes, none = context.changes, np.zeros(len(omissions.images), dtype=bool)
-        added = none if changes is None else changes.new_images[omissions.images]
+        new = none if changes is None else changes.new_images[omissions.images]
+        added = (
+            none if changes is None else added_images(context.dataset, changes)[omissions.images]
+        )
+        decided = {(each.image, each.label) for each in context.review.placements.added}
+        confirmed = none.copy()
+        for row in np.flatnonzero(omissions.errors == 0).tolist() if decided else ():
+            tag = context.dataset.classes[omissions.labels[row]]
+            confirmed[row] = (int(omissions.images[row]), tag) in decided
         return cls(
             noun="",
             images=omissions.images,
             classes=omissions.labels,
             errors=omissions.errors,
-            weights=np.where(omissions.edited, 1, omissions.errors),
+            weights=np.where(omissions.edited | confirmed, 1, omissions.errors),
             confidence=omissions.errors,
-            judged=~none,
+            judged=~confirmed,
             flagged=omissions.sure,
             doubtful=omissions.doubtful,
-            confirmed=none,
+            confirmed=confirmed,
             added=added,
             edited=omissions.edited,
-            touched=added | omissions.edited | (changes is None),
+            touched=new | omissions.edited | (changes is None),
         )
 
     def count(self, rows: Mask | Ints) -> int:

@@ -1,36 +1,149 @@
-"""The method for tags."""
+"""The method for tags: held-out scores, calibrated together with the rates of both mistakes."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
 
-from labelclean.arrays import sum_by
+from labelclean.arrays import Floats, Ints, Mask, sum_by
 from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence, index_labels
-from labelclean.methods.ridge import HeldOutRidge
+from labelclean.methods.tags import posterior, scores
+from labelclean.methods.tags.calibration import Prior
 from labelclean.methods.tags.contract import Tags, TagVerdict
+from labelclean.methods.tags.posterior import Posterior, Term
+from labelclean.streaming import Rows, select
+
+_SURE, _DOUBTFUL = 0.5, 0.25
+_DISPUTED_ODDS = 30  # against a tag, which make it doubtful however rare mistakes are
+_SIGNIFICANCE, _LEAST_CORRELATION = 3.5, 0.1
+_VOTE_FLOOR, _PROBABILITY_FLOOR = 0.02, 1e-4
+_VOTES, _CO_OCCURRENCE = Prior(0, 0.5, 0.1), Prior(2, 2, 0.5)
+_OWN_ODDS = Prior(0, 0.5, 0.1)
+_BAD_EDITS = (1, 4)  # a Beta prior on their share
+_EDIT_ROUNDS = 30
+
+
+@dataclass(frozen=True)
+class _Order:
+    """The images that can be judged, in an order that depends only on their content."""
+
+    images: Ints  # first those that are learnt from
+    groups: Ints  # of the learnt ones: the images that must not vouch for each other
+    copies: Ints  # of the learnt ones
+    features: Rows | None
 
 
 def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
-    """`evidence` has an entry for each image."""
-    given, usable = tags.given, evidence.readable
-    learnt = usable & (evidence.splits == evidence.splits[usable].min())
-    counts = given[learnt].sum(axis=0)
-    rare = np.minimum(counts, learnt.sum() - counts) < MIN_CLASS_SIZE
-    chance = evidence.probabilities
-    if chance is None:
-        indexed = index_labels(evidence, True, fewest_classes=1)
-        task, rows = indexed.task, indexed.rows
-        assert task.features is not None
-        sums = sum_by(rows[learnt], given[learnt].astype(np.float32), task.train_count)
-        targets = (sums / np.bincount(rows[learnt])[:, None]).astype(np.float32)
-        ridge = HeldOutRidge(task.features[: task.train_count], task.train_labels, task.groups)
-        scores = ridge.held_out(targets)
-        if len(task.labels) > task.train_count:
-            others = ridge.predictor(targets)(task.features[task.train_count :])
-            scores = np.concatenate([scores, others], axis=1)
-        chance = expit(18 * (scores[1:].mean(axis=0)[rows] - 0.45))
-    odds = logit(chance.clip(1e-4, 1 - 1e-4))
-    errors = expit(np.where(given, -odds, odds) - np.where(given, 3, 2) * ~tags.edited) * (
-        usable[:, None] & ~rare & ~tags.trusted
-    )
-    doubtful = (errors > 0.25) & (errors <= 0.5)
-    return TagVerdict(errors, errors > 0.5, doubtful, chance, usable, rare, np.zeros_like(rare))
+    """`evidence` has an entry for each image. Its labels are not used."""
+    order = _order(evidence)
+    images, learnt = order.images, order.images[: len(order.groups)]
+    # An edit must not vouch for others like it, unless it brings in a new tag.
+    undone = tags.edited & ~_are_rare((tags.given ^ tags.edited)[learnt], order.copies)
+    targets = tags.given ^ undone
+    # Rates are those before any decision. What is left of the mistakes would understate them.
+    observed = tags.original ^ undone
+    rare = _are_rare(targets[learnt], order.copies)
+    columns = np.flatnonzero(~rare)
+    unlearnt = np.zeros_like(rare)
+    errors, log_odds = np.zeros((2, *targets.shape), dtype=np.float32)
+    if len(columns):
+        own = evidence.probabilities
+        own = None if own is None else own[np.ix_(images, columns)]
+        score = _scores(order, targets[np.ix_(learnt, columns)], own)
+        correlation = posterior.correlations(score[: len(learnt)], targets[np.ix_(learnt, columns)])
+        least = max(_SIGNIFICANCE / np.sqrt(len(np.unique(order.copies))), _LEAST_CORRELATION)
+        unlearnt[columns] = (correlation < least) | ~observed[np.ix_(learnt, columns)].any(axis=0)
+    if (kept := ~unlearnt[columns]).any():
+        cells = np.ix_(images, columns[kept])
+        own = None if own is None else own[:, kept]
+        known = _fit(order, score[:, kept], own, targets[cells], observed[cells])
+        beliefs = _by_split(known, evidence.splits[images], observed[cells], len(learnt))
+        log_odds[cells], errors[cells] = known.log_odds, np.abs(observed[cells] - beliefs)
+    judged = evidence.readable[:, None] & ~(rare | unlearnt) & ~tags.trusted
+    against = np.where(tags.given, -log_odds, log_odds)
+    errors[undone & judged] = _bad_edits(against[undone & judged])
+    errors *= judged
+    sure = errors > _SURE
+    doubtful = judged & ~sure & ((errors > _DOUBTFUL) | (against > np.log(_DISPUTED_ODDS)))
+    return TagVerdict(errors, sure, doubtful, log_odds, evidence.readable, rare, unlearnt)
+
+
+def _order(evidence: Evidence) -> _Order:
+    usable = np.flatnonzero(evidence.readable)
+    is_held_out = evidence.splits[usable] > evidence.splits[usable].min()
+    if evidence.features is None:
+        assert evidence.probabilities is not None
+        shuffling = evidence.probabilities[usable].sum(axis=1, dtype=np.float64) * 1e4 % 1
+        distinct = np.arange((~is_held_out).sum())
+        return _Order(usable[np.lexsort((shuffling, is_held_out))], distinct, distinct, None)
+    indexed = index_labels(replace(evidence, probabilities=None), True, fewest_classes=1)
+    task, images = indexed.task, usable[np.argsort(indexed.rows[usable], kind="stable")]
+    rows = indexed.rows[images]
+    learnt = rows[rows < (task.learnt_count or task.train_count)]
+    assert task.features is not None
+    return _Order(images, task.groups[learnt], task.copies[learnt], select(task.features, rows))
+
+
+def _are_rare(tagged: Mask, copies: Ints) -> Mask:
+    """Copies of an image count once."""
+    pictures = np.unique(copies, return_inverse=True)[1]
+    count = int(pictures.max()) + 1
+    have = (sum_by(pictures, tagged.astype(np.float32), count) > 0).sum(axis=0)
+    return np.asarray(np.minimum(have, count - have) < MIN_CLASS_SIZE)
+
+
+def _scores(order: _Order, targets: Mask, own: Floats | None) -> Floats:
+    """Return the ridge's scores, the user's probabilities, or the mean of the two."""
+    views = [] if own is None else [own.astype(np.float32)]
+    if order.features is not None:
+        views.append(scores.ridge_scores(order.features, targets.astype(np.float32), order.groups))
+    return np.asarray(np.mean(views, axis=0))
+
+
+def _fit(
+    order: _Order, score: Floats, own: Floats | None, targets: Mask, observed: Mask
+) -> Posterior:
+    """Judge each tag by the image alone, and then again in the light of the image's other tags."""
+    count = len(order.groups)
+    usual, terms = posterior.usual_log_odds(score, observed[:count]), []
+    if own is not None:
+        odds = logit(own.clip(_PROBABILITY_FLOOR, 1 - _PROBABILITY_FLOOR))
+        terms.append(Term(_beyond(odds, usual, count), _OWN_ODDS))
+    first = posterior.fit_posterior(usual, terms, observed[:count])
+    beliefs = first.beliefs(targets)
+    residuals = beliefs - expit(first.log_odds)
+    terms.append(Term(scores.co_occurrence(residuals, count), _CO_OCCURRENCE))
+    if order.features is not None:
+        neighbours = scores.find_neighbours(order.features, order.groups)
+        votes = scores.votes(neighbours, targets.astype(np.float32), beliefs)
+        odds = logit(_VOTE_FLOOR + (1 - 2 * _VOTE_FLOOR) * votes)
+        terms.append(Term(_beyond(odds, usual, count), _VOTES))
+    return posterior.fit_posterior(usual, terms, observed[:count])
+
+
+def _beyond(values: Floats, usual: Floats, count: int) -> Floats:
+    """Remove what the usual curve explains, so that a term cannot make that curve shallower."""
+    values, usual = (each - each[:count].mean(axis=0) for each in (values, usual))
+    slope = (values * usual)[:count].sum(axis=0) / ((usual[:count] ** 2).sum(axis=0) + 1e-12)
+    return np.asarray(values - slope * usual)
+
+
+def _by_split(known: Posterior, splits: Ints, tagged: Mask, count: int) -> Floats:
+    """Return the beliefs. The first row is of the split that was learnt from."""
+    beliefs = known.beliefs(tagged)
+    for split in np.unique(splits[splits != splits[0]]).tolist():
+        rows = splits == split
+        batch = posterior.for_batch(known, known.log_odds[rows], tagged[rows], tagged[:count])
+        beliefs[rows] = batch.beliefs(tagged[rows])
+    return beliefs
+
+
+def _bad_edits(against: Floats) -> Floats:
+    """Return the chance that each edit is wrong, given the log odds against it.
+
+    The old tags say one thing and the new the opposite, so only the share of bad edits counts.
+    """
+    (bad, good), errors = _BAD_EDITS, expit(against)
+    for _ in range(_EDIT_ROUNDS):
+        errors = expit(against + logit((errors.sum() + bad) / (len(errors) + bad + good)))
+    return np.asarray(errors)
