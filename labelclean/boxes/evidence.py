@@ -166,7 +166,7 @@ def _best_matches(scenes: Scenes, sample: Sample, seen: Survey, known: Placed) -
     ranks *= shapes.nearest(*placed, *known)[1] < _KNOWN_FROM_IOU
     sampled = np.sort(ranks[np.isin(placed.scenes, sample.scenes)])[::-1]
     most = max(_FEWEST_MATCHES, int(_MATCHES_PER_BOX * len(sample.boxes)))
-    return seen.matches.take(ranks > max(_LEAST_MATCH, sampled[most:].max(initial=0)))
+    return seen.matches.take(ranks > max(_LEAST_MATCH, float(sampled[most:].max(initial=0))))
 
 
 class _Places(NamedTuple):

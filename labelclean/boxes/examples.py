@@ -45,7 +45,7 @@ def make_examples(scenes: Scenes, rows: Ints) -> Examples:
     empty = draws[:, 0] < max(_EMPTY_SHARE, _FEWEST_EMPTY / len(rows))
     empty &= scenes.overlaps(Placed(copies, where))[0] < _EMPTY_COVER
     return Examples(
-        np.repeat([Origin.GIVEN, *origins, Origin.EMPTY], [*map(len, made), empty.sum()]),
+        np.repeat([Origin.GIVEN, *origins, Origin.EMPTY], [*map(len, made), int(empty.sum())]),
         np.r_[np.tile(rows, len(made)), rows[empty]],
         np.vstack([*made, copies[empty]]),
     )

@@ -46,7 +46,7 @@ def diagnose(scenes: Scenes, among: Ints, sound: Ints, source: TokenSource) -> D
     among, sound = _some_of(scenes, among), _some_of(scenes, sound)
     both = np.union1d(among, sound)
     found = source.scenes([scenes.files[scene] for scene in both], scenes.grids[both])
-    codes = {scene: own for scene, own in zip(both, found, strict=True) if own is not None}
+    codes = {scene: own for scene, own in zip(both.tolist(), found, strict=True) if own is not None}
     is_tested = np.isin(list(codes), among)
     if is_tested.sum() < _FEWEST_SCENES:
         return None
@@ -107,7 +107,8 @@ class _Contrast:
         is_shown = (area > 2 * half.prod(axis=1, keepdims=True)) & (whole - area > 0.1)
         contrast = is_shown * (inner / (area + 1e-6) - (outer - inner) / (whole - area + 1e-6))
         totals, own = (
-            sum_by(keys, contrast, keys.max() + 1)[keys] for keys in (self._labels, self._pairs)
+            sum_by(keys, contrast, int(keys.max()) + 1)[keys]
+            for keys in (self._labels, self._pairs)
         )
         others = np.bincount(self._labels)[self._labels] - np.bincount(self._pairs)[self._pairs]
         agreement = (contrast * (totals - own)).sum(axis=1) / (others + 1)
