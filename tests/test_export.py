@@ -197,7 +197,7 @@ def test_yolo_obb_loads_in_supervision_and_stays_inside_the_image(scenes):
         0,
         1,
     ]
-    assert "1 boxes are clipped" in " ".join(result.summary["warnings"])
+    assert "In one case, boxes are clipped" in " ".join(result.summary["warnings"])
 
 
 def test_a_conversion_keeps_the_sources_class_numbers():

@@ -240,7 +240,7 @@ def test_a_conversion_writes_the_shapes_own_bounds(outlined, format, route):
         bounds = [*corners.min(axis=0), *np.ptp(corners, axis=0)]
     assert bounds == pytest.approx(BOUNDS, abs=0.01)
     said, loses = " ".join(result.summary["warnings"]), format != "coco" or route == "source gone"
-    for loss in ("2 objects lose their polygon", "1 objects lose their key", "lose their mask"):
+    for loss in ("2 objects lose their polygon", "objects lose their key", "lose their mask"):
         assert (loss in said) == loses
     assert "become upright" not in said
 

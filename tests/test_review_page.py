@@ -366,7 +366,7 @@ def test_a_twin_shows_what_was_decided_about_it(visit, photos, embedding):
 
 def test_the_figures_are_explained(visit, noisy):
     page = visit(noisy)
-    expect(page.locator("#review")).to_contain_text("estimated chance that the label is wrong")
+    expect(page.locator("#review")).to_contain_text("is the estimated chance that the label")
     expect(page.locator(".figures div", has_text="Held-out")).to_contain_text("has not seen them")
     expect(visit(rerun(method="cl")).locator("#review")).to_contain_text("is not a probability")
 
