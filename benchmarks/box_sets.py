@@ -1,5 +1,6 @@
 """What the benchmarks of boxes share: tables with planted faults, the check, and its scores."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,11 +54,12 @@ def table_of(images: object, labels: object, corners: np.ndarray) -> pd.DataFram
     return table.assign(image=np.asarray(images), label=np.asarray(labels))
 
 
-def load(folder: Path, scenes: int | None) -> Boxes:
-    """Read a set, or the first of its scenes in hash order."""
+def load(folder: Path, scenes: int | None, leading: Collection[str] = ()) -> Boxes:
+    """Read a set, or the first of its scenes in hash order, after those with `leading` names."""
     dataset = read_dataset(folder, ReadOptions(), Observer())
     digests = [file.file_digest.hex() for file in identify(dataset.image_files, Observer())]
-    dataset = dataset.select(images=np.argsort(np.argsort(digests)) < (scenes or len(digests)))
+    order = np.lexsort((digests, [Path(file).name not in leading for file in dataset.image_files]))
+    dataset = dataset.select(images=np.argsort(order) < (scenes or len(digests)))
     table = table_of(dataset.image_of, dataset.annotations["label"], dataset.corners)
     return Boxes(dataset.image_files, table)
 

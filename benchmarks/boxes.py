@@ -58,9 +58,9 @@ def planted(args: argparse.Namespace) -> Iterator[Row]:
 
 def omissions(args: argparse.Namespace) -> Iterator[Row]:
     """A cell of the corrected set was omitted if no given box finds it."""
-    given = load(args.data / "bccd", args.scenes)
-    ranked = ranking(given, *check(given, args.work), "missing")
     cells = pd.read_csv(args.data / "answers/bccd-corrected.csv")
+    given = load(args.data / "bccd", args.scenes, {*cells["path"].map(os.path.basename)})
+    ranked = ranking(given, *check(given, args.work), "missing")
     names = pd.Index([os.path.basename(file) for file in given.files])
     images = names.get_indexer(cells["path"].map(os.path.basename))
     sides = ["xmin", "ymin", "xmax", "ymin", "xmax", "ymax", "xmin", "ymax"]

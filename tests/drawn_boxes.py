@@ -7,7 +7,17 @@ import pandas as pd
 from PIL import Image, ImageDraw
 from samples import COLOURS
 
-from labelclean.boxes import BoxFindings, Suspects, shapes
+from labelclean.boxes import (
+    BoxFindings,
+    Suspects,
+    dense,
+    evidence,
+    examples,
+    outlines,
+    repairs,
+    shapes,
+    tokens,
+)
 from labelclean.dataset.geometry import corners_of
 from labelclean.dataset.table import CORNER_COLUMNS
 
@@ -31,6 +41,20 @@ def draw_scenes(folder, count=30, oriented=False, seed=0):
         pixels = np.asarray(image) + rng.normal(0, 8, (*SIZE[::-1], 3))
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file, compress_level=1)
     return pd.DataFrame(rows, columns=["path", "label", *CORNER_COLUMNS])
+
+
+def hurry(monkeypatch):
+    """Drawn rectangles take little learning, and few of the mistakes need to be tried."""
+    monkeypatch.setattr(tokens, "_SCENE_BLOCKS", (1, 2))
+    monkeypatch.setattr(tokens, "_CROP_BLOCKS", (1, 2))
+    monkeypatch.setattr(evidence, "_FEWEST_PLACES", 100)
+    monkeypatch.setattr(examples, "_FEW_BOXES", 0)
+    monkeypatch.setattr(dense, "_HIDDEN", 64)
+    monkeypatch.setattr(outlines, "_HIDDEN", 24)
+    monkeypatch.setattr(dense, "_STEPS_PER_ROOT_OF_BOXES", 8)
+    monkeypatch.setattr(outlines, "_STEPS_PER_ROOT_OF_CROPS", 3)
+    monkeypatch.setattr(repairs, "_FACTORS", repairs._FACTORS[::16])
+    monkeypatch.setattr(repairs, "_SHIFTS", repairs._SHIFTS[(repairs._SHIFTS % 0.75 == 0).all(1)])
 
 
 class KnowingFinder:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from drawn_boxes import corners_in, draw_scenes, spoilt, with_corners
+from drawn_boxes import corners_in, draw_scenes, hurry, spoilt, with_corners
 from samples import Listener
 from scenes import read
 from test_check import found
@@ -45,6 +45,7 @@ def check(embedding, finder):
 
 @pytest.fixture
 def real_models(finder, monkeypatch):
+    hurry(monkeypatch)
     monkeypatch.setattr(box_check, "check_boxes", check_boxes)
 
 

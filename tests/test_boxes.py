@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from drawn_boxes import SIZE, corners_in, draw_scenes, with_corners
+from drawn_boxes import SIZE, corners_in, draw_scenes, hurry, with_corners
 from samples import Listener
 from scenes import read
 
@@ -14,16 +14,12 @@ from labelclean.boxes import (
     Detections,
     check_boxes,
     dense,
-    evidence,
-    examples,
     forecast,
     kinship,
     outlines,
     planting,
-    repairs,
     shapes,
     templates,
-    tokens,
 )
 from labelclean.dataset.contents import identify
 from labelclean.dataset.geometry import box_corners
@@ -51,17 +47,7 @@ def check(tiny_weights, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def hurried(monkeypatch):
-    """Drawn rectangles take little learning, and few of the mistakes need to be tried."""
-    monkeypatch.setattr(tokens, "_SCENE_BLOCKS", (1, 2))
-    monkeypatch.setattr(tokens, "_CROP_BLOCKS", (1, 2))
-    monkeypatch.setattr(evidence, "_FEWEST_PLACES", 100)
-    monkeypatch.setattr(examples, "_FEW_BOXES", 0)
-    monkeypatch.setattr(dense, "_HIDDEN", 64)
-    monkeypatch.setattr(outlines, "_HIDDEN", 24)
-    monkeypatch.setattr(dense, "_STEPS_PER_ROOT_OF_BOXES", 8)
-    monkeypatch.setattr(outlines, "_STEPS_PER_ROOT_OF_CROPS", 3)
-    monkeypatch.setattr(repairs, "_FACTORS", repairs._FACTORS[::16])
-    monkeypatch.setattr(repairs, "_SHIFTS", repairs._SHIFTS[(repairs._SHIFTS % 0.75 == 0).all(1)])
+    hurry(monkeypatch)
 
 
 def plant(rows):
