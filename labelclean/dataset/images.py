@@ -240,6 +240,15 @@ def decoded(
             yield _load(image, content, smallest_side, exact)
 
 
+def as_stored(content: bytes) -> Image.Image:
+    """Decode an image in its own mode, as a mask needs."""
+    with _faults_as_unreadable():
+        image = open_picture(io.BytesIO(content))
+        with _admitted(image.width * image.height):
+            image.load()
+        return image
+
+
 @contextmanager
 def _faults_as_unreadable() -> Iterator[None]:
     try:

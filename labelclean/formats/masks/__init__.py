@@ -1,0 +1,1 @@
+"""Segmentation masks: an image for each image, whose pixels name classes."""

@@ -1,0 +1,1 @@
+"""The search for wrong regions in masks, on arrays. docs/masks.md explains it."""
