@@ -21,7 +21,7 @@ ToolFormat = Literal["cvat", "label-studio", "labelme"]
 ObjectFormat = Literal[
     "dota", "yolo", "yolo-obb", "coco", "voc", "rolabelimg", "dior", "hrsc", "box-table", ToolFormat
 ]
-InputFormat = Literal["auto", "folders", "manifest", ObjectFormat]
+InputFormat = Literal["auto", "folders", "manifest", "masks", "coco-masks", ObjectFormat]
 _ObjectVariant = Literal["coco-instances", "yolo-seg", "yolo-pose"]
 ExportFormat = Literal[
     "source", "folders", "csv", "parquet", ObjectFormat, _ObjectVariant, "patch", "moves"
@@ -46,6 +46,7 @@ RuleName = Literal[
     "added-labels",
     "misplaced-boxes",
     "box-noise",
+    "mask-noise",
     "removed-samples",
     "missing-split",
     "edited-label",
@@ -53,6 +54,7 @@ RuleName = Literal[
     "similar-class-names",
     "unreadable-image",
     "missing-label-file",
+    "invalid-mask",
     "invalid-box",
     "duplicate-box",
     "duplicate-conflict",
@@ -64,6 +66,7 @@ RuleName = Literal[
     "stale-decision",
     "wrong-label",
     "wrong-tag",
+    "wrong-region",
     "missing-tag",
     "missing-box",
     "loose-box",

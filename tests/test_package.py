@@ -20,7 +20,8 @@ from labelclean.settings import RuleName
 ROOT = Path(__file__).parents[1]
 QUOTED_WORD = r"""["']([a-z-]+)["']"""
 LAYERS = (
-    *("__main__", "cli", "study", "api", "cleaning", "detector", "report", "rules", "methods"),
+    *("__main__", "cli", "study", "api", "cleaning", "detector", "report", "rules", "regions"),
+    "methods",
     *(
         "boxes",
         "probe",

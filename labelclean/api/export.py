@@ -17,6 +17,7 @@ from labelclean.formats.collecting import keeping_shapes
 from labelclean.formats.export import (
     class_folders,
     corrections,
+    masks,
     problems,
     provenance,
     source,
@@ -90,7 +91,10 @@ def export(
     with keeping_shapes(format in WRITERS or bool(rebuild or tiling or classes)):
         dataset = read_dataset(data, reading or ReadOptions(), recorder)
     origin = provenance.source_format(dataset)
-    chosen = _resolve_format(format, origin, dataset)
+    if dataset.has_mask_files:
+        chosen = masks.format_for(dataset, format, bool(rebuild or tiling or classes))
+    else:
+        chosen = _resolve_format(format, origin, dataset)
     if not (chosen in WRITERS and dataset.has_objects) and (tiling or classes):
         raise InputError(
             f"--tile and --classes are for boxes, in the formats {', '.join(WRITERS)}."
@@ -118,6 +122,10 @@ def export(
             dataset, content["relabelled"] = with_likely_labels(dataset, writer.keeps, target)
         if chosen in ("csv", "parquet"):
             _write_table(dataset, chosen, folder.path, target)
+        elif dataset.has_mask_files:
+            painted = masks.compare(dataset, target)
+            content |= {"changes": painted.count, "root": source.folders_of(painted.original)[0]}
+            source.write_copy(painted, target, decided.dropped_files)
         elif chosen == "moves":
             content["changes"] = class_folders.write_moves(dataset, target)
         elif chosen == IMAGE_TABLE or (chosen == "patch" and origin is None):

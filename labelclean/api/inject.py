@@ -13,8 +13,10 @@ from labelclean.boxes import KINDS
 from labelclean.cleaning.evidence import gather
 from labelclean.cleaning.guards import require_apart
 from labelclean.cleaning.planted_boxes import plant_boxes
+from labelclean.cleaning.planted_regions import plant_regions, require_plantable_regions
 from labelclean.cleaning.planted_tags import plant_tags, require_plantable_tags
 from labelclean.dataset.contents import identify
+from labelclean.dataset.regions import refuse_masks
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import write_exact
 from labelclean.dataset.tags import refuse_tags
@@ -71,7 +73,7 @@ def inject(
         data: Class folders, or a manifest.
         out: The folder to write into; by default `labelclean-out/inject`.
         type: How wrong labels are chosen, or which fault boxes or tags get.
-        rate: The share of training labels, boxes or tags to change.
+        rate: The share of training labels, boxes, tags or masks to change.
         sparsity: For `asym`, the share of the other classes that a class is never mistaken for.
         imbalance: Above 1, thin the training rows until the largest class is this many times
             the smallest.
@@ -97,6 +99,9 @@ def inject(
     dataset = read_dataset(data, reading or ReadOptions(), recorder)
     if dataset.has_tags:
         require_plantable_tags(dataset, type, imbalance)
+    elif dataset.has_regions:
+        require_plantable_regions(dataset, type, imbalance)
+        dataset = _from_truth(dataset, recorder)
     elif not fault:
         dataset = with_truth(dataset, recorder)
     folder = OutputFolder(out, "inject")
@@ -112,6 +117,8 @@ def inject(
         ).evidence.features
     if dataset.has_tags:
         noisy, figures = plant_tags(dataset, type, rate, seed, recorder)
+    elif dataset.has_regions:
+        noisy, figures = plant_regions(dataset, type, rate, seed)
     elif fault:
         noisy, figures = plant_boxes(dataset, fault, rate, seed, recorder)
     else:
@@ -144,6 +151,11 @@ def inject(
 def with_truth(dataset: Dataset, observer: Observer) -> Dataset:
     """Add `true_label`. Where it exists, it resets the training labels, so noise never adds up."""
     refuse_tags(dataset, "bench", "To measure the method on tags, run inject and then detect.")
+    refuse_masks(dataset, "bench", "To measure the method on masks, run inject and then detect.")
+    return _from_truth(dataset, observer)
+
+
+def _from_truth(dataset: Dataset, observer: Observer) -> Dataset:
     labels, truth = dataset.annotations["label"], dataset.truth
     restored = (truth != labels) & dataset.training & (dataset.labels >= 0)
     if restored.any():

@@ -20,6 +20,7 @@ from labelclean.cleaning.guards import (
     require_room,
 )
 from labelclean.cleaning.trainers import TrainerFactory, accuracy
+from labelclean.dataset.regions import refuse_masks
 from labelclean.dataset.table import SPLITS, Dataset
 from labelclean.dataset.tabular import write_exact
 from labelclean.dataset.tags import refuse_tags
@@ -105,6 +106,7 @@ def train(
     recorder = Recorder(observer)
     dataset = read_dataset(data, reading, recorder).without_empty_images()
     refuse_tags(dataset, "train", "Run detect, which judges tags without this step.")
+    refuse_masks(dataset, "train", "Run detect, which judges masks without this step.")
     require_judgeable(dataset)
     require_room(dataset)
     if not dataset.training.any():

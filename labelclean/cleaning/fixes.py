@@ -132,7 +132,7 @@ def _box_fixes(
             (image, row), fix = problem.item, problem.fix
             made = _BoxFix(problem.new_corners, _reason(problem), problem.score)
             if isinstance(fix, Add):
-                additions[Addition(image, fix.label, fix.corners)] = made
+                additions[Addition(image, fix.label, fix.corners, fix.pixels)] = made
             elif isinstance(fix, Reshape) and row is not None:
                 moves.setdefault(row, made)
     return (

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from labelclean.cleaning.request import Request
+from labelclean.dataset.regions import refuse_masks
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tags import refuse_tags
 from labelclean.errors import InputError
@@ -26,8 +27,8 @@ def require_judgeable(dataset: Dataset) -> None:
         raise InputError(f"{dataset.source}: {error}{hint}") from error
 
 
-def require_suited_to_tags(dataset: Dataset, request: Request) -> None:
-    """Stop if an option that needs one label for each image is given with tags."""
+def require_suited_options(dataset: Dataset, request: Request) -> None:
+    """Stop if an option that needs one label for each image is given with tags or masks."""
     unsuited = {
         f"--method {request.method}": request.method != "posterior",
         "--probe finetune": request.training.probe != "frozen",
@@ -37,6 +38,14 @@ def require_suited_to_tags(dataset: Dataset, request: Request) -> None:
         refuse_tags(dataset, option, "Leave it out. To use your own model, pass --pred-probs.")
     if request.action is not None:
         refuse_tags(dataset, "--action", "To change tags, name their rules in --fix.")
+    unsuited |= {
+        "--features": request.features is not None,
+        "--pred-probs": request.pred_probs is not None,
+        "--predictions": request.predictions is not None,
+        "--action": request.action is not None,
+    }
+    for option in (option for option, is_given in unsuited.items() if is_given):
+        refuse_masks(dataset, option, "Leave it out.")
 
 
 def require_room(dataset: Dataset) -> None:

@@ -67,9 +67,9 @@ def _is_run(folder: Path) -> bool:
 def _read_run(folder: Path) -> FinishedRun:
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
-        if "tags" in summary:
+        for kind in {"tags", "masks"} & set(summary):
             raise InputError(
-                f"--only-problems cannot send tags. Review them in {folder / 'report.html'}"
+                f"--only-problems cannot send {kind}. Review them in {folder / 'report.html'}"
             )
         rendering = Rendering.of(summary["settings"])
         return FinishedRun(folder, Path(summary["source"]), summary["input_format"], rendering)

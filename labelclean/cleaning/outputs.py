@@ -12,6 +12,7 @@ from labelclean.cleaning.callers_tables import CallersTerms
 from labelclean.cleaning.steps import Audit
 from labelclean.dataset.box_edits import corner_cells
 from labelclean.dataset.paths import paths_from
+from labelclean.dataset.regions import PIXELS
 from labelclean.dataset.table import CORNER_COLUMNS
 from labelclean.dataset.tabular import write_exact, write_for_spreadsheet
 from labelclean.formats.tables.columns import spare_name
@@ -122,6 +123,11 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
         items = problem.items[position:]
         return paths[items[0].image] if items else ""
 
+    has_regions = audit.context.dataset.has_regions
+
+    def pixels(problem: Problem) -> str:
+        return problem.fix.pixels if isinstance(problem.fix, Add) else ""
+
     def texts(values: Any) -> "pd.Series[str]":
         return pd.Series(list(values), dtype=str)
 
@@ -137,6 +143,8 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
         cells = corner_cells([p.place for p in places.values()]).set_axis(list(places))
         images = audit.cleaning.original.images.reindex(columns=["source"], fill_value="")
         cells["source"] = images["source"].array[[p.items[0].image for p in places.values()]]
+        hosts = [p.fix.over if isinstance(p.fix, Add) else -1 for p in places.values()]
+        cells["label"] = [audit.context.review.labels[row] if row >= 0 else "" for row in hosts]
         annotations.update(cells)
     if lacking := {number: p.items[0].image for number, p in enumerate(problems) if p.absent_tag}:
         images = audit.cleaning.original.images.filter(["source", "source_ref"])
@@ -156,6 +164,7 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
                     p.fix.label if isinstance(p.fix, Add) else p.looks_like for p in problems
                 ),
                 **{name: proposed[name] for name in proposed.columns},
+                **({PIXELS: texts(map(pixels, problems))} if has_regions else {}),
                 "applied": pd.Series(
                     [each.applied for each in audit.cleaning.outcomes], dtype=bool
                 ),

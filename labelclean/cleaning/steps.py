@@ -24,8 +24,9 @@ from labelclean.cleaning.guards import (
     require_apart,
     require_judgeable,
     require_room,
-    require_suited_to_tags,
+    require_suited_options,
 )
+from labelclean.cleaning.region_assessment import assess_regions
 from labelclean.cleaning.request import Request
 from labelclean.cleaning.saved_runs import SavedRun, open_run
 from labelclean.cleaning.second_look import first_look
@@ -90,25 +91,26 @@ def audit(
     data = take(request.data, request.reading, needs_images=request.uses_images)
     memory = data if isinstance(data, InMemory) else None
     dataset = read_dataset(data or ".", request.reading, observer)
-    require_suited_to_tags(dataset, request)
+    require_suited_options(dataset, request)
     backbone = None
     if request.uses_images:
-        looks_once = dataset.has_tags
+        looks_once = dataset.has_tags or dataset.has_regions
         first = request.embedding if looks_once else first_look(request)
         backbone = evidence.backbone_for(first, trainers.pixels_in)
     if baseline is not None:
         network = backbone.settings if backbone else {}
         baseline.require_same(baseline.settings | network | {"method": request.method})
     by = columns_named(dataset, request.by)
-    needs -= set() if dataset.has_objects else {"boxes"}
+    needs -= set() if dataset.has_boxes else {"boxes"}
     require_apart(folder, dataset)
     shortage = _shortage_of_labels(dataset, request, needs)
     supplied = (request.features, request.pred_probs)
     inputs = (dataset.source, *supplied, request.predictions, baseline_file)
     folder.reserve(outputs, (*filter(is_path, inputs), *request.decisions))
-    kinds = kinds_wanted(severities)
+    kinds = () if dataset.has_regions else kinds_wanted(severities)
     detections = read_detections(request.predictions, dataset, kinds, observer)
     embeds = "judgement" in needs or ("features" in needs and not dataset.has_several)
+    embeds &= not dataset.has_regions  # those are judged on the patches of whole scenes
     shared_backbone = backbone if embeds and trainers.pixels_in is None else None
     contents = _identify(dataset, shared_backbone, request, observer)
     keys = sample_keys(dataset, contents)
@@ -144,6 +146,11 @@ def audit(
     assessment, misplaced = None, boxes.misplaced_images[dataset.image_of]
     if "judgement" in needs and dataset.has_tags:
         assessment = assess_tags(review, changes, gathered, copies, request, observer)
+    elif "judgement" in needs and dataset.has_regions:
+        assert copies is not None
+        assessment = assess_regions(
+            review, contents, changes, rendering, copies, (faults, image_faults), request, observer
+        )
     elif "judgement" in needs and not (shortage or _are_all_misplaced(dataset, misplaced, changes)):
         usable = replace(gathered.evidence, readable=gathered.evidence.readable & ~misplaced)
         try:
@@ -204,7 +211,7 @@ def _shortage_of_labels(
     dataset: Dataset, request: Request, needs: Set[Need]
 ) -> TooLittleDataError | None:
     """Stop if no label can be judged. Objects of one class still have boxes to check."""
-    if "judgement" not in needs:
+    if "judgement" not in needs or dataset.has_regions:
         return None
     try:
         (require_judgeable_tags if dataset.has_tags else require_judgeable)(dataset)

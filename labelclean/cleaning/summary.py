@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 from labelclean.arrays import Ints, Mask, rows_by, sum_by
 from labelclean.cleaning.box_figures import add_box_figures
+from labelclean.cleaning.mask_figures import figures_of_masks
 from labelclean.cleaning.steps import Audit
 from labelclean.cleaning.tag_figures import figures_of_tags
 from labelclean.dataset.table import SPLITS
@@ -61,6 +62,7 @@ def summarise(audit: Audit, warnings: list[str]) -> dict[str, Any]:
         "export_loses_ignore": loses_ignore(dataset),
         **(_decisions(context) if audit.request.decisions else {}),
         **tag_figures,
+        **(figures_of_masks(audit) if dataset.has_regions else {}),
         "warnings": warnings,
         "settings": {"action": context.action, **audit.settings},
         "versions": versions(),

@@ -14,6 +14,7 @@ from labelclean.cli.terminal import Terminal, opener
 from labelclean.dataset.paths import relative_if_possible
 from labelclean.report.box_tables import box_headline
 from labelclean.report.breakdowns import findings_in
+from labelclean.report.mask_lines import mask_headline, mask_rate
 from labelclean.report.tag_tables import tag_changes, tag_headline, tag_tables
 from labelclean.settings import GateOptions, MethodName
 from labelclean.wording import DOUBTFUL, HELD_OUT, NOT_NAMED, counted, estimate, percent
@@ -77,6 +78,9 @@ def show(result: "Detection", terminal: Terminal) -> None:
     terminal.say()
     if headline := tag_headline(summary):
         terminal.say(f"{headline}. Estimated noise: {estimate(summary)}", "bold")
+    elif headline := mask_headline(summary):
+        terminal.say(f"{headline}.", "bold")
+        terminal.say(mask_rate(summary), "bold")
     elif summary["assessed"]:
         count = summary["doubtful"]
         doubtful = f", and {count:,} more {'is' if count == 1 else 'are'} doubtful" * bool(count)
@@ -137,7 +141,9 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
     rules = summary["problems"].items()
     reasons = {why for _, counts in rules for why in counts["left"]}
     labels = [
-        counts["left"] for name, counts in rules if name in LABEL_RULES and "tags" not in summary
+        counts["left"]
+        for name, counts in rules
+        if name in LABEL_RULES and not {"tags", "masks"} & {*summary}
     ]
     if left := sum(count for each in labels for why, count in each.items() if why != DOUBTFUL):
         terminal.say(f"It keeps {left:,} of the {counted(summary['flagged'], 'wrong label')}.")
@@ -169,6 +175,11 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
     if (summary.get("estimated_box_noise") or 0) > GateOptions.max_noise:
         limit = percent(GateOptions.max_noise, 0)
         terminal.say(f"`check` fails as long as the box noise is over {limit}.", "bold")
+    if (summary.get("masks", {}).get("estimated_noise") or 0) > GateOptions.max_noise:
+        limit = percent(GateOptions.max_noise, 0)
+        terminal.say(
+            f"`check` fails as long as over {limit} of the masks have a wrong region.", "bold"
+        )
     if errors := [name for name, counts in rules if counts["errors_left"]]:
         terminal.say(f"`check` will fail on it until a person settles: {', '.join(errors)}", "bold")
 
@@ -190,6 +201,8 @@ def _show_problems(result: "Detection", terminal: Terminal) -> None:
         texts=2,
     )
     is_of_sample = (problems["fix"] != "") | (problems["label"] != "")
+    if "masks" in result.summary:  # a faulty mask has a fix, and only its message says what it is
+        is_of_sample &= (problems["x1"] != "") | (problems["other_path"] != "")
     others = problems[~is_of_sample & problems["rule"].isin(rules)]
     for row in others.head(_ROWS_SHOWN).to_dict("records"):
         place = f" ({_place(result.out, row)})" if row["path"] else ""

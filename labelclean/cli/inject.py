@@ -22,6 +22,7 @@ _DONE = {
     "loose": "Loosened {:,} of {:,} training boxes",
     "spurious": "Added {:,} to {:,} training boxes",
 }
+_MASKS_DONE = "Changed one region in {changed_masks:,} of {training_samples:,} training masks"
 _TAGS_DONE = (
     "Dropped {dropped_tags:,} of {training_samples:,} training tags, and added {added_tags:,}"
 )
@@ -40,7 +41,8 @@ def run(
             help="uniform: any other class. asym: a level and a few targets for each class. "
             "instance: ambiguous images, as the classes that they resemble. missing, loose, "
             "spurious: boxes are dropped, moved, or put on nothing. Tags are dropped (missing), "
-            "added (spurious), or both (uniform)."
+            "added (spurious), or both (uniform). In masks, a region gets any other class "
+            "(uniform), or the one around it (missing)."
         ),
     ] = "uniform",
     rate: options.Rate = 0.3,
@@ -88,6 +90,8 @@ def run(
     )
     if "dropped_tags" in summary:
         done = _TAGS_DONE.format_map(summary)
+    if "changed_masks" in summary:
+        done = _MASKS_DONE.format_map(summary)
     terminal.say(f"{done} ({percent(summary['realised_rate'])}, {type})", "bold")
     if summary["removed"]:
         terminal.say(f"Left out {summary['removed']:,} training rows to make the long tail")

@@ -10,6 +10,7 @@ import pandas as pd
 from labelclean.arrays import Floats
 from labelclean.dataset import geometry
 from labelclean.dataset.box_cells import Corners, number_texts
+from labelclean.dataset.regions import PIXELS
 from labelclean.dataset.table import CORNER_COLUMNS, IMAGE_COLUMNS, Dataset
 
 
@@ -19,6 +20,7 @@ class Addition(NamedTuple):
     image: int
     label: str
     corners: Corners
+    pixels: str = ""  # of a region, within the corners
 
 
 def corner_cells(boxes: Sequence[Corners], prefix: str = "") -> pd.DataFrame:
@@ -54,6 +56,9 @@ def with_added(dataset: Dataset, additions: Sequence[Addition]) -> Dataset:
     images = np.array([each.image for each in additions])
     rows = corner_cells([each.corners for each in additions])
     rows["label"] = [each.label for each in additions]
+    if dataset.has_regions:
+        dataset = dataset.annotated(**{PIXELS: dataset.column(PIXELS)})
+        rows[PIXELS] = [each.pixels for each in additions]
     for name in dataset.annotations.columns.intersection(list(IMAGE_COLUMNS)):
         rows[name] = dataset.images[name].array[images]
     rows = rows.reindex(columns=dataset.annotations.columns, fill_value="").astype(str)

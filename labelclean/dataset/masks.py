@@ -10,6 +10,7 @@ from PIL import Image
 
 from labelclean.arrays import Ints, Mask
 from labelclean.dataset.images import UnreadableImageError, as_stored
+from labelclean.dataset.shapes import Code
 
 MOST_VALUES = 256  # in one mask
 
@@ -20,13 +21,6 @@ _GREY = 0x010101
 _COLOUR_MODES = ("RGB", "RGBA")
 
 Window = tuple[slice, slice]  # rows and columns
-
-
-class Code(NamedTuple):
-    """What a pixel of a mask holds. A palette gives it both, and so does a shade of grey."""
-
-    number: int | None
-    colour: int | None  # as 0xRRGGBB
 
 
 class Area(NamedTuple):

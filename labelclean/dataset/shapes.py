@@ -22,6 +22,13 @@ def area_of(points: Sequence[float]) -> float:
     return abs(sum(xs[at - 1] * ys[at] - xs[at] * ys[at - 1] for at in range(len(xs)))) / 2
 
 
+class Code(NamedTuple):
+    """What a pixel of a mask file holds. A palette gives it both, and so does a shade of grey."""
+
+    number: int | None
+    colour: int | None  # as 0xRRGGBB
+
+
 class ObjectShape(NamedTuple):
     """An object's shape as it was read, in the same pixels as its corners."""
 

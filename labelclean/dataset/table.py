@@ -14,13 +14,15 @@ import pandas as pd
 from labelclean.arrays import Floats, Ints, Mask, Names, components, join_groupings, rows_by
 from labelclean.dataset.geometry import canonical
 from labelclean.dataset.paths import paths_from
-from labelclean.dataset.shapes import ObjectShape
+from labelclean.dataset.shapes import Code, ObjectShape
 from labelclean.dataset.tag_cells import TAGS_COLUMN, cell_of
 from labelclean.errors import InputError
 
 CORNER_COLUMNS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
 # With `source_ref`, these hold paths, which are kept right wherever a manifest is written.
 SOURCE_PATH_COLUMNS = ("source", "source_dataset")
+MASKS, COCO_MASKS = "masks", "coco-masks"  # the formats whose annotations are regions
+MASK_FAULT = "mask_fault"  # why an image's mask, or a part of it, cannot be used
 # A manifest repeats these in every row of an image.
 IMAGE_COLUMNS = (
     "path",
@@ -31,6 +33,7 @@ IMAGE_COLUMNS = (
     "source_hash",
     "source_dataset",
     "source_format",
+    MASK_FAULT,
 )
 # On a box that `detect` has marked as ignored: the label that it found wrong, and its best guess.
 DOUBTED_LABEL, LIKELY_LABEL = "doubted_label", "likely_label"
@@ -157,6 +160,9 @@ class Dataset:
     image_refs: Mapping[tuple[str, str], list[str]] = field(default_factory=dict)
     # By `source` and `source_ref`. Only filled under `collecting.keeping_shapes`.
     shapes: Mapping[tuple[str, str], ObjectShape] = field(default_factory=dict)
+    # What each class is painted with in mask files, and whether by its colour or by its number.
+    mask_codes: Mapping[str, Code] = field(default_factory=dict)
+    masks_by_colour: bool = False
 
     @classmethod
     def from_rows(
@@ -238,6 +244,24 @@ class Dataset:
     @property
     def has_objects(self) -> bool:
         return all(name in self.columns for name in CORNER_COLUMNS)
+
+    @cached_property
+    def has_regions(self) -> bool:
+        """The objects are the regions of masks. See `dataset.regions`."""
+        return self._is_from(MASKS) or self._is_from(COCO_MASKS)
+
+    @cached_property
+    def has_mask_files(self) -> bool:
+        return self._is_from(MASKS)
+
+    @property
+    def has_boxes(self) -> bool:
+        return self.has_objects and not self.has_regions
+
+    def _is_from(self, format: str) -> bool:
+        if not (self.has_objects and {"source", "source_hash", "source_format"} <= {*self.columns}):
+            return False
+        return bool(self.images["source_format"].str.startswith(format).any())
 
     @property
     def has_several(self) -> bool:
@@ -476,7 +500,7 @@ class Dataset:
         source = self.images["source"].iloc[item.image]
         if "source" in self.annotations:
             source = self.annotations["source"].iloc[annotation]
-        if self.format == "coco" or ref.startswith("/"):  # an id, or a JSON pointer
+        if self.format == "coco" or self.has_regions or ref.startswith("/"):  # an id or the like
             return Place(file, source, id=ref)
         return Place(file, source, int(re.split("[^0-9]", ref)[0])) if ref else Place(file)
 
@@ -501,7 +525,8 @@ class Dataset:
         """Say what was read."""
         kind = "samples"
         if self.has_several:
-            kind = f"{'tags on' if self.has_tags else 'objects in'} "
+            kind = "regions in " if self.has_regions else "objects in "
+            kind = "tags on " if self.has_tags else kind
             kind += f"{len(set(self.image_files)):,} images"
         text = f"{self.source} ({self.format}): {len(self):,} {kind}, {len(self.classes):,} classes"
         if self.image_splits.any():

@@ -15,6 +15,7 @@ from labelclean.dataset.contents import (
     image_sizes,
     require_most_readable,
 )
+from labelclean.dataset.regions import refuse_masks
 from labelclean.dataset.table import SPLITS, Dataset, is_set
 from labelclean.detector.inference.evaluation import Detections, Objects, evaluate, mean_of
 from labelclean.detector.scenes import Scene
@@ -28,6 +29,8 @@ from labelclean.wording import counted, listing
 def read_objects(data: AnyPath, reading: ReadOptions, observer: Observer) -> Dataset:
     """Read a dataset that must have boxes."""
     dataset = read_dataset(data, reading, observer, changes_labels=False)
+    if dataset.has_mask_files:
+        refuse_masks(dataset, "A detector", "It needs boxes, as DOTA, YOLO, COCO or XML have them.")
     if not dataset.has_objects:
         raise InputError(
             f"{dataset.source} labels whole images, and a detector needs boxes. Name DOTA, YOLO, "

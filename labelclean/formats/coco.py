@@ -14,13 +14,16 @@ from itertools import accumulate, count, pairwise
 from pathlib import Path
 from typing import Any
 
-from labelclean.dataset import geometry
+from labelclean.dataset import geometry, run_lengths
+from labelclean.dataset.masks import Area
 from labelclean.dataset.paths import locate
+from labelclean.dataset.regions import BACKGROUND, with_mask_faults
 from labelclean.dataset.shapes import ObjectShape, area_of, bounds_of
-from labelclean.dataset.table import UNSET, Dataset, MissingSplit
+from labelclean.dataset.table import COCO_MASKS, UNSET, Dataset, MissingSplit
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import coco_files, collecting, json_pointers, objects, text_files
 from labelclean.formats.json_pointers import JsonPatch
+from labelclean.formats.masks import coco_masks
 from labelclean.formats.objects import Annotation, Box, ExportedImage, NewBox, Parsed, Patch, Writer
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.splits import split_in
@@ -39,11 +42,15 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
     file_splits, table.notes = coco_files.splits_of(tree, relpaths)
     classes: dict[str, None] = {}
     owner: dict[tuple[str, str], str] = {}  # in two splits, an image is read twice, as a leak
+    faults: dict[tuple[str, str], str] = {}
     for file, split in zip(files, file_splits, strict=True):
         content = text_files.read_annotation_file(file, MAX_BYTES)
         checksum, document = zlib.crc32(content), load(content, file)
         del content
         by_image = _annotations(document, file)
+        if not owner:
+            table.format = _format_of(document, options)
+        broken = {} if table.format == "coco" else _mask_faults(document)
         classes |= dict.fromkeys(_classes(document))
         if not document["images"]:
             table.unchecked.append(MissingSplit.of(split, f"{file} lists no images."))
@@ -54,8 +61,39 @@ def read(tree: Tree, relpaths: list[RelPath], options: ReadOptions) -> Reading:
             size = _declared_size(image)
             ref = str(image["id"])
             parsed = Parsed(by_image.pop(ref, []), size=size, image_ref=ref)
+            if table.format == COCO_MASKS:  # tools mark every region in run lengths as a crowd
+                parsed = parsed._replace(annotations=[a._replace(ignore="") for a in parsed[0]])
+            faults |= {(file, path): broken[ref]} if ref in broken else {}
             table.add(path, split, file, checksum, parsed)
-    return table.finish(_ADVICE, class_order=classes)
+    dataset, notes = table.finish(_ADVICE, class_order=classes)
+    listings = zip(dataset.images["source"], dataset.image_files, strict=True)
+    if faults:
+        dataset = with_mask_faults(dataset, [faults.get(listing, "") for listing in listings])
+    if table.format == COCO_MASKS and options.input_format == "auto":
+        notes.append(
+            "The shapes cover whole images, so they are judged as masks. To judge them as "
+            "objects, pass --input-format coco."
+        )
+    return dataset, notes
+
+
+def _format_of(document: Any, options: ReadOptions) -> str:
+    """Shapes that leave most pixels uncovered are objects, or on request masks on a background."""
+    if options.input_format != "coco" and coco_masks.covers_its_images(document):
+        return COCO_MASKS
+    return f"{COCO_MASKS}:{BACKGROUND}" if options.input_format == COCO_MASKS else "coco"
+
+
+def _mask_faults(document: Any) -> dict[str, str]:
+    """Say by image's id why a shape in it cannot be used."""
+    sizes = {str(image["id"]): _declared_size(image) for image in document["images"]}
+    entries = document.get("annotations", [])
+    return {
+        image: f"the annotation {ref} cannot be used: {fault}"
+        for ref, entry in zip(refs_of(entries), entries, strict=True)
+        for image in [str(entry["image_id"])]
+        if (fault := coco_masks.fault_of(entry.get("segmentation"), sizes[image]))
+    }
 
 
 def _classes(document: Any) -> list[str]:
@@ -179,6 +217,8 @@ def _outline(entry: dict[str, Any]) -> tuple[list[float], str]:
         if points:
             return points, ""
     box = objects.finite(entry.get("bbox") or ())
+    if not box and isinstance(parts, dict) and parts:
+        return objects.upright_box(*Area.of(run_lengths.decode(parts)).bounds)
     if len(box) != 4:
         raise ValueError(f"it has no polygon, and its bbox has {len(box)} numbers, not 4")
     if _turns(entry):  # CVAT's, in degrees
@@ -388,7 +428,7 @@ def _geometry(box: Box) -> dict[str, Any]:
     return values
 
 
-READER = Reader(("coco",), coco_files.claim, read, suffixes=(".json",))
+READER = Reader(("coco", COCO_MASKS), coco_files.claim, read, suffixes=(".json",))
 FORMAT = Writer(
     lambda split: "images",
     write,

@@ -29,11 +29,17 @@ class _StemList(NamedTuple):
 class ImageSets:
     """Knows each annotation file's split, from the lists or else from its folders."""
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree, around = tree, tree.with_images
+    def __init__(
+        self,
+        tree: Tree,
+        task: str = "Main",
+        by_folders: Callable[[RelPath], str] = lambda relpath: split_in(relpath[:-1]),
+    ) -> None:
+        """`task` is the subfolder of ImageSets that has the lists."""
+        self._tree, self._by_folders, around = tree, by_folders, tree.with_images
         relpaths = [r for r in around.ending_in(".txt") if "ImageSets" in r[-3:-1]]
         self.files = [around.path(relpath) for relpath in relpaths]
-        main = [r for r in relpaths if r[-2] in ("ImageSets", "Main")]
+        main = [r for r in relpaths if r[-2] in ("ImageSets", task)]
         # VOC's lists for one class, such as cat_train.txt, have a 1 or a -1 after each name.
         split_of = {
             r: split_named(r[-1][:-4]) or split_in(r[-1:])
@@ -55,7 +61,7 @@ class ImageSets:
 
     def _split_of(self, relpath: RelPath) -> str:
         naming = self._naming(relpath)
-        return naming[0].split if naming else split_in(relpath[:-1])
+        return naming[0].split if naming else self._by_folders(relpath)
 
     def read_into(
         self,
@@ -66,13 +72,24 @@ class ImageSets:
     ) -> None:
         """Add each annotation file to the table, with its image and in its split."""
         pairs = pair_with_images(self._tree, relpaths, table)
-        table.split_lists += self._split_lists(pairs)
-        split_of = {relpath: self._split_of(relpath) for relpath in relpaths}
-        table.notes += self._check_unsplit(split_of)
-        table.unchecked += self._unmet_lists(relpaths)
+        split_of = self.assign(table, pairs)
         for relpath, image in pairs:
             file = self._tree.path(relpath)
             table.add_file(image, split_of[relpath], file, partial(parse, file=file), names)
+
+    def assign(
+        self, table: collecting.ObjectTable, pairs: list[tuple[RelPath, str]]
+    ) -> dict[RelPath, str]:
+        """Return the split of each file, given with its image. Faults of the lists go to `table`."""
+        table.split_lists += self._split_lists(pairs)
+        split_of = {relpath: self._split_of(relpath) for relpath, _ in pairs}
+        table.notes += self._check_unsplit(split_of)
+        table.unchecked += self._unmet_lists(list(split_of))
+        return split_of
+
+    def leaves_out(self, relpath: RelPath) -> bool:
+        """Say whether there are lists, and none has this name."""
+        return bool(self._lists) and not self._naming(relpath)
 
     def _unmet_lists(self, relpaths: list[RelPath]) -> Iterator[str]:
         """Name the lists that are empty, or that name images without an annotation file."""

@@ -11,6 +11,7 @@ from labelclean.errors import InputError
 from labelclean.formats import coco, dota, folders, hrsc, unread, voc, yolo
 from labelclean.formats.annotators import cvat, label_studio, labelme
 from labelclean.formats.manifest import MANIFEST_NAME
+from labelclean.formats.masks import reading as masks
 from labelclean.formats.reader import Reader, Reading
 from labelclean.formats.splits import split_in
 from labelclean.formats.tables import reading as tables
@@ -30,6 +31,7 @@ READERS = (
     cvat.READER,
     labelme.READER,
     tables.READER,
+    masks.READER,
     yolo.YAML_READER,
 )
 

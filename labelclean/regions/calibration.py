@@ -41,7 +41,9 @@ def _by_size(scores: Floats, sizes: Floats) -> Floats:
 
 def region_ratios(own: Floats, class_count: int) -> Floats:
     """Turn the chances of the given classes into likelihood ratios of a wrong one."""
-    return np.asarray((1 - own).clip(min=0) / (class_count - 1) / (own + np.exp(-_LARGEST_LOG_RATIO)))
+    return np.asarray(
+        (1 - own).clip(min=0) / (class_count - 1) / (own + np.exp(-_LARGEST_LOG_RATIO))
+    )
 
 
 def part_ratios(measures: Floats, seen: Ints, rivals: Ints, agrees: Mask, fitted: Mask) -> Floats:

@@ -66,7 +66,7 @@ def parts_of(scene: Scene, logits: Floats, known: Mask) -> list[Part]:
         holders = np.where((seen == label) & ~is_rim, owners, -1)
         for region in np.unique(holders[holders >= 0]).tolist():
             cells, rival = holders == region, int(given[region])
-            if rival == label and (rival := _surrounding(scene, points, region)) >= 0:
+            if rival == label and (rival := surrounding(scene.regions == region, points)) >= 0:
                 # Had it been left out, the cells along its outline would count too.
                 is_free = (seen == label) & (fill_of(label) + fill_of(rival) >= _PURE_FILL)
                 cells |= ndimage.binary_dilation(cells, _AROUND) & is_free
@@ -78,16 +78,15 @@ def parts_of(scene: Scene, logits: Floats, known: Mask) -> list[Part]:
     return parts
 
 
-def _surrounding(scene: Scene, points: Ints, region: int) -> int:
-    """Return the class along most of a region's outline, or -1."""
-    inside = scene.regions == region
+def surrounding(inside: Mask, points: Ints) -> int:
+    """Return the class along most of a region's outline, or -1, given each point's class."""
     beyond = np.concatenate(
         [
             *(points[1:][inside[:-1]], points[:-1][inside[1:]]),
             *(points[:, 1:][inside[:, :-1]], points[:, :-1][inside[:, 1:]]),
         ]
     )
-    beyond = beyond[(beyond >= 0) & (beyond != scene.labels[region])]
+    beyond = beyond[(beyond >= 0) & (beyond != points[inside].max(initial=-1))]
     return int(np.bincount(beyond).argmax()) if len(beyond) else -1
 
 

@@ -30,8 +30,8 @@ _LARGE_CELLS = 8  # large and small things have rates of their own
 _MOSTLY_WRONG = 0.2
 _DOUBTFUL_RATIO = 50
 
-# Yields the scenes of these numbers that can be read, each with its number.
-Reader = Callable[[Ints], Iterator[tuple[int, Scene]]]
+Numbered = Iterator[tuple[int, Scene]]
+Reader = Callable[[Ints], Numbered]  # yields those of some scenes that can be read
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,10 @@ class Suspects:
         """Strong evidence is shown even where errors seem too rare for it to settle anything."""
         return ((self.chance > DOUBTFUL_SCORE) | (self.ratios > _DOUBTFUL_RATIO)) & ~self.sure
 
+    def table(self) -> pd.DataFrame:
+        names = ("judged", "sure", "doubtful", "chance", "ratios", "looks_like", "confidence")
+        return pd.DataFrame({name: getattr(self, name) for name in names})
+
 
 @dataclass(frozen=True)
 class RegionFindings:
@@ -74,6 +78,8 @@ def judge_regions(
     Each batch has its own rates of errors, and only the lowest is learnt from. Scenes of one group
     never vouch for each other. The result is None if fewer than two classes can be learnt.
     """
+    if not len(batches):
+        return None
     order = np.argsort(batches, kind="stable")
     learnt = order[: min(int((batches == batches.min()).sum()), _MOST_LEARNT)]
     scenes = _counted(read(learnt), "Embedding scenes", len(learnt), observer)
@@ -96,7 +102,7 @@ def judge_regions(
     return _weighed(pd.concat(tables, ignore_index=True), parts, batches, weak)
 
 
-def _counted[T](items: Iterable[T], title: str, total: int, observer: Observer) -> Iterator[T]:
+def _counted(items: Numbered, title: str, total: int, observer: Observer) -> Numbered:
     with observer.progress(title, total) as advance:
         for item in items:
             yield item
@@ -104,7 +110,7 @@ def _counted[T](items: Iterable[T], title: str, total: int, observer: Observer) 
 
 
 def _evidence(
-    scenes: Iterable[tuple[int, Scene]], segmenter: Segmenter, parts: list[tuple[int, Part]]
+    scenes: Numbered, segmenter: Segmenter, parts: list[tuple[int, Part]]
 ) -> Iterator[tuple[pd.DataFrame, Floats]]:
     """Yield each scene's regions with their scores. Add its parts, each with its region's row."""
     start = 0

@@ -84,6 +84,8 @@ def _of_problem(context: Context, outcome: Outcome, blanks: Mapping[Item, Decisi
         card["suggested"] = problem.looks_like
         proposed = "" if problem.fix is None else "relabel" if problem.looks_like else "drop"
         card["actions"] = _actions(card, proposed, RULES[problem.rule].offers_relabel)
+        if context.dataset.has_regions and isinstance(problem.fix, Add):
+            card |= _of_left_out(context, problem.item, problem.fix)
         if RULES[problem.rule].box_fault:
             card |= _of_faulty_box(problem, problem.item, card)
         if context.dataset.has_tags:
@@ -127,6 +129,28 @@ def _of_faulty_box(problem: Problem, item: Item, card: Card) -> Card:
     return own
 
 
+def _of_left_out(context: Context, item: Item, fix: Add) -> Card:
+    """Return what differs where the card is about a part of a mask."""
+    box = box_text(fix.corners)
+    name = f"r{zlib.crc32(box.encode()):x}-{item.image}"
+    label = context.review.labels[fix.over] if fix.over >= 0 else ""
+    add = {"decision": "add", "new_box": box}
+    title, fields = f"Paint as {fix.label}", add | {"new_label": fix.label}
+    return {
+        "picture": name,
+        "subject": Subject(name, item, fix.corners, pixels=fix.pixels),
+        "file": "",
+        "box": box,
+        "pixels": fix.pixels,
+        "shown_label": label,
+        "actions": [
+            Action("keep", "k", "Keep", "Kept", {"decision": "keep"}, gives=label),
+            Action("add", "r", title, f"Now {fix.label}", fields, proposed=True, gives=fix.label),
+            Action("other", "o", "Other class", "Now", add, asks="new_label"),
+        ],
+    }
+
+
 def _of_unflagged(context: Context, item: Item, blank: Decision) -> Card:
     card = _of_item(context, item, blank)
     score, suggested = context.assessment.table.loc[card["row"], ["score", "suggested_label"]]
@@ -167,7 +191,7 @@ def _of_item(context: Context, item: Item, blank: Decision) -> Card:
     dataset, review, row = context.dataset, context.review, item.annotation
     place = dataset.place_of(item)
     short = tail(blank.path)
-    if place.annotation is not None and dataset.has_objects:
+    if place.annotation is not None and dataset.has_boxes:
         file = Path(place.annotation)
         is_own = file.stem == Path(place.path).stem and place.line
         short += f" · line {place.line}" if is_own else f" · {file.name}:{place.line or place.id}"
@@ -263,6 +287,8 @@ def _if_undecided(context: Context, outcome: Outcome) -> str:
             return f"cleaned.csv adds {label}."
         case Remove():
             return "cleaned.csv drops it."
+        case Add(label) if context.dataset.has_regions:
+            return f"cleaned.csv paints it as {label}."
         case Add(label):
             return f"cleaned.csv adds it as {label}."
         case Reshape():

@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 
 from labelclean.report.box_tables import box_headline, box_tables
 from labelclean.report.breakdowns import as_code, markdown_table, markdown_tables
+from labelclean.report.mask_lines import mask_headline, mask_rate
 from labelclean.report.tag_tables import tag_headline
 from labelclean.settings import ReportFormat
 from labelclean.wording import counted, estimate, printable
@@ -116,13 +117,16 @@ def scope(summary: Summary) -> list[str]:
     if summary.get("assessed"):
         left = summary["assessed"] + summary["unassessed"]
         left += summary["unreadable"] + summary["invalid"]
-        noun = "tag" if "tags" in summary else "label"
+        noun = "tag" if "tags" in summary else "region" if "masks" in summary else "label"
         kept = " that decisions do not drop" * (left < summary["samples"])
         lines.append(
             f"Judged {summary['assessed']:,} of {counted(left, noun)}{kept}. "
             f"Estimated noise: {estimate(summary)}."
         )
-    for headline in filter(None, (tag_headline(summary), box_headline(summary))):
+    for headline in filter(
+        None,
+        (tag_headline(summary), box_headline(summary), mask_headline(summary), mask_rate(summary)),
+    ):
         lines.append(f"{headline}.")
     if changes := summary["gate"]["changes"]:
         lines.append(

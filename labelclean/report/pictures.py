@@ -22,10 +22,13 @@ from labelclean.dataset.images import (
     scene,
     value_range,
 )
+from labelclean.dataset.regions import area_in
 from labelclean.dataset.scaling import round_outwards
 from labelclean.dataset.table import Dataset, Item
 from labelclean.errors import InputError
+from labelclean.formats.masks.maps import RegionMaps
 from labelclean.report.page import data_url
+from labelclean.report.region_pictures import highlighted
 from labelclean.runtime.parallel import core_count, stream
 
 _EXAMPLE_PX, _CARD_PX = 128, 208
@@ -42,6 +45,7 @@ class Subject(NamedTuple):
     item: Item
     proposed: Corners = ()
     among_others: bool = False  # the boxes nearby are drawn too
+    pixels: str = ""  # of a proposed region
 
 
 class Outline(NamedTuple):
@@ -86,8 +90,9 @@ def draw_pictures(
     by_file: dict[str, dict[Subject, int]] = {}
     for subject, side in sides.items():
         by_file.setdefault(dataset.image_files[subject.item.image], {})[subject] = side
+    maps = RegionMaps(dataset) if dataset.has_regions else None
     tasks = [
-        *((file, partial(_of_rows, dataset, rows)) for file, rows in by_file.items()),
+        *((file, partial(_of_rows, dataset, maps, rows)) for file, rows in by_file.items()),
         *((file, partial(_of_whole, name, max(largest, _CARD_PX))) for name, file in whole.items()),
     ]
     pictures = Pictures()
@@ -116,18 +121,27 @@ def _of_whole(name: str, side: int, content: bytes, file: str, rendering: Render
 
 
 def _of_rows(
-    dataset: Dataset, sides: Mapping[Subject, int], content: bytes, file: str, rendering: Rendering
+    dataset: Dataset,
+    maps: RegionMaps | None,
+    sides: Mapping[Subject, int],
+    content: bytes,
+    file: str,
+    rendering: Rendering,
 ) -> Pictures:
     if dataset.has_objects:
         with scene(content, file, rendering) as image:
-            return _of_one_scene(dataset, sides, image)
+            return _of_one_scene(dataset, maps, sides, image)
     pixels = render(content, file, max(sides.values()), rendering, square=False)
     return Pictures(dict.fromkeys((each.name for each in sides), _jpeg(Image.fromarray(pixels))))
 
 
-def _of_one_scene(dataset: Dataset, sides: Mapping[Subject, int], image: Image.Image) -> Pictures:
+def _of_one_scene(
+    dataset: Dataset, maps: RegionMaps | None, sides: Mapping[Subject, int], image: Image.Image
+) -> Pictures:
     pictures, key = Pictures(), min(subject.item.image for subject in sides)
-    for (name, item, box, among_others), side in sides.items():
+    images = {subject.item.image for subject in sides}
+    areas = {row: area for n in images for row, area in maps.areas(n, image.size)} if maps else {}
+    for (name, item, box, among_others, pixels), side in sides.items():
         given = dataset.corners[[] if item.annotation is None else [item.annotation]]
         proposed = as_array([box] if box else [])
         corners: Floats = np.concatenate([given, proposed]).reshape(-1, 2)
@@ -136,6 +150,10 @@ def _of_one_scene(dataset: Dataset, sides: Mapping[Subject, int], image: Image.I
             # A close-up gains nothing from more pixels than the scene has there.
             most = min(side, _LARGEST_CLOSE_UP_PX)
             side = int(np.clip(surroundings_px(corners), _CARD_PX, most))
+        if area := area_in(box, pixels, image.size) if pixels else areas.get(item.annotation):
+            colour = _PROPOSED_COLOUR if pixels else "yellow"
+            pictures.samples[name] = _jpeg(highlighted(image, area, side, colour))
+            continue
         others = dataset.corners[dataset.annotations_of(Item(item.image)) if among_others else []]
         outlines = [(others, "white", 0.5), (given, "yellow", 1), (proposed, _PROPOSED_COLOUR, 1)]
         pictures.samples[name] = _jpeg(outlined(image, corners, side, outlines))

@@ -15,6 +15,7 @@ from labelclean.report import gate_formats
 from labelclean.report.box_tables import box_count, box_scores, box_tables
 from labelclean.report.breakdowns import HEADER, breakdowns
 from labelclean.report.cards import card_id, has_card, make_cards
+from labelclean.report.mask_lines import mask_headline
 from labelclean.report.page import render_page
 from labelclean.report.pictures import draw_pictures
 from labelclean.report.tag_tables import tag_headline
@@ -84,6 +85,7 @@ def write_report(
         breakdowns=list(breakdowns(summary, _MOST_LISTED_CLASSES)),
         breakdown_header=HEADER,
         tag_headline=tag_headline(summary),
+        mask_headline=mask_headline(summary),
         box_count=box_count(summary),
         box_scores=list(box_scores(summary)),
         box_tables=list(box_tables(summary, _MOST_LISTED_CLASSES)),

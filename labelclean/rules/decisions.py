@@ -12,6 +12,7 @@ import pandas as pd
 from labelclean.boxes.planting import corner_ious
 from labelclean.dataset import geometry
 from labelclean.dataset.box_cells import as_array, box_in, box_text
+from labelclean.dataset.regions import area_in
 from labelclean.dataset.table import CORNER_COLUMNS, Dataset, Item, numbers_in
 from labelclean.dataset.tabular import column_key, read_table, unescaped, write_for_spreadsheet
 from labelclean.errors import InputError, refuse_faults
@@ -42,11 +43,13 @@ class Decision(NamedTuple):
     other: str = ""  # the key of the second item, where the problem is a pair's
     box: str = ""  # the corners at which a box seemed to be missing
     new_box: str = ""  # the corners to add, or to move the box to
+    pixels: str = ""  # within those corners, where the place is a part of a mask
 
     @property
     def is_on_place(self) -> bool:
         """It adds a box to the scene `sample`, or declines to."""
-        return self.decision == "add" or (self.decision == "keep" and self.rule in PLACE_RULES)
+        is_place = self.rule in PLACE_RULES or bool(self.pixels)
+        return self.decision == "add" or (self.decision == "keep" and is_place)
 
     @property
     def is_on_whole_sample(self) -> bool:
@@ -151,6 +154,8 @@ def read_decisions(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
     for (line, *row), address in zip(cells.itertuples(), _addresses(table), strict=True):
         try:
             if decision := _parse(row, address, dataset.has_tags):
+                if dataset.has_regions and decision.decision == "reshape":
+                    raise ValueError("a region of a mask cannot be moved; relabel or drop it")
                 is_typed = not decision.sample
                 if is_typed and dataset.has_tags and decision.tag:
                     decisions.append((_bind_tag(decision, typed, dataset, keys), None))
@@ -170,6 +175,7 @@ def read_decisions(file: Path, dataset: Dataset, keys: Keys) -> list[Decision]:
             rule=decision.rule,
             box=decision.box,
             new_box=decision.new_box,
+            pixels=decision.pixels,
         )
         for decision, item in decisions
     ]
@@ -248,18 +254,21 @@ def _bind_tag(decision: Decision, typed: TypedRows, dataset: Dataset, keys: Keys
 
 
 def _parse(cells: list[str], address: Address, has_tags: bool) -> Decision | None:
-    path, label, action, new_label, split, sample, copy, copies, rule, other, box, new_box = cells
+    path, label, action, new_label, split, sample, copy, copies, rule, other, *shapes = cells
+    box, new_box, pixels = shapes
+    pixels = pixels.strip()
+    is_place = rule.strip() in PLACE_RULES or bool(pixels)
     action, sample, rule = action.strip().lower(), sample.strip(), rule.strip()
     if not action:  # a row that was left for later
         return None
     if action not in _ACTIONS:
         raise ValueError(f"the decision is {action!r}, and must be one of {listing(_ACTIONS)}")
     box = box.strip() or box_text(address.corners or ())
-    if box and rule in PLACE_RULES:  # it is the proposal that is dropped, and not its scene
+    if box and is_place:  # it is the proposal that is dropped, and not its scene
         action = {"drop": "keep", "relabel": "add", "reshape": "add"}.get(action, action)
     if action == "add":
         new_label, new_box = new_label or label, new_box or box
-    box = _checked_box(box) if box and rule in PLACE_RULES else ""
+    box = _checked_box(box) if box and is_place else ""
     if action != "reshape" and (action in ("relabel", "add")) != bool(new_label.strip()):
         raise ValueError(
             f"{action} has the new_label {new_label!r}; only relabel, add and reshape take one, "
@@ -286,7 +295,9 @@ def _parse(cells: list[str], address: Address, has_tags: bool) -> Decision | Non
     if not all(re.fullmatch("[0-9]*", number) for number in (copy, copies)):
         raise ValueError(f"copy and copies are {copy!r} and {copies!r}, and must be whole numbers")
     numbers = int(copy or 1), int(copies or 1)
-    rest = rule, other.strip(), box, new_box and _checked_box(new_box)
+    rest = rule, other.strip(), box, new_box and _checked_box(new_box), pixels
+    if pixels:
+        area_in(box_in(new_box or box), pixels)
     return Decision(path, label, action, new_label, split, sample, *numbers, *rest)
 
 

@@ -33,10 +33,12 @@ class Remove:
 
 @dataclass(frozen=True, slots=True)
 class Add:
-    """Give the scene a box that it lacks or, without corners, a tag."""
+    """Give the scene a box or a region that it lacks or, without corners, a tag."""
 
     label: str
     corners: Corners = ()
+    pixels: str = ""  # of a region, within the corners
+    over: int = -1  # the annotation that those belong to now, if any
     action: ClassVar[str] = "add"
 
 

@@ -17,6 +17,7 @@ from labelclean.rules.decisions import Decision, on_same_copy
 from labelclean.rules.identity import Keys, image_key, items_by_key, problem_key, stray_keys
 from labelclean.rules.placements import Placements, follow_moves, place_boxes
 from labelclean.rules.problem import Problem
+from labelclean.rules.region_decisions import regions_to_add
 from labelclean.rules.tag_decisions import decide_tags, is_on_tag
 from labelclean.wording import counted, listing
 
@@ -198,6 +199,8 @@ def match_decisions(
         if dataset.has_objects and not dropped_images[scene.image]:
             additions[scene] = [decision for decision in made if decision not in odd]
     placements = place_boxes(dataset, by_item, additions, dropped)
+    if dataset.has_regions and additions:
+        placements.added = regions_to_add(dataset, labels, additions)
     actions[[row for row in placements.confirmed if not actions[row]]] = "keep"
 
     lost = [decision for decision in others if decision.sample not in items]
@@ -316,7 +319,8 @@ def _explain(lost: list[Decision], dataset: Dataset, keys: Keys) -> tuple[list[S
     for decision in lost:
         there = by_path.get(decision.path, by_path.get(tail(decision.path)))
         if (image := by_key.get(image_key(decision.sample))) is not None:
-            if decision.decision != "drop":
+            # A repainted region joins its neighbours of the same class, and they all change keys.
+            if decision.decision != "drop" and not dataset.has_mask_files:
                 stale.append(Stale(decision, image, "its box has been moved or removed"))
         # In another split, an image of that name is a different image.
         elif there is not None and decision.split in ("", dataset.split_of(Item(there))):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from labelclean.arrays import Floats, Ints, Mask, Names
 from labelclean.boxes import KINDS, BoxFindings, SystematicFault
 from labelclean.copies import Copies
+from labelclean.dataset.box_cells import Corners, as_array
 from labelclean.dataset.contents import Content
 from labelclean.dataset.table import Dataset, Item
 from labelclean.rules.baseline import Changes
@@ -40,6 +41,30 @@ class Omissions:
     judged_images: Mask  # an entry for each image
 
 
+class LeftOut(NamedTuple):
+    """A part of a mask that looks like another class than the region around it."""
+
+    image: int
+    host: int  # that region's annotation, or -1 for a background that has none
+    label: str
+    corners: Corners
+    pixels: str
+    ratio: float  # how much likelier the evidence is if the part was left out
+    chance: float
+    sure: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskCheck:
+    """What is found of masks, beyond the verdict on each region."""
+
+    left_out: list[LeftOut]
+    ratios: Floats  # how much likelier the evidence is if the region is wrong
+    too_small: Mask  # to be judged, which is no fault of the dataset
+    region_counts: Floats  # by image: how many were judged
+    changed_images: Mask  # since the baseline
+
+
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
     """What the method makes of the labels. The defaults are those of a run without one."""
@@ -58,6 +83,7 @@ class Assessment:
     second_look: dict[str, Any] = field(default_factory=lambda: {"samples": 0})  # what it took
     settings: dict[str, Any] = field(default_factory=dict)  # of any training
     omissions: Omissions | None = None  # where labels have no shape, as tags
+    masks: MaskCheck | None = None
     skipped: str = ""  # why no label was judged, though a rule asked for that
 
 
@@ -112,6 +138,19 @@ class Context:
     def touched(self) -> Mask:
         """The annotations that are new or changed since the baseline: without one, all of them."""
         return np.ones(len(self.dataset), bool) if self.changes is None else self.changes.touched
+
+    @cached_property
+    def mask_ratios(self) -> Floats:
+        """By image: how much likelier the evidence is with one wrong region. NaN if not judged."""
+        masks, review = self.assessment.masks, self.review
+        assert masks is not None
+        sums = np.bincount(self.dataset.image_of, masks.ratios, len(self.dataset.images))
+        for part in masks.left_out:
+            is_open = not review.placements.cover(np.array([part.image]), as_array([part.corners]))[
+                0
+            ]
+            sums[part.image] += part.ratio * is_open
+        return np.where(masks.region_counts > 0, sums / masks.region_counts.clip(min=1), np.nan)
 
     def severity_of(self, problem: Problem) -> Severity:
         return self.severities[problem.rule] if problem.sure else "warning"

@@ -33,7 +33,7 @@ class Tally:
         dataset, changes, review = context.dataset, context.changes, context.review
         none, assessment = np.zeros(len(dataset), dtype=bool), context.assessment
         given = cls(
-            noun="tag" if dataset.has_tags else "label",
+            noun="tag" if dataset.has_tags else "region" if dataset.has_regions else "label",
             images=dataset.image_of,
             classes=dataset.labels,
             errors=assessment.errors,

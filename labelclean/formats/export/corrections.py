@@ -12,6 +12,9 @@ import pandas as pd
 from labelclean.arrays import Ints, Mask
 from labelclean.dataset import geometry
 from labelclean.dataset.images import shape_of
+from labelclean.dataset.regions import area_of_row
+from labelclean.dataset.run_lengths import encode
+from labelclean.dataset.shapes import ObjectShape
 from labelclean.dataset.table import Dataset, Item, is_set
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats import OBJECT_FORMATS, coco, yolo_layout, yolo_names
@@ -174,6 +177,11 @@ def _new_boxes(
     for row, box in zip(rows.tolist(), boxes, strict=True):
         image = dataset.files[row]
         file = files[row] if places[row] >= 0 else homes.of(image, files[row], dataset.splits[row])
+        if dataset.has_regions and places[row] < 0 and (shape := shape_of(image)):
+            pixels = np.zeros(shape.upright[::-1], dtype=np.uint8)
+            area_of_row(dataset, row, shape.upright).fill(pixels, 1)
+            box = box._replace(shape=ObjectShape(mask=encode(pixels > 0), area=int(pixels.sum())))
+            target.lose("added regions lie over the shapes that they are parts of", [image])
         if scale := original.box_scales.get(image):  # the file keeps the old size's coordinates
             box = box.mapped(partial(np.multiply, np.reciprocal(scale)))
         found[row] = file, NewBox(box, image, original.image_refs.get((file, image), [""])[0])

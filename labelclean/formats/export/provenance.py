@@ -10,7 +10,7 @@ from typing import NamedTuple, cast, get_args
 import pandas as pd
 
 from labelclean.dataset.paths import locate
-from labelclean.dataset.table import Dataset
+from labelclean.dataset.table import COCO_MASKS, Dataset
 from labelclean.errors import InputError
 from labelclean.formats import OBJECT_FORMATS, read_dataset
 from labelclean.formats.collecting import keeping_shapes
@@ -31,6 +31,7 @@ def source_format(dataset: Dataset) -> str | None:
     if any(name not in dataset.columns for name in PROVENANCE_COLUMNS):
         return None
     name = only_value(dataset, "source_format").partition(":")[0]
+    name = "coco" if name == COCO_MASKS else name
     formats = OBJECT_FORMATS if dataset.has_objects else get_args(ToolFormat)
     return name if only_value(dataset, "source_dataset") and name in formats else None
 
@@ -45,14 +46,14 @@ def loses_ignore(dataset: Dataset) -> bool:
     )
 
 
-def read_source(dataset: Dataset) -> Dataset:
+def read_source(dataset: Dataset, otherwise: str = OR_REBUILD) -> Dataset:
     """Read again what a manifest was made from. Any other dataset is its own source."""
     if dataset.format != "manifest":
         return dataset
     path, recorded = only_value(dataset, "source_dataset"), only_value(dataset, "source_format")
     name, _, level = recorded.partition(":")
     if not os.path.exists(path):
-        raise InputError(f"{path} is gone. Put it back, {OR_REBUILD}")
+        raise InputError(f"{path} is gone. Put it back, {otherwise}")
     options = ReadOptions(
         input_format=cast(InputFormat, name), class_level=int(level) if level.isdigit() else 3
     )

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from labelclean.dataset.masks import Code
+from labelclean.dataset.shapes import Code
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.text_files import read_annotation_file, text_of
 from labelclean.formats.tree import RelPath, Tree

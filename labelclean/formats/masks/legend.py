@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from labelclean.dataset.masks import Code
+from labelclean.dataset.shapes import Code
 from labelclean.formats.masks.class_lists import ClassList
 
 VOID = ""  # the name of what is not judged
@@ -71,7 +71,9 @@ def legend_for(listed: ClassList, uses: Counter[Code]) -> Legend:
         plain = {code.colour: f"#{code.colour:06x}" for code in uses if code.colour is not None}
         readings.append((plain | {_voc_colour(255): VOID}, True))
     legends = [_legend(names, by_colour, uses) for names, by_colour in readings]
-    return max(legends, key=lambda own: sum(n for c, n in uses.items() if own.name_of(c) is not None))
+    return max(
+        legends, key=lambda own: sum(n for c, n in uses.items() if own.name_of(c) is not None)
+    )
 
 
 def _is_black_and_white(uses: Counter[Code]) -> bool:

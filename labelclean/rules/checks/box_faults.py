@@ -124,7 +124,7 @@ def shared_fault(fault: SystematicFault, sure: bool = True) -> Problem:
 def _skip(kinds: tuple[BoxFault, ...], context: Context) -> str:
     """Give the reason, unless one of these kinds was checked."""
     boxes = context.boxes
-    if not context.dataset.has_objects:
+    if not context.dataset.has_boxes:
         return NOT_APPLICABLE
     reasons = [boxes.findings.not_checked.get(kind, "") for kind in kinds if kind in boxes.kinds]
     return reasons[0] if reasons and all(reasons) else ""

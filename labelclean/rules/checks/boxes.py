@@ -102,7 +102,7 @@ def _coinciding_neighbours(dataset: Dataset, rows: Ints) -> Ints:
 
 
 def _without_boxes(context: Context) -> str:
-    return "" if context.dataset.has_objects else NOT_APPLICABLE
+    return "" if context.dataset.has_boxes else NOT_APPLICABLE
 
 
 RULES = (
@@ -112,7 +112,7 @@ RULES = (
         description="A box is under a pixel across, crosses itself, or does not fit its image.",
         advice="Draw these boxes again, or drop them in the report or with --fix invalid-box.",
         find=invalid_boxes,
-        skip=_without_boxes,
+        skip=lambda c: NOT_APPLICABLE * (not c.dataset.has_objects or c.dataset.has_mask_files),
     ),
     Rule(
         name="duplicate-box",

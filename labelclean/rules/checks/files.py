@@ -23,12 +23,14 @@ def unreadable_images(context: Context) -> Iterator[Problem]:
         )
     for file in dataset.imageless:
         key = os.path.basename(file)
-        yield Problem("unreadable-image", "This label file has no image.", key=key, file=file)
+        yield Problem(
+            "unreadable-image", f"This {_noun(context)} has no image.", key=key, file=file
+        )
 
 
 def missing_label_files(context: Context) -> Iterator[Problem]:
     """YOLO reads such an image as a scene without objects. The other formats leave it out."""
-    dataset, message = context.dataset, "The image has no label file."
+    dataset, message = context.dataset, f"The image has no {_noun(context)}."
     scenes = dataset.images_by_file() if dataset.unannotated else {}
     keys = stray_keys(dataset)
     for file in dataset.unannotated:
@@ -36,9 +38,15 @@ def missing_label_files(context: Context) -> Iterator[Problem]:
         yield Problem("missing-label-file", message, scene, key=keys[file], file=file)
 
 
+def _noun(context: Context) -> str:
+    return "mask" if context.dataset.has_mask_files else "label file"
+
+
 def _without_label_files(context: Context) -> str:
     dataset = context.dataset
-    return NOT_APPLICABLE * (not dataset.has_objects or dataset.format in ("manifest", "coco"))
+    return NOT_APPLICABLE * (
+        not dataset.has_objects or dataset.format.startswith(("manifest", "coco"))
+    )
 
 
 RULES = (

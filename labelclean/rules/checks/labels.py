@@ -8,9 +8,9 @@ import numpy as np
 from labelclean.formats import spelling_of
 from labelclean.rules.problem import Fix, Ignore, Problem, Relabel, Remove
 from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
-from labelclean.settings import Severity
+from labelclean.settings import RuleName, Severity
 
-_CLEARLY_WRONG = 0.9
+CLEARLY_WRONG = 0.9
 # A label is replaced only by a suggestion at least this sure. Objects are relabelled unasked.
 _NEARLY_SURE, _NEARLY_SURE_OF_OBJECTS = 0.95, 0.98
 # Where a box cannot be ignored, a suggestion this sure is better than a label that looks wrong.
@@ -20,7 +20,7 @@ _LIKELY = 0.7
 def wrong_labels(context: Context) -> Iterator[Problem]:
     """Yield the wrong labels and then the doubtful ones, each most suspect first."""
     dataset, table = context.dataset, context.assessment.table
-    if dataset.has_tags:  # their own rules also report their edits
+    if dataset.has_tags or dataset.has_regions:  # their own rules also report their edits
         return
     labels, is_edit = dataset.annotations["label"].tolist(), _bad_edits(context)
     in_doubt = context.boxes.suspect_boxes(len(dataset), sure=False)
@@ -50,15 +50,16 @@ def wrong_labels(context: Context) -> Iterator[Problem]:
         yield Problem("edited-label", message, dataset.annotation_item(row), looks_like=decided)
 
 
+def reports_edits(context: Context, rule: RuleName) -> bool:
+    """Two rules object to a bad edit, and the more severe one reports it."""
+    edited, own = (context.severities[name] for name in ("edited-label", rule))
+    return edited != "off" and get_args(Severity).index(edited) <= get_args(Severity).index(own)
+
+
 def _bad_edits(context: Context) -> list[bool]:
-    """Both rules object to a bad edit, and the more severe one reports it."""
-    edited, wrong = (
-        get_args(Severity).index(context.severities[name])
-        for name in ("edited-label", "wrong-label")
-    )
-    if context.changes is None or edited > wrong or context.severities["edited-label"] == "off":
+    if context.changes is None or not reports_edits(context, "wrong-label"):
         return [False] * len(context.dataset)
-    is_clear = context.having("wrong") & (context.assessment.errors >= _CLEARLY_WRONG)
+    is_clear = context.having("wrong") & (context.assessment.errors >= CLEARLY_WRONG)
     return list(context.changes.edited & is_clear)
 
 
@@ -83,9 +84,11 @@ def _emptied_classes(context: Context) -> Iterator[Problem]:
 
 
 def _skip(context: Context) -> str:
-    if not context.dataset.has_tags:
+    if not (context.dataset.has_tags or context.dataset.has_regions):
         return ""
     is_named = "wrong-label" in (*(context.options.select or ()), *context.options.severity)
+    if is_named and context.dataset.has_regions:
+        return "masks have the rule wrong-region"
     return "tags have the rules wrong-tag and missing-tag" if is_named else NOT_APPLICABLE
 
 

@@ -1,17 +1,15 @@
 """Tags that an image should not have, and tags that it lacks."""
 
 from collections.abc import Iterator
-from typing import get_args
 
 import numpy as np
 
 from labelclean.dataset.table import Item
+from labelclean.rules.checks.labels import CLEARLY_WRONG, reports_edits
 from labelclean.rules.problem import Add, Problem, Remove
 from labelclean.rules.rule import NOT_APPLICABLE, Context, Rule
 from labelclean.rules.tally import Tally
-from labelclean.settings import RuleName, Severity
-
-_CLEARLY_WRONG = 0.9
+from labelclean.settings import RuleName
 
 
 def tag_problems(context: Context) -> Iterator[Problem]:
@@ -24,7 +22,7 @@ def tag_problems(context: Context) -> Iterator[Problem]:
         tag = context.review.labels[row] if is_given else dataset.classes[tags.classes[row]]
         rule: RuleName = "wrong-tag" if is_given else "missing-tag"
         is_edit = changes is not None and tags.touched[row] and not changes.new_images[image]
-        if is_edit and sure and score >= _CLEARLY_WRONG and _reports_edits(context, rule):
+        if is_edit and sure and score >= CLEARLY_WRONG and reports_edits(context, rule):
             rule = "edited-label"
         yield Problem(
             rule,
@@ -45,12 +43,6 @@ def _message(tag: str, is_given: bool, is_edit: bool, score: float | None) -> st
         start = f"{'Has lost the tag' if is_edit else 'Not tagged'} {tag!r}"
         end = "may show it" if score is None else "seems to show it"
     return f"{start}, and {end}{'' if score is None else f' (score {score:.2f})'}."
-
-
-def _reports_edits(context: Context, rule: RuleName) -> bool:
-    """Two rules object to a bad edit, and the more severe one reports it."""
-    edited, own = (context.severities[name] for name in ("edited-label", rule))
-    return edited != "off" and get_args(Severity).index(edited) <= get_args(Severity).index(own)
 
 
 def _skip(context: Context) -> str:

@@ -12,6 +12,8 @@ _FEWEST_CHANGED = 10
 def too_little_assessed(context: Context) -> Iterator[Problem]:
     changes, settled = context.changes, context.judged | context.review.decided
     wanted, noun = ~(context.dataset.ignored | context.misplaced), "sample"
+    if context.assessment.masks is not None:
+        wanted &= ~context.assessment.masks.too_small
     if changes is not None and settled.any():
         wanted, noun = wanted & (changes.added | changes.edited), "added or edited sample"
     count, assessed = int(wanted.sum()), int((settled & wanted).sum())
