@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drawn_boxes import corners_in, spoilt
+from masked import GRASS, GROUND, WATER, edit_mask, values_in, write_masks
 from PIL import Image
 from playwright.sync_api import expect
 from samples import COLOURS, blobs, mislabel, picture, write_classes, write_supplied
@@ -275,6 +276,25 @@ def test_tags(reviewer):
     copy = reviewer.export()
     assert (copy / "tags.csv").read_bytes() == write_tags(tags, folder="right").read_bytes()
     assert reviewer.undecided(copy) == ["missing-tag"]
+
+
+@covers("wrong-region", "invalid-mask", "mask-noise")
+def test_masks(reviewer):
+    right = write_masks(Path("d"))
+    edit_mask("d/masks/01.png", GRASS, WATER)
+    for name in ("02", "03", "04"):
+        edit_mask(f"d/masks/{name}.png", GRASS, GROUND)
+    Image.new("L", (8, 8)).save("d/masks/05.png")
+    assert not reviewer.check("d").passed
+    reviewer.decide("invalid-mask", "Drop scene")
+    reviewer.decide("wrong-region", "Keep", "04.png")
+    reviewer.page.locator("#accept").click()
+    reviewer.rerun()
+    copy = reviewer.export()
+    assert gone("d", copy) == {"images/05.png", "masks/05.png"}
+    assert (values_in(copy / "masks/01.png") == right[1]).all()
+    assert (values_in(copy / "masks/02.png") == right[2]).mean() > 0.95
+    assert (copy / "masks/04.png").read_bytes() == Path("d/masks/04.png").read_bytes()
 
 
 @covers("blurred", "exposure")

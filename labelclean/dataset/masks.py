@@ -14,7 +14,7 @@ from labelclean.dataset.shapes import Code
 
 MOST_VALUES = 256  # in one mask
 
-# A scene is judged in square cells. It has about this many, unless they would be too small or large.
+# A scene is judged in about this many square cells, unless they would be too small or large.
 _FEW_CELLS, _MANY_CELLS, _CELL_PX = 1200, 2400, (7, 12, 48)
 _TOUCHING = np.ones((3, 3), dtype=bool)
 _GREY = 0x010101
@@ -55,7 +55,7 @@ class Area(NamedTuple):
 
 
 def cell_px(width: float, height: float) -> float:
-    """Return the side of the cells in which an image is judged. A region has at least one's area."""
+    """Return the side of the cells in which an image is judged. No region is smaller than one."""
     least, usual, most = _CELL_PX
     few, many = (math.sqrt(width * height / cells) for cells in (_FEW_CELLS, _MANY_CELLS))
     return min(max(many, min(max(few, least), usual)), most)

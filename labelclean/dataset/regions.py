@@ -67,7 +67,8 @@ def area_of_row(dataset: Dataset, row: int, size: Sequence[int]) -> Area:
         return area_in(dataset.corners[row].ravel().tolist(), text, size)
     line = dataset.place_of(dataset.annotation_item(row)).line
     raise InputError(
-        f"{dataset.source}:{line}: the pixels do not fit the corners. Undo the edit, or remove the row."
+        f"{dataset.source}:{line}: the pixels do not fit the corners. Undo the edit, or remove "
+        "the row."
     )
 
 

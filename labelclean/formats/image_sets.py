@@ -80,7 +80,7 @@ class ImageSets:
     def assign(
         self, table: collecting.ObjectTable, pairs: list[tuple[RelPath, str]]
     ) -> dict[RelPath, str]:
-        """Return the split of each file, given with its image. Faults of the lists go to `table`."""
+        """Return the split of each file, given with its image. The lists' faults go to `table`."""
         table.split_lists += self._split_lists(pairs)
         split_of = {relpath: self._split_of(relpath) for relpath, _ in pairs}
         table.notes += self._check_unsplit(split_of)

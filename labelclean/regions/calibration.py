@@ -16,7 +16,9 @@ _LEAST_RATE, _MOST_RATE = 0.001, 0.9
 _BORROWED = 100  # of the training set's ratios, which steady the rate of a small batch
 _LARGEST_LOG_RATIO = 16
 _HALF_SURE_CELLS = 4
-_WEIGHT_DEVIATION, _PAIR_DEVIATION = 3.0, 0.7
+_DRAWN_BEFOREHAND = 5  # objects, so that one faint suspect gives no high rate
+_GUESS = (0.8, 1.1, -3.3)  # of a part's logit: for its log size, for its margin, and a constant
+_WEIGHT_DEVIATION, _PAIR_DEVIATION = 1.5, 0.7
 
 
 class RegionModel:
@@ -46,12 +48,13 @@ def region_ratios(own: Floats, class_count: int) -> Floats:
     )
 
 
-def part_ratios(measures: Floats, seen: Ints, rivals: Ints, agrees: Mask, fitted: Mask) -> Floats:
-    """Return each part's likelihood ratio of an object that was left out, or 0 if it is drawn.
+def part_odds(measures: Floats, seen: Ints, rivals: Ints, agrees: Mask, fitted: Mask) -> Floats:
+    """Return the odds that each part is a real object, or 0 if the mask has it.
 
     A part is a real object with a logistic chance, and a real object is in the mask unless it was
     forgotten. Each pair of classes has its own offset, since the network, and annotators, confuse
-    some by habit.
+    some by habit. The fit corrects a guess from the first two measures, which decides where the
+    network makes too few mistakes to learn from.
     """
     if not (fitted & agrees).any():
         return np.zeros(len(seen))
@@ -64,12 +67,13 @@ def part_ratios(measures: Floats, seen: Ints, rivals: Ints, agrees: Mask, fitted
     points = hstack([csr_array(dense), *offsets], format="csr")
     is_dense = np.arange(points.shape[1]) < dense.shape[1]
     precisions = np.where(is_dense, _WEIGHT_DEVIATION, _PAIR_DEVIATION) ** -2
-    own, is_drawn = points[fitted], agrees[fitted]
+    guesses = measures[:, :2] @ _GUESS[:2] + _GUESS[2]
+    own, is_drawn, guessed = points[fitted], agrees[fitted], guesses[fitted]
 
-    def ratios_at(rate: float) -> Floats:
+    def odds_at(rates: Floats) -> Floats:
         def loss(weights: Floats) -> tuple[float, Floats]:
-            logits = own @ weights
-            forgotten = log_expit(logits) + np.log(rate)
+            logits = guessed + own @ weights
+            forgotten = log_expit(logits) + np.log(rates)
             absent = np.logaddexp(forgotten, log_expit(-logits))
             is_real = np.where(is_drawn, 1, np.exp(forgotten - absent))
             likelihood = np.where(is_drawn, log_expit(logits), absent).sum()
@@ -77,20 +81,27 @@ def part_ratios(measures: Floats, seen: Ints, rivals: Ints, agrees: Mask, fitted
             return float(precisions @ weights**2 / 2 - likelihood), slopes
 
         best = minimize(loss, np.zeros(len(precisions)), jac=True, method="L-BFGS-B").x
-        return np.where(agrees, 0, 1 + np.exp((points @ best).clip(max=_LARGEST_LOG_RATIO)))
+        return np.where(agrees, 0, np.exp((guesses + points @ best).clip(max=_LARGEST_LOG_RATIO)))
 
-    ratios = ratios_at(_FIRST_RATE)
-    rate = min(estimate_rate(ratios[fitted]).estimate, _MOST_RATE)
-    return ratios_at(rate) if rate > _FIRST_RATE else ratios
+    return odds_at(_first_rates(guessed, seen[fitted], is_drawn))
+
+
+def _first_rates(guesses: Floats, seen: Ints, is_drawn: Mask) -> Floats:
+    """Even a class's clearest objects are absent from the masks as often as they are forgotten."""
+    rates = np.full(len(seen), _FIRST_RATE)
+    for label in np.unique(seen[is_drawn]):
+        own = seen == label
+        clearest = own & (guesses >= np.median(guesses[own & is_drawn]))
+        rates[own] = (clearest & ~is_drawn).sum() / (clearest.sum() + _DRAWN_BEFOREHAND)
+    return rates.clip(_FIRST_RATE, _MOST_RATE)
 
 
 def rates_of(ratios: Floats, batches: Ints, is_large: Mask, counted: Mask) -> Floats:
     """Give each case the rate of errors in its batch, among cases of its size."""
-    rates = np.zeros(len(ratios))
+    rates, first = np.zeros(len(ratios)), np.sort(ratios[counted & (batches == 0)])
+    count = min(len(first), _BORROWED)
+    borrowed = first[((np.arange(count) + 0.5) * len(first) / max(count, 1)).astype(int)]
     for size in (is_large, ~is_large):
-        first = counted & size & (batches == batches.min(initial=0))
-        levels = (np.arange(_BORROWED) + 0.5) / _BORROWED
-        borrowed = np.quantile(ratios[first], levels) if first.any() else np.zeros(0)
         for batch in np.unique(batches[size]):
             own = size & (batches == batch)
             rates[own] = estimate_rate(np.r_[ratios[own & counted], borrowed]).estimate

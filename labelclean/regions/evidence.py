@@ -95,7 +95,7 @@ def _measures(cells: Area, logs: Floats, seen: int, rival: int) -> tuple[float, 
     margins, size = own[:, seen] - own[:, rival], np.log(len(own))
     sureness = -np.log1p(1e-3 - np.exp(own[:, seen]).mean())
     depth = np.log(ndimage.distance_transform_edt(np.pad(cells.pixels, 1)).max())
-    return size, depth, margins.mean(), margins.max(), sureness, size * margins.mean() / 4
+    return size, margins.mean(), depth, margins.max(), sureness, size * margins.mean() / 4
 
 
 def _points(cells: Area, logs: Floats, seen: int, rival: int) -> Area:

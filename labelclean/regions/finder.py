@@ -1,6 +1,6 @@
 """The whole search: learn what the classes look like, score every scene, and weigh the evidence."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import batched, compress
 
@@ -13,7 +13,7 @@ from labelclean.methods.posterior.verdicts import DOUBTFUL_SCORE, is_weak
 from labelclean.regions.calibration import (
     RegionModel,
     chances_of,
-    part_ratios,
+    part_odds,
     rates_of,
     region_ratios,
 )
@@ -28,7 +28,7 @@ _MOST_LEARNT = 1200  # scenes
 _LARGE_CELLS = 8  # large and small things have rates of their own
 # A region with less than this share that looks right is wrong as a whole.
 _MOSTLY_WRONG = 0.2
-_DOUBTFUL_RATIO = 50
+_DOUBTFUL_RATIO = 30
 
 Numbered = Iterator[tuple[int, Scene]]
 Reader = Callable[[Ints], Numbered]  # yields those of some scenes that can be read
@@ -80,8 +80,9 @@ def judge_regions(
     """
     if not len(batches):
         return None
+    batches = batches - batches.min()
     order = np.argsort(batches, kind="stable")
-    learnt = order[: min(int((batches == batches.min()).sum()), _MOST_LEARNT)]
+    learnt = order[: min(int((batches == 0).sum()), _MOST_LEARNT)]
     scenes = _counted(read(learnt), "Embedding scenes", len(learnt), observer)
     segmenter = Segmenter(scenes, len(learnt), groups, class_count, seed)
     if not segmenter.knows.any():
@@ -158,12 +159,12 @@ def _weighed(
     )
     agrees, counted = seen == table["label"].to_numpy()[hosts], chance[hosts] <= 0.5
     measures = np.array([part.measures for _, part in found])
-    fitted = counted & (batches[hosts] == batches.min())
-    own_ratios = part_ratios(measures, seen, rivals, agrees, fitted)
+    fitted = counted & (batches[hosts] == 0)
+    own_ratios = part_odds(measures, seen, rivals, agrees, fitted)
     is_large = cells >= _LARGE_CELLS
     # A region that is given its neighbour's class becomes a part of that, so the rates are linked.
     least = rates[hosts] / 3 * is_large
-    own_rates = np.maximum(rates_of(own_ratios, batches[hosts], is_large, counted), least)
+    own_rates = np.maximum(rates_of(own_ratios + ~agrees, batches[hosts], is_large, counted), least)
     own_chance = chances_of(own_ratios, own_rates)
 
     is_whole = (table["agreement"].to_numpy() < _MOSTLY_WRONG) & judged

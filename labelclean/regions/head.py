@@ -1,4 +1,4 @@
-"""A small network that tells a patch's class from its tokens. In NumPy, so no run waits for torch."""
+"""A small network that tells a patch's class from its tokens. It needs no torch."""
 
 import numpy as np
 

@@ -13,15 +13,18 @@ def mask_headline(summary: Mapping[str, Any]) -> str:
         return ""
     wrong, parts = summary["flagged"], masks["left_out"]
     doubtful = summary["doubtful"] + masks["doubtful_left_out"]
-    more = f"{doubtful:,} {'more ' * bool(wrong + parts)}{'is' if doubtful == 1 else 'are'} doubtful"
+    more = (
+        f"{doubtful:,} {'more ' * bool(wrong + parts)}{'is' if doubtful == 1 else 'are'} doubtful"
+    )
     if not wrong + parts:
-        return f"No region in {counted(masks['judged'], 'mask')} looks wrong" + f". {more}" * bool(doubtful)
+        return f"No region in {counted(masks['judged'], 'mask')} looks wrong" + f". {more}" * bool(
+            doubtful
+        )
     return (
-        f"In {masks['flagged']:,} of {counted(masks['judged'], 'mask')}, {counted(wrong, 'region')} "
+        f"In {masks['flagged']:,} of {counted(masks['judged'], 'mask')}, "
+        f"{counted(wrong, 'region')} "
         f"{'looks' if wrong == 1 else 'look'} wrong and {counted(parts, 'object')} "
-        f"{'seems' if parts == 1 else 'seem'} to be left out"
-        + f". {more}"
-        * bool(doubtful)
+        f"{'seems' if parts == 1 else 'seem'} to be left out" + f". {more}" * bool(doubtful)
     )
 
 

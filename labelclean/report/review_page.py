@@ -159,7 +159,7 @@ def _pair_name(label: str, suggested: str) -> str:
 
 def _facets(suspect: Mapping[str, Any]) -> dict[str, list[str]]:
     label, suggested = suspect["shown_label"], suspect["suggested"]
-    is_absent = suspect["box"] or suspect.get("absent_tag")
+    is_absent = (suspect["box"] and not label) or suspect.get("absent_tag")
     return {
         "class": [label or suggested] if label or is_absent else [],
         "pair": [_pair_name(label, suggested)] if suggested and not is_absent else [],

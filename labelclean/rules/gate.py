@@ -157,6 +157,8 @@ def _key(problem: Problem, context: Context) -> str:
 def _places(problem: Problem, context: Context) -> list[Place]:
     dataset = context.dataset
     places = [Place(problem.file)] if problem.file else list(map(dataset.place_of, problem.items))
+    if problem.place and dataset.has_regions and dataset.lines is None:
+        places = [places[0]._replace(annotation=dataset.images["source"][problem.items[0].image])]
     return places or [Place(str(dataset.source.resolve()))]
 
 

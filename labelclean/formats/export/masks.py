@@ -59,8 +59,9 @@ class MaskCorrections(Corrections):
 def format_for(dataset: Dataset, format: str, rebuilds: bool) -> str:
     if format not in _FORMATS or rebuilds:
         raise InputError(
-            f"{dataset.source} has masks, which are written as a corrected copy of their source, or "
-            f"as a table of regions. Choose a --format from {', '.join(_FORMATS)}, without --rebuild."
+            f"{dataset.source} has masks, which are written as a corrected copy of their source, "
+            f"or as a table of regions. Choose a --format from {', '.join(_FORMATS)}, without "
+            "--rebuild, --tile or --classes."
         )
     return MASKS if format == "source" else format
 

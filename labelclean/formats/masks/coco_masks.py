@@ -14,7 +14,7 @@ _COVERED_SHARE, _ANNOTATIONS_SAMPLED = 0.8, 5000
 
 
 def covers_its_images(document: Any) -> bool:
-    """Say whether the shapes divide whole images among several classes, as no set of objects does."""
+    """Say whether the shapes divide whole images among several classes, as objects do not."""
     entries = document.get("annotations", [])
     wanted = {str(entry.get("image_id")) for entry in entries[:_ANNOTATIONS_SAMPLED]}
     covered, classes = dict.fromkeys(wanted, 0.0), set()

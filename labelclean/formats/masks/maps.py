@@ -91,5 +91,5 @@ class RegionMaps:
 
     def _stale(self, file: str) -> InputError:
         return InputError(
-            f"{file} changed after {self._dataset.source} was made. Run detect on the dataset again."
+            f"{file} changed after {self._dataset.source} was made. Run detect on the dataset."
         )

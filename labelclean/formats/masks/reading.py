@@ -144,14 +144,14 @@ def _require_complete(listed: ClassList, file: str, legend: Legend, found: list[
     if beyond and (beyond > max(2, len(found) / 20) or 0 not in seen):
         raise InputError(
             f"{file} names the values 0 to {len(listed) - 1}, and {counted(beyond, 'mask')} also "
-            f"{'has' if beyond == 1 else 'have'} {len(listed)}. If the list leaves out the value 0, "
-            "make `background` its first line. If the last value is not to be judged, make `void` "
-            "its last."
+            f"{'has' if beyond == 1 else 'have'} {len(listed)}. If the list leaves out the value "
+            "0, make `background` its first line. If the last value is not to be judged, make "
+            "`void` its last."
         )
 
 
 def _note_strays(tree: Tree, layout: Layout, sets: ImageSets, table: ObjectTable) -> None:
-    """An image lacks its mask if its neighbours have one, unless the lists of splits leave it out."""
+    """An image lacks its mask if its neighbours have one, unless the splits' lists leave it out."""
     folders = {image[:-1] for _, image in layout.pairs}
     lacking = {r for r in layout.maskless if r[:-1] in folders and not sets.leaves_out(r)}
     table.unlabelled += map(tree.path, sorted(lacking))

@@ -124,8 +124,8 @@ def mask_noise(context: Context) -> Iterator[Problem]:
         allowed = min(max(allowed, limit * (limit > GateOptions.max_noise)), 1)
         if (found := int(flagged[counts].sum())) > (most := most_flags(count, allowed)):
             message = (
-                f"{found:,} of {counted(count, 'new or changed mask')} seem to have a wrong region. "
-                f"In a sound batch of that size, at most {most:,} would."
+                f"{found:,} of {counted(count, 'new or changed mask')} seem to have a wrong "
+                f"region. In a sound batch of that size, at most {most:,} would."
             )
             yield Problem("mask-noise", message, acceptable=False, since=2)
 
