@@ -10,6 +10,7 @@ import torch
 from detectors import BACKBONE
 from drawn_boxes import KnowingFinder, draw_scenes
 from hypothesis import settings
+from masked import NearestMedian
 from pages import settled
 from playwright.sync_api import sync_playwright
 from safetensors.torch import save_file
@@ -54,6 +55,11 @@ def drawn(tmp_path_factory):
 def finder(drawn, without_box_models, monkeypatch):
     monkeypatch.setattr(box_check, "check_boxes", finder := KnowingFinder(drawn))
     return finder
+
+
+@pytest.fixture
+def plain_head(monkeypatch):
+    monkeypatch.setattr("labelclean.regions.segmenter.Head", NearestMedian)
 
 
 @pytest.fixture(scope="session")

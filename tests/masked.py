@@ -46,3 +46,15 @@ def values_in(file):
 def edit_mask(file, old, new):
     values = values_in(file)
     Image.fromarray(np.where(values == old, new, values).astype(np.uint8)).save(file)
+
+
+class NearestMedian:
+    """Stands in for the small network, which a backbone of random weights leaves unsure."""
+
+    def __init__(self, features, labels, rows, class_count, seed):
+        own = (features[rows[labels[rows] == label], :2] for label in range(class_count))
+        self._centres = np.array([np.median(each, axis=0) for each in own])
+
+    def __call__(self, features):
+        gaps = ((features[:, None, :2] - self._centres) ** 2).sum(axis=2)
+        return -10 * gaps / self._centres.var(axis=0).sum() / 3

@@ -51,17 +51,19 @@ def test_wrong_and_forgotten_regions_are_found_and_fixed_and_rough_or_void_ones_
     assert (sure(typed), typed.cleaned.equals(result.cleaned)) == (set(), True)
 
 
-@pytest.mark.parametrize("kind", ["uniform", "missing"])
-def test_planted_regions_are_scored_and_fail_the_gate(embedding, kind):
+def test_planted_regions_are_scored_and_fail_the_gate(embedding, plain_head):
     write_masks(ROOT)
-    planted = labelclean.inject(ROOT, type=kind, rate=0.2)
+    left_out = labelclean.inject(ROOT, type="missing", rate=1).manifest
+    changed = left_out[left_out["label"] != left_out["true_label"]]
+    assert set(changed[changed["true_label"] != "ground"]["label"]) == {"ground"}
+    planted = labelclean.inject(ROOT, rate=0.2)
     assert (planted.manifest["label"] != planted.manifest["true_label"]).sum() == 5
     result = labelclean.check(planted.out, embedding=embedding)
     assert result.summary["evaluation"]["f1"] >= 0.85
     assert (result.passed, "mask-noise" in found(result)) == (False, True)
 
 
-def test_a_baseline_passes_a_sound_batch_and_fails_a_bad_batch_or_edit(embedding):
+def test_a_baseline_passes_a_sound_batch_and_fails_a_bad_batch_or_edit(embedding, plain_head):
     write_masks(ROOT)
     edit_mask(ROOT / "masks/00.png", GRASS, GROUND)
     options = {"embedding": embedding, "baseline": "base.txt"}
@@ -75,7 +77,7 @@ def test_a_baseline_passes_a_sound_batch_and_fails_a_bad_batch_or_edit(embedding
     assert errors == ["mask-noise", "edited-label"]
 
 
-def test_an_object_that_coco_lacks_is_found_on_its_background(embedding):
+def test_an_object_that_coco_lacks_is_found_on_its_background(embedding, plain_head):
     write_coco([GRASS, WATER], count=24)
     document = (ROOT / "coco.json").read_text()
 

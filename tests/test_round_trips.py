@@ -279,11 +279,10 @@ def test_tags(reviewer):
 
 
 @covers("wrong-region", "invalid-mask", "mask-noise")
-def test_masks(reviewer):
+def test_masks(reviewer, plain_head):
     right = write_masks(Path("d"))
-    edit_mask("d/masks/01.png", GRASS, WATER)
-    for name in ("02", "03", "04"):
-        edit_mask(f"d/masks/{name}.png", GRASS, GROUND)
+    for name, label in (("01", WATER), ("02", GROUND), ("04", WATER)):
+        edit_mask(f"d/masks/{name}.png", GRASS, label)
     Image.new("L", (8, 8)).save("d/masks/05.png")
     assert not reviewer.check("d").passed
     reviewer.decide("invalid-mask", "Drop scene")

@@ -153,7 +153,7 @@ def _by_annotation(
             if was_joined and (
                 scenes.leader_of[host] != host or 2 * sizes.max() > (rows == host).sum()
             ):
-                if chance > verdicts.loc[host, "chance"]:
+                if chance > verdicts["chance"].to_numpy()[host]:
                     verdicts.loc[host, own.columns] = own.loc[part]
                 continue
             label, image = scenes.classes[parts.looks_like[part]], int(scenes.images[scene])

@@ -18,7 +18,7 @@ _LARGEST_LOG_RATIO = 16
 _HALF_SURE_CELLS = 4
 _DRAWN_BEFOREHAND = 5  # objects, so that one faint suspect gives no high rate
 _GUESS = (0.8, 1.1, -3.3)  # of a part's logit: for its log size, for its margin, and a constant
-_WEIGHT_DEVIATION, _PAIR_DEVIATION = 1.5, 0.7
+_WEIGHT_DEVIATION, _PAIR_DEVIATION = 1.0, 0.7
 
 
 class RegionModel:

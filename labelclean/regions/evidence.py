@@ -48,9 +48,8 @@ def region_scores(scene: Scene, logits: Floats) -> tuple[Floats, Floats, Floats]
 def parts_of(scene: Scene, logits: Floats, known: Mask) -> list[Part]:
     """Divide the regions by the class that is seen. Both agreeing and other parts are returned."""
     shape, fills = scene.codes.shape[:2], scene.fills.tocoo()
-    owners, is_pure = np.full(len(logits), -1), fills.data >= _PURE_FILL
-    owners[fills.coords[1][is_pure]] = fills.coords[0][is_pure]
-    owners = owners.reshape(shape)
+    owners, is_pure = np.full(shape, -1), fills.data >= _PURE_FILL
+    owners.flat[fills.coords[1][is_pure]] = fills.coords[0][is_pure]
     logs = log_softmax(logits, axis=1).clip(min=-_LARGEST_GAP).reshape(*shape, -1)
     seen = ndimage.gaussian_filter(softmax(logits).reshape(logs.shape), _BLUR_CELLS, axes=(0, 1))
     seen, given = seen.argmax(axis=2), np.append(scene.labels, -1)
@@ -58,7 +57,8 @@ def parts_of(scene: Scene, logits: Floats, known: Mask) -> list[Part]:
 
     @cache
     def fill_of(label: int) -> Floats:
-        return (points == label).reshape(shape[0], POINTS, shape[1], POINTS).mean(axis=(1, 3))
+        by_cell = (points == label).reshape(shape[0], POINTS, shape[1], POINTS)
+        return np.asarray(by_cell.mean(axis=(1, 3)))
 
     for label in filter(known.__getitem__, np.unique(seen).tolist()):
         # An object that reaches a cell beyond its outline has only been drawn roughly.
@@ -74,7 +74,7 @@ def parts_of(scene: Scene, logits: Floats, known: Mask) -> list[Part]:
                 for own in connected(cells, _FEWEST_CELLS):
                     measures = _measures(own, logs, label, rival)
                     finer = _points(own, logs, label, rival) if rival == given[region] else None
-                    parts.append(Part(region, label, rival, own.pixels.sum(), finer, measures))
+                    parts.append(Part(region, label, rival, int(own.pixels.sum()), finer, measures))
     return parts
 
 

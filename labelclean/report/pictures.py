@@ -150,7 +150,8 @@ def _of_one_scene(
             # A close-up gains nothing from more pixels than the scene has there.
             most = min(side, _LARGEST_CLOSE_UP_PX)
             side = int(np.clip(surroundings_px(corners), _CARD_PX, most))
-        if area := area_in(box, pixels, image.size) if pixels else areas.get(item.annotation):
+        own = None if item.annotation is None else areas.get(item.annotation)
+        if area := area_in(box, pixels, image.size) if pixels else own:
             colour = _PROPOSED_COLOUR if pixels else "yellow"
             pictures.samples[name] = _jpeg(highlighted(image, area, side, colour))
             continue

@@ -20,7 +20,7 @@ def regions_to_add(
     dataset: Dataset, labels: Names, on_places: Mapping[Item, Sequence[Decision]]
 ) -> list[Addition]:
     """Return the parts that the masks do not have yet, given the labels as they are decided."""
-    maps, names, added = RegionMaps(dataset), np.append(labels, None), []
+    maps, names, added = RegionMaps(dataset), np.append(labels, ""), []
     for (image, _), made in on_places.items():
         wanted = [
             Addition(image, each.new_label, box_in(each.new_box), each.pixels)
@@ -32,7 +32,7 @@ def regions_to_add(
             for addition in wanted:
                 under = names[area_in(addition.corners, addition.pixels, shape.upright).read(rows)]
                 # Crumbs that are too small to be regions have no annotation to show for it.
-                known = under[np.not_equal(under, None)] if dataset.has_mask_files else under  # type: ignore[call-overload]
+                known = under[under != ""] if dataset.has_mask_files else under
                 if not len(known) or (known == addition.label).mean() < _CARRIED_SHARE:
                     added.append(addition)
     return added
