@@ -31,7 +31,6 @@ from labelclean.wording import listing
 _MOST_CELLS = 50_000_000  # images times tags
 _NEGLIGIBLE = 1e-5
 _TYPICAL_SHOWN = 3
-_LEAST_RECOGNISED = 0.4  # of the tags, below which the result is weak
 _RARE = f"under {MIN_CLASS_SIZE} different training images have the tag, or lack it"
 _UNLEARNT = "the images do not tell where the tag belongs"
 _UNTAGGED = "no image of its split has a tag"
@@ -69,14 +68,12 @@ def assess_tags(
     verdict = judge_tags(evidence, tags)
     agrees = verdict.log_odds[verdict.judged & tags.given] > 0
     accuracy = float(agrees.mean()) if len(agrees) else None
-    weak = accuracy is not None and accuracy < _LEAST_RECOGNISED
     for caution in _cautions(dataset, tags, verdict):
         observer.warn(caution)
-    if weak:
+    if verdict.weak:
         observer.warn(
-            f"The result is weak: only {accuracy:.0%} of the tags are recognised in their images, "
-            "so most mistakes go unseen. More images, --effort high or your own --features may "
-            "help."
+            "The result is weak: the features say little of the tags, so many mistakes go unseen. "
+            "Check flags by eye. More images, --input-size 154 or your own --features may help."
         )
 
     cells, is_kept = (dataset.image_of, dataset.labels), dataset.labels >= 0
@@ -92,7 +89,7 @@ def assess_tags(
         confusion=csr_array((len(dataset.classes),) * 2),
         typical=partial(_typical, dataset, verdict.log_odds[cells], table["status"] == "ok"),
         held_out_accuracy=accuracy,
-        weak=weak,
+        weak=verdict.weak,
         omissions=omissions,
     )
 

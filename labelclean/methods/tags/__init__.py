@@ -10,12 +10,13 @@ from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence, index_labels
 from labelclean.methods.tags import posterior, scores
 from labelclean.methods.tags.calibration import Prior
 from labelclean.methods.tags.contract import Tags, TagVerdict
-from labelclean.methods.tags.posterior import Posterior, Term
+from labelclean.methods.tags.posterior import Posterior, TagModel, Term
 from labelclean.streaming import Rows, select
 
 _SURE, _DOUBTFUL = 0.5, 0.25
-_DISPUTED_ODDS = 30  # against a tag, which make it doubtful however rare mistakes are
+_DISPUTED_ODDS = 15  # against a tag, which make it doubtful however rare mistakes are
 _SIGNIFICANCE, _LEAST_CORRELATION = 3.5, 0.1
+_LEAST_EXPLAINED = 0.15  # of the variance of the tags, below which the result is weak
 _VOTE_FLOOR, _PROBABILITY_FLOOR = 0.02, 1e-4
 _VOTES, _CO_OCCURRENCE = Prior(0, 0.5, 0.1), Prior(2, 2, 0.5)
 _OWN_ODDS = Prior(0, 0.5, 0.1)
@@ -44,7 +45,7 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
     observed = tags.original ^ undone
     rare = _are_rare(targets[learnt], order.copies)
     columns = np.flatnonzero(~rare)
-    unlearnt = np.zeros_like(rare)
+    unlearnt, weak = np.zeros_like(rare), False
     errors, log_odds = np.zeros((2, *targets.shape), dtype=np.float32)
     if len(columns):
         own = evidence.probabilities
@@ -55,6 +56,8 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
         unlearnt[columns] = (correlation < least) | ~observed[np.ix_(learnt, columns)].any(axis=0)
     if (kept := ~unlearnt[columns]).any():
         cells = np.ix_(images, columns[kept])
+        spreads = targets[np.ix_(learnt, columns[kept])].var(axis=0)
+        weak = bool(np.average(correlation[kept] ** 2, weights=spreads) < _LEAST_EXPLAINED)
         own = None if own is None else own[:, kept]
         known = _fit(order, score[:, kept], own, targets[cells], observed[cells])
         beliefs = _by_split(known, evidence.splits[images], observed[cells], len(learnt))
@@ -65,7 +68,7 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
     errors *= judged
     sure = errors > _SURE
     doubtful = judged & ~sure & ((errors > _DOUBTFUL) | (against > np.log(_DISPUTED_ODDS)))
-    return TagVerdict(errors, sure, doubtful, log_odds, evidence.readable, rare, unlearnt)
+    return TagVerdict(errors, sure, doubtful, log_odds, weak, evidence.readable, rare, unlearnt)
 
 
 def _order(evidence: Evidence) -> _Order:
@@ -105,11 +108,11 @@ def _fit(
 ) -> Posterior:
     """Judge each tag by the image alone, and then again in the light of the image's other tags."""
     count = len(order.groups)
-    usual, terms = posterior.usual_log_odds(score, observed[:count]), []
+    terms = []
     if own is not None:
         odds = logit(own.clip(_PROBABILITY_FLOOR, 1 - _PROBABILITY_FLOOR))
-        terms.append(Term(_beyond(odds, usual, count), _OWN_ODDS))
-    first = posterior.fit_posterior(usual, terms, observed[:count])
+        terms.append(Term(odds, _OWN_ODDS))
+    first = TagModel(score, terms, observed[:count]).posterior()
     beliefs = first.beliefs(targets)
     residuals = beliefs - expit(first.log_odds)
     terms.append(Term(scores.co_occurrence(residuals, count), _CO_OCCURRENCE))
@@ -117,15 +120,10 @@ def _fit(
         neighbours = scores.find_neighbours(order.features, order.groups)
         votes = scores.votes(neighbours, targets.astype(np.float32), beliefs)
         odds = logit(_VOTE_FLOOR + (1 - 2 * _VOTE_FLOOR) * votes)
-        terms.append(Term(_beyond(odds, usual, count), _VOTES))
-    return posterior.fit_posterior(usual, terms, observed[:count])
-
-
-def _beyond(values: Floats, usual: Floats, count: int) -> Floats:
-    """Remove what the usual curve explains, so that a term cannot make that curve shallower."""
-    values, usual = (each - each[:count].mean(axis=0) for each in (values, usual))
-    slope = (values * usual)[:count].sum(axis=0) / ((usual[:count] ** 2).sum(axis=0) + 1e-12)
-    return np.asarray(values - slope * usual)
+        terms.append(Term(odds, _VOTES))
+    model = TagModel(score, terms, observed[:count])
+    model.allow_noisy_tags()
+    return model.posterior()
 
 
 def _by_split(known: Posterior, splits: Ints, tagged: Mask, count: int) -> Floats:

@@ -31,6 +31,7 @@ class Calibration(NamedTuple):
 
     parameters: Floats  # the weights, and then the two rates on their own scale
     shared: Floats
+    fitness: Floats  # each tag's log likelihood, with the prior on its parameters
 
     @property
     def rates(self) -> Floats:
@@ -50,24 +51,23 @@ def rate_priors(miss: float, add: float, deviation: float, scatter: float) -> li
 def calibrate(terms: Floats, tagged: Mask, priors: list[Prior]) -> Calibration:
     """Find the most probable parameters, by Fisher scoring. `tagged` is (tags, rows)."""
     mean, deviation, scatter = np.array(priors).T
-    fit = Calibration(np.tile(mean, (len(tagged), 1)), mean)
 
-    def objective(fit: Calibration) -> float:
+    def at(parameters: Floats, shared: Floats) -> tuple[Calibration, float]:
+        fit = Calibration(parameters, shared, np.empty(0))
         chance = _chances(fit, terms)[1]
-        offsets = ((fit.parameters - fit.shared) / scatter) ** 2 / _DEGREES_OF_FREEDOM
-        return float(
-            np.log(np.where(tagged, chance, 1 - chance)).sum(dtype=np.float64)
-            - (_DEGREES_OF_FREEDOM + 1) / 2 * np.log1p(offsets).sum()
-            - (((fit.shared - mean) / deviation) ** 2).sum() / 2
-        )
+        offsets = ((parameters - shared) / scatter) ** 2 / _DEGREES_OF_FREEDOM
+        fitness = np.log(np.where(tagged, chance, 1 - chance)).sum(axis=1, dtype=np.float64)
+        fitness -= (_DEGREES_OF_FREEDOM + 1) / 2 * np.log1p(offsets).sum(axis=1)
+        total = fitness.sum() - (((shared - mean) / deviation) ** 2).sum() / 2
+        return fit._replace(fitness=fitness), float(total)
 
-    best = objective(fit)
+    fit, best = at(np.tile(mean, (len(tagged), 1)), mean)
     for _ in range(_ITERATIONS):
         own, shared = _step(fit, terms, tagged, mean, deviation, scatter)
         for size in _STEP_SIZES:
-            trial = Calibration(fit.parameters + size * own, fit.shared + size * shared)
-            if (gain := objective(trial) - best) > 0:
-                fit, best = trial, best + gain
+            trial, total = at(fit.parameters + size * own, fit.shared + size * shared)
+            if (gain := total - best) > 0:
+                fit, best = trial, total
                 break
         if gain < _TOLERANCE:
             break

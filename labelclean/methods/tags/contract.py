@@ -24,6 +24,7 @@ class TagVerdict:
     sure: Mask
     doubtful: Mask
     log_odds: Floats  # that the image shows the tag, from all but that tag itself
+    weak: bool  # the images say little of their tags
     judged_images: Mask  # (images,)
     rare: Mask  # (tags,) too few training images have the tag, or lack it
     unlearnt: Mask  # (tags,) the evidence does not tell where the tag belongs

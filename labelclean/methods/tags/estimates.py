@@ -8,8 +8,8 @@ import numpy as np
 
 from labelclean.arrays import Floats, Ints, Mask
 
-# Mistakes can hide among the model's own errors: this share of those, and less of many.
-_HIDDEN_SHARE, _MANY_ERRORS = 0.5, 0.14
+# Mistakes can hide among the model's own errors: this share of those.
+_HIDDEN_SHARE = 0.3
 _OWN_DEVIATION = 0.15  # of the estimate, as a share of itself
 _PRIOR_MISTAKES, _ROUNDS = 2, 20
 
@@ -19,7 +19,7 @@ def noise_interval(errors: Floats, weights: Floats, disputed: Mask) -> list[floa
     if not (total := float(weights.sum())):
         return None
     estimate, own_error = errors.sum() / total, (disputed * (1 - errors)).sum() / total
-    hidden = _HIDDEN_SHARE / (1 / (own_error + 1e-9) + 1 / _MANY_ERRORS)
+    hidden = _HIDDEN_SHARE * own_error
     margin = _OWN_DEVIATION * estimate + 2 * np.sqrt(errors @ (1 - errors)) / total
     return [
         max(float(estimate - margin - hidden / 2), 0),

@@ -13,12 +13,20 @@ from labelclean.streaming import steps
 _MOST_FITTED_CELLS = 1_500_000
 _USUAL_RATE, _RATE_DEVIATION, _RATE_SCATTER = 0.03, 1.5, 0.2
 _BATCH_DEVIATION, _BATCH_SCATTER = 1.5, 0.7
-_LEAST_RATE = 0.004  # so that a blatant mistake among clean tags is still found
+_LEAST_RATE = 0.012  # so that a blatant mistake among clean tags is still found
 _RARITY, _STEEPNESS = 1.3, 7.5
 _SLOPE = Prior(1, 0.02, 0.1)
 _BIAS = Prior(0, 0.5, 0.5)
-# The fit takes some mistakes for its own errors, and so trusts the scores too little.
-_SHARPENING = 1.15
+# The fit takes some mistakes for its own errors, and so trusts clear scores too little.
+# Unclear ones it trusts too much.
+_SHARPENING = (0.6, 1.18)
+_FEW_IMAGES = 50  # from which the curves themselves are uncertain
+_CLEAR = 0.35  # of a tag's variance, explained
+# For a tag that is far noisier than the rest: the share of mistakes that its fit starts from, how
+# far that may move, and the nats by which the fit must be better.
+_HEAVY_RATE, _HEAVY_SCATTER, _HEAVY_PENALTY = 0.3, 1.0, 4.0
+_FREEDOM = 4  # by which the scatter of the weights grows for that comparison
+_FIXED, _EDGE = 1e-3, 1e-4
 
 
 class Term(NamedTuple):
@@ -26,6 +34,13 @@ class Term(NamedTuple):
 
     values: Floats
     prior: Prior
+
+
+class _Curve(NamedTuple):
+    """Each tag's log odds, as a line in its score."""
+
+    offset: Floats
+    slope: Floats
 
 
 class Posterior(NamedTuple):
@@ -45,42 +60,109 @@ def correlations(scores: Floats, tagged: Mask) -> Floats:
     return np.asarray((centred * tagged).mean(axis=0) / (spread + 1e-12), dtype=np.float32)
 
 
-def usual_log_odds(scores: Floats, tagged: Mask) -> Floats:
-    """Map scores to log odds by a fixed curve. `tagged` is of the first rows.
+class TagModel:
+    """Every tag's curve and rates, learnt from the first rows, for which `tagged` is given."""
+
+    def __init__(self, scores: Floats, more: Sequence[Term], tagged: Mask) -> None:
+        self._scores, self._tagged = scores, tagged
+        self._others = [_beyond(term.values, scores, len(tagged)) for term in more]
+        self._step = max(_MOST_FITTED_CELLS // scores.shape[1], 1)
+        add = _USUAL_RATE * _odds_of(tagged) / 2
+        self._priors = [_BIAS, _SLOPE, *(term.prior for term in more)]
+        self._priors += rate_priors(_USUAL_RATE, add, _RATE_DEVIATION, _RATE_SCATTER)
+        self._curve = _usual_curve(scores[: len(tagged)], tagged, 0, 0)
+        self._fit = self._calibrate(self._curve, self._priors)
+
+    def allow_noisy_tags(self) -> None:
+        """Let single tags be forgotten, or invented, far more often than the rest.
+
+        From the shared rates, a fit would blame the scores for that. So each tag is fitted again
+        from those two starts. One is kept if it explains what no freer curve could.
+        """
+        free = [
+            Prior(value, _FIXED, prior.scatter * (_FREEDOM if n < len(self._priors) - 2 else 1))
+            for n, (value, prior) in enumerate(zip(self._fit.shared, self._priors, strict=True))
+        ]
+        best = self._calibrate(self._curve, free).fitness + _HEAVY_PENALTY
+        learnt, share = self._scores[: len(self._tagged)], self._tagged.mean(axis=0)
+        invented = _HEAVY_RATE * share / (1 - (1 - _HEAVY_RATE) * share)
+        forgetful, inventive = rate_priors(
+            _HEAVY_RATE, float(np.median(invented)), _FIXED, _HEAVY_SCATTER
+        )
+        for miss, add, rates in (
+            (_HEAVY_RATE, 0, [forgetful, free[-1]]),
+            (0, invented, [free[-2], inventive]),
+        ):
+            curve = _usual_curve(learnt, self._tagged, miss, add)
+            trial = self._calibrate(curve, [*free[:-2], *rates])
+            # Otherwise a tag that simply is hard to see would look just like a forgotten one.
+            is_clear = _as_if_clean(learnt, self._tagged, *trial.rates)[1] ** 2 > _CLEAR
+            is_better = (trial.fitness > best) & is_clear
+            best = np.where(is_better, trial.fitness, best)
+            self._curve = _Curve(*np.where(is_better, curve, self._curve))
+            self._fit.parameters[is_better] = trial.parameters[is_better]
+
+    def posterior(self) -> Posterior:
+        parts = steps(len(self._scores), self._step)
+        log_odds = np.vstack([self._fit.log_odds(self._terms(self._curve, p)).T for p in parts])
+        explained = correlations(self._scores[: len(self._tagged)], self._tagged) ** 2
+        sharpening = np.interp(_clarity(explained), (0, 1), _SHARPENING).astype(np.float32)
+        sharpening *= len(self._tagged) / (len(self._tagged) + _FEW_IMAGES)
+        return Posterior(sharpening * log_odds, _at_least(self._fit, _odds_of(self._tagged)))
+
+    def _calibrate(self, curve: _Curve, priors: list[Prior]) -> Calibration:
+        fitted = slice(min(self._step, len(self._tagged)))
+        return calibrate(self._terms(curve, fitted), self._tagged[fitted].T, priors)
+
+    def _terms(self, curve: _Curve, rows: slice) -> Floats:
+        usual = curve.offset + curve.slope * self._scores[rows]
+        columns = [np.ones_like(usual), usual, *(values[rows] for values in self._others)]
+        return np.stack([column.T for column in columns], axis=2, dtype=np.float32)
+
+
+def _usual_curve(scores: Floats, tagged: Mask, miss: float, add: Floats | float) -> _Curve:
+    """Return the map from scores to log odds that is usual under these rates of mistakes.
 
     Tags alone cannot tell a shallow curve without mistakes from a steep one with some, least of
     all for rare tags. So the curve follows from a tag's frequency and from how much of its
     variance the score explains, and the fit may only adjust it.
     """
-    learnt, share = scores[: len(tagged)], tagged.mean(axis=0, dtype=np.float32)
-    correlation, spread = correlations(learnt, tagged).clip(min=0), np.sqrt(share * (1 - share))
-    explained = correlation**2
-    standard = (scores - learnt.mean(axis=0)) * (correlation / (learnt.std(axis=0) + 1e-12))
-    from_middle = standard - explained * (0.5 - share) / spread
-    slope = (1 - explained) / spread + _STEEPNESS * explained
-    return np.asarray(logit(share) * (1 - _RARITY * explained) + slope * from_middle)
+    share, correlation = _as_if_clean(scores, tagged, miss, add)
+    spread = np.sqrt(share * (1 - share))
+    explained, scale = correlation**2, correlation / (scores.std(axis=0) + 1e-12)
+    middle = scale * scores.mean(axis=0) + explained * (0.5 - share) / spread
+    slope = (1 - explained) / spread + _STEEPNESS * explained * _clarity(explained)
+    offset = logit(share) * (1 - _RARITY * explained) - slope * middle
+    return _Curve(offset.astype(np.float32), (slope * scale).astype(np.float32))
 
 
-def fit_posterior(usual: Floats, more: Sequence[Term], tagged: Mask) -> Posterior:
-    """Learn the weights and rates from the first rows, for which `tagged` is given."""
-    terms = [Term(np.broadcast_to(np.float32(1), usual.shape), _BIAS), Term(usual, _SLOPE), *more]
-    step = max(_MOST_FITTED_CELLS // usual.shape[1], 1)
+def _as_if_clean(
+    scores: Floats, tagged: Mask, miss: Floats | float, add: Floats | float
+) -> tuple[Floats, Floats]:
+    """Return each tag's frequency, and its correlation with its score, without these mistakes."""
+    kept = np.maximum(1 - miss - add, _EDGE)
+    share = ((tagged.mean(axis=0) - add) / kept).clip(_EDGE, 1 - _EDGE)
+    widening = tagged.std(axis=0) / (kept * np.sqrt(share * (1 - share)))
+    return share, (correlations(scores, tagged) * widening).clip(0, 1)
 
-    def stacked(rows: slice) -> Floats:
-        return np.stack([term.values[rows].T for term in terms], axis=2, dtype=np.float32)
 
-    fitted, odds = slice(min(step, len(tagged))), _odds_of(tagged)
-    rates = rate_priors(_USUAL_RATE, _USUAL_RATE * odds / 2, _RATE_DEVIATION, _RATE_SCATTER)
-    fit = calibrate(stacked(fitted), tagged[fitted].T, [*(term.prior for term in terms), *rates])
-    log_odds = np.vstack([fit.log_odds(stacked(rows)).T for rows in steps(len(usual), step)])
-    return Posterior(_SHARPENING * log_odds, _at_least(fit, odds))
+def _clarity(explained: Floats) -> Floats:
+    """Where a score explains little, its errors are more likely its own than the tags'."""
+    return np.minimum(explained / _CLEAR, 1)
+
+
+def _beyond(values: Floats, scores: Floats, count: int) -> Floats:
+    """Remove what the scores explain, so that a term cannot make their curve shallower."""
+    values, scores = (each - each[:count].mean(axis=0) for each in (values, scores))
+    slope = (values * scores)[:count].sum(axis=0) / ((scores[:count] ** 2).sum(axis=0) + 1e-12)
+    return np.asarray(values - slope * scores)
 
 
 def for_batch(known: Posterior, log_odds: Floats, tagged: Mask, learnt: Mask) -> Posterior:
     """Give some other rows rates of their own, since other people may have tagged them."""
     fitted = slice(max(_MOST_FITTED_CELLS // tagged.shape[1], 1))
     miss, add = np.median(known.rates, axis=1).tolist()
-    priors = [Prior(1, 1e-3, 1e-3), *rate_priors(miss, add, _BATCH_DEVIATION, _BATCH_SCATTER)]
+    priors = [Prior(1, _FIXED, _FIXED), *rate_priors(miss, add, _BATCH_DEVIATION, _BATCH_SCATTER)]
     fit = calibrate(log_odds[fitted].T[..., None], tagged[fitted].T, priors)
     return Posterior(log_odds, _at_least(fit, _odds_of(learnt)))
 
