@@ -1,6 +1,6 @@
 """Missing and wrong tags: planted ones beside cleanlab, untouched sets, the gate, and cost.
 
-The constants were chosen on ucmerced-tags alone. The other sets' tags are derived from their
+The constants were chosen on ucmerced-tags and camvid. The other sets' tags are derived from their
 masks or boxes: an image has the tag of each class that it holds.
 """
 
@@ -215,7 +215,7 @@ PARTS = {
 if __name__ == "__main__":
     parsed = arguments(
         __doc__,
-        ("ucmerced-tags", "camvid", "aquarium"),
+        ("ucmerced-tags", "camvid", "aquarium", "nwpu"),
         peer=False,
         parts=tuple(PARTS),
         seed="the first seed",

@@ -44,24 +44,14 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
     # Rates are those before any decision. What is left of the mistakes would understate them.
     observed = tags.original ^ undone
     rare = _are_rare(targets[learnt], order.copies)
-    columns = np.flatnonzero(~rare)
-    unlearnt, weak = np.zeros_like(rare), False
+    rare |= observed[learnt].all(axis=0) | ~observed[learnt].any(axis=0)
     errors, log_odds = np.zeros((2, *targets.shape), dtype=np.float32)
-    if len(columns):
-        own = evidence.probabilities
-        own = None if own is None else own[np.ix_(images, columns)]
-        score = _scores(order, targets[np.ix_(learnt, columns)], own)
-        correlation = posterior.correlations(score[: len(learnt)], targets[np.ix_(learnt, columns)])
-        least = max(_SIGNIFICANCE / np.sqrt(len(np.unique(order.copies))), _LEAST_CORRELATION)
-        unlearnt[columns] = (correlation < least) | ~observed[np.ix_(learnt, columns)].any(axis=0)
-    if (kept := ~unlearnt[columns]).any():
-        cells = np.ix_(images, columns[kept])
-        spreads = targets[np.ix_(learnt, columns[kept])].var(axis=0)
-        weak = bool(np.average(correlation[kept] ** 2, weights=spreads) < _LEAST_EXPLAINED)
-        own = None if own is None else own[:, kept]
-        known = _fit(order, score[:, kept], own, targets[cells], observed[cells])
-        beliefs = _by_split(known, evidence.splits[images], observed[cells], len(learnt))
-        log_odds[cells], errors[cells] = known.log_odds, np.abs(observed[cells] - beliefs)
+    unlearnt, weak = np.zeros_like(rare), False
+    if not rare.all():
+        cells = np.ix_(images, ~rare)
+        own = None if evidence.probabilities is None else evidence.probabilities[cells]
+        found = _judge(order, own, targets[cells], observed[cells], evidence.splits[images])
+        errors[cells], log_odds[cells], unlearnt[~rare], weak = found
     judged = evidence.readable[:, None] & ~(rare | unlearnt) & ~tags.trusted
     against = np.where(tags.given, -log_odds, log_odds)
     errors[undone & judged] = _bad_edits(against[undone & judged])
@@ -69,6 +59,26 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
     sure = errors > _SURE
     doubtful = judged & ~sure & ((errors > _DOUBTFUL) | (against > np.log(_DISPUTED_ODDS)))
     return TagVerdict(errors, sure, doubtful, log_odds, weak, evidence.readable, rare, unlearnt)
+
+
+def _judge(
+    order: _Order, own: Floats | None, targets: Mask, observed: Mask, splits: Ints
+) -> tuple[Floats, Floats, Mask, bool]:
+    """Return the errors, the log odds, the tags that were not learnt, and if the result is weak."""
+    count = len(order.groups)
+    score = _scores(order, targets[:count], own)
+    known = _fit(order, score, own, targets, observed)
+    errors = np.abs(observed - _by_split(known, splits, observed, count))
+    correlation = posterior.correlations(score[:count], targets[:count]).clip(min=0)
+    least = max(_SIGNIFICANCE / np.sqrt(len(np.unique(order.copies))), _LEAST_CORRELATION)
+    is_seen = correlation >= least
+    if not is_seen.any():
+        return errors, known.log_odds, ~is_seen, False
+    # A tag that belongs on nearly every image has nothing to be told apart from. It is judged if
+    # it is absent little more often than the other tags are forgotten.
+    is_universal = (errors[:count] > _SURE).mean(axis=0, where=~observed[:count]) > 0.5
+    explained = np.average(correlation**2, weights=targets[:count].var(axis=0) * is_seen)
+    return errors, known.log_odds, ~(is_seen | is_universal), bool(explained < _LEAST_EXPLAINED)
 
 
 def _order(evidence: Evidence) -> _Order:
@@ -121,7 +131,7 @@ def _fit(
         votes = scores.votes(neighbours, targets.astype(np.float32), beliefs)
         odds = logit(_VOTE_FLOOR + (1 - 2 * _VOTE_FLOOR) * votes)
         terms.append(Term(odds, _VOTES))
-    model = TagModel(score, terms, observed[:count])
+    model = TagModel(score, terms, observed[:count], np.median(first.rates, axis=1).tolist())
     model.allow_noisy_tags()
     return model.posterior()
 

@@ -11,21 +11,26 @@ from labelclean.methods.tags.calibration import Calibration, Prior, calibrate, r
 from labelclean.streaming import steps
 
 _MOST_FITTED_CELLS = 1_500_000
+# The prior on the share of tags that are forgotten. Half as many are expected to be invented.
 _USUAL_RATE, _RATE_DEVIATION, _RATE_SCATTER = 0.03, 1.5, 0.2
 _BATCH_DEVIATION, _BATCH_SCATTER = 1.5, 0.7
 _LEAST_RATE = 0.012  # so that a blatant mistake among clean tags is still found
-_RARITY, _STEEPNESS = 1.3, 7.5
-_SLOPE = Prior(1, 0.02, 0.1)
+# For a score that explains a tag wholly: how far it discounts the tag's rarity, and the curve's
+# slope, for each standard deviation of the tag.
+_RARITY, _STEEPNESS = 1.3, 7.0
+_SLOPE = Prior(1, 0.4, 0.1)
 _BIAS = Prior(0, 0.5, 0.5)
 # The fit takes some mistakes for its own errors, and so trusts clear scores too little.
 # Unclear ones it trusts too much.
-_SHARPENING = (0.6, 1.18)
-_FEW_IMAGES = 50  # from which the curves themselves are uncertain
+_SHARPENING = (0.6, 1.27)
+_FEW_IMAGES = 150  # from which the curves of unclear tags are themselves uncertain
 _CLEAR = 0.35  # of a tag's variance, explained
 # For a tag that is far noisier than the rest: the share of mistakes that its fit starts from, how
 # far that may move, and the nats by which the fit must be better.
 _HEAVY_RATE, _HEAVY_SCATTER, _HEAVY_PENALTY = 0.3, 1.0, 4.0
 _FREEDOM = 4  # by which the scatter of the weights grows for that comparison
+_LEAST_TRUE = 0.1  # of the images with a tag, and of those without it, are taken to be right
+_BY_CHANCE, _MOST_CORRELATION = 3, 0.95  # the first is a squared correlation, times the images
 _FIXED, _EDGE = 1e-3, 1e-4
 
 
@@ -63,14 +68,17 @@ def correlations(scores: Floats, tagged: Mask) -> Floats:
 class TagModel:
     """Every tag's curve and rates, learnt from the first rows, for which `tagged` is given."""
 
-    def __init__(self, scores: Floats, more: Sequence[Term], tagged: Mask) -> None:
+    def __init__(
+        self, scores: Floats, more: Sequence[Term], tagged: Mask, rates: Sequence[float] = (0, 0)
+    ) -> None:
+        """`rates` are those of missing and wrong tags, as far as they are known."""
         self._scores, self._tagged = scores, tagged
         self._others = [_beyond(term.values, scores, len(tagged)) for term in more]
         self._step = max(_MOST_FITTED_CELLS // scores.shape[1], 1)
         add = _USUAL_RATE * _odds_of(tagged) / 2
         self._priors = [_BIAS, _SLOPE, *(term.prior for term in more)]
         self._priors += rate_priors(_USUAL_RATE, add, _RATE_DEVIATION, _RATE_SCATTER)
-        self._curve = _usual_curve(scores[: len(tagged)], tagged, 0, 0)
+        self._curve = _usual_curve(scores[: len(tagged)], tagged, *rates)
         self._fit = self._calibrate(self._curve, self._priors)
 
     def allow_noisy_tags(self) -> None:
@@ -105,10 +113,13 @@ class TagModel:
     def posterior(self) -> Posterior:
         parts = steps(len(self._scores), self._step)
         log_odds = np.vstack([self._fit.log_odds(self._terms(self._curve, p)).T for p in parts])
-        explained = correlations(self._scores[: len(self._tagged)], self._tagged) ** 2
-        sharpening = np.interp(_clarity(explained), (0, 1), _SHARPENING).astype(np.float32)
-        sharpening *= len(self._tagged) / (len(self._tagged) + _FEW_IMAGES)
-        return Posterior(sharpening * log_odds, _at_least(self._fit, _odds_of(self._tagged)))
+        count, rates = len(self._tagged), self._fit.rates
+        share, correlation = _as_if_clean(self._scores[:count], self._tagged, *rates)
+        trust = np.interp(_clarity(correlation**2), (0, 1), _SHARPENING)
+        trust *= count / (count + _FEW_IMAGES * (1 - correlation**2) ** 2)
+        log_odds *= trust
+        log_odds += (1 - trust).clip(min=0) * logit(share)  # what is left is the tag's frequency
+        return Posterior(log_odds, _at_least(self._fit, _odds_of(self._tagged)))
 
     def _calibrate(self, curve: _Curve, priors: list[Prior]) -> Calibration:
         fitted = slice(min(self._step, len(self._tagged)))
@@ -141,9 +152,11 @@ def _as_if_clean(
 ) -> tuple[Floats, Floats]:
     """Return each tag's frequency, and its correlation with its score, without these mistakes."""
     kept = np.maximum(1 - miss - add, _EDGE)
-    share = ((tagged.mean(axis=0) - add) / kept).clip(_EDGE, 1 - _EDGE)
+    given = tagged.mean(axis=0).clip(_EDGE, 1 - _EDGE)
+    share = ((given - add) / kept).clip(_LEAST_TRUE * given, 1 - _LEAST_TRUE * (1 - given))
     widening = tagged.std(axis=0) / (kept * np.sqrt(share * (1 - share)))
-    return share, (correlations(scores, tagged) * widening).clip(0, 1)
+    squares = correlations(scores, tagged).clip(min=0) ** 2 - _BY_CHANCE / len(tagged)
+    return share, (np.sqrt(squares.clip(min=0)) * widening).clip(0, _MOST_CORRELATION)
 
 
 def _clarity(explained: Floats) -> Floats:
