@@ -109,7 +109,9 @@ def test_every_format_is_recognised_and_gives_the_same_box(name):
         assert Path(dataset.files[0]).is_file()
         assert "Mask" not in dataset.files[0]
         assert "Segm" not in dataset.files[0]
-    assert listener.warnings == []
+    assert ["--input-format masks" in note for note in listener.warnings] == [True] * (
+        name == "voc"
+    )
 
 
 @pytest.mark.parametrize(("level", "label"), [(1, "ship"), (2, "ferry"), (3, "car")])

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Set
 
-from labelclean.dataset.table import NUMBER, SPLITS, MissingSplit
+from labelclean.dataset.table import MASKS, NUMBER, SPLITS, MissingSplit
 from labelclean.formats.splits import split_in
 from labelclean.formats.tree import RelPath, Tree
 from labelclean.wording import counted, listing
@@ -94,8 +94,8 @@ def unread_notes(rivals: Mapping[str, list[RelPath]], unknown: list[RelPath]) ->
     """Name the files of formats that were not chosen, and those of no known format."""
     notes = [
         f"{counted(len(files), 'file')} in the {name} format, which labelclean did not read: "
-        f"{named(files)}. To use {'it' if len(files) == 1 else 'them'}, name the file or pass "
-        f"--input-format {name}."
+        f"{named(files)}. To use {'it' if len(files) == 1 else 'them'}, "
+        f"{'name the file or ' * (name != MASKS)}pass --input-format {name}."
         for name, files in rivals.items()
         if files
     ]
