@@ -154,7 +154,7 @@ def untouched(args: argparse.Namespace) -> Iterator[Row]:
             ImageDraw.Draw(picture).text((3, 3), text, font_size=18, stroke_width=2, stroke_fill=0)
             line, column = divmod(number, SHEET_COLUMNS)
             sheet.paste(picture, (column * PICTURE_PX, line * PICTURE_PX))
-        sheet.save(args.work / f"{name}-findings.jpg")
+        sheet.save(args.work / f"{name}-findings.png")
         count, sure = summary["samples"], summary["flagged"] + summary["missing"]
         doubtful = summary["doubtful"] + summary["doubtful_missing"]
         shares = (f"{own} ({own / count:.1%})" for own in (sure, doubtful, summary["unassessed"]))

@@ -94,6 +94,13 @@ def test_names_with_punctuation_stay_whole():
     assert read("t.csv", multi_label=True).classes == ["elm", "red oak"]
 
 
+def test_names_with_commas_do_not_become_tags_because_one_looks_like_a_list():
+    names = ["crane", "heron", "crane, heron", *(f"bird {n}, Avis {n}" for n in range(20))]
+    pd.DataFrame({"path": range(46), "label": names * 2}).to_csv("t.csv", index=False)
+    with pytest.raises(InputError, match="pass --literal-labels"):
+        read("t.csv")
+
+
 def test_the_option_is_refused_where_there_can_be_no_tags(photos):
     with pytest.raises(InputError, match="--multi-label is for tables"):
         read(photos, multi_label=True)

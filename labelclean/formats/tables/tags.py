@@ -64,7 +64,7 @@ def tag_separator(tables: Sequence[Labelled], options: ReadOptions) -> str | Non
     if not (first.has_names or options.literal_labels or first.is_own):
         has_rows = any(len(rows) for rows in repeats)
         separator = _separator(cells if options.multi_label and not has_rows else lists, lists)
-    if options.multi_label or _are_evident(tables, separator):
+    if options.multi_label or _are_evident(tables, lists):
         return separator
     faults = []
     for table, repeated in zip(tables, repeats, strict=True):
@@ -123,13 +123,14 @@ def _repeats(table: Labelled) -> pd.DataFrame:
     return distinct[distinct.duplicated("file", keep=False)].sort_values("file", kind="stable")
 
 
-def _are_evident(tables: Sequence[Labelled], separator: str) -> bool:
+def _are_evident(tables: Sequence[Labelled], lists: list[str]) -> bool:
+    """Only the cells that are seen to be lists count, and not every name with a comma."""
     rows = pd.concat(
         [table.rows[["label"]].assign(file=table.files, table=n) for n, table in enumerate(tables)]
     )
     rows = rows[rows["label"].str.strip() != ""]
     repeated, rows = rows.duplicated().mean(), rows.drop_duplicates()
-    sizes = rows["label"].map({c: len(tags_in(c, separator)) for c in rows["label"].unique()})
+    sizes = rows["label"].isin(lists) + 1
     several = sizes.groupby([rows["table"].to_numpy(), rows["file"].to_numpy()]).sum() > 1
     is_common = several.sum() > 1 and several.mean() >= _LEAST_TAGGED_SHARE
     return bool(is_common and repeated <= _MOST_REPEATED_SHARE)

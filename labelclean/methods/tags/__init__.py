@@ -48,7 +48,7 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
     errors, log_odds = np.zeros((2, *targets.shape), dtype=np.float32)
     unlearnt, weak = np.zeros_like(rare), False
     if not rare.all():
-        cells = np.ix_(images, ~rare)
+        cells = images[:, None], np.flatnonzero(~rare)
         own = None if evidence.probabilities is None else evidence.probabilities[cells]
         found = _judge(order, own, targets[cells], observed[cells], evidence.splits[images])
         errors[cells], log_odds[cells], unlearnt[~rare], weak = found

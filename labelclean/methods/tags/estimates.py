@@ -32,7 +32,7 @@ def errors_by_part(errors: Floats, parts: Ints, sizes: Floats) -> Floats:
 
     Under one rate for all, the mistakes that cannot be seen would be shared out evenly.
     """
-    expected = errors.sum() * sizes / max(sizes.sum(), 1)
+    expected = errors.sum() * sizes / max(float(sizes.sum()), 1)
     own = errors
     for _ in range(_ROUNDS):
         found = np.bincount(parts, own, len(sizes))

@@ -161,7 +161,7 @@ def _as_if_clean(
 
 def _clarity(explained: Floats) -> Floats:
     """Where a score explains little, its errors are more likely its own than the tags'."""
-    return np.minimum(explained / _CLEAR, 1)
+    return np.asarray(np.minimum(explained / _CLEAR, 1))
 
 
 def _beyond(values: Floats, scores: Floats, count: int) -> Floats:
