@@ -261,7 +261,7 @@ def test_a_scene_that_two_splits_list(reviewer, format):
 
 @covers("wrong-tag", "missing-tag")
 def test_tags(reviewer):
-    features, tags = tagged(120)
+    features, tags = tagged(120, separation=10)
     lacking, without_sea = first(tags, "sea", True), first(tags, "sea", True, 1)
     surplus, swapped = first(tags, "car", False, 2), np.flatnonzero(tags[:, 2] & ~tags[:, 1])[-1]
     mistakes = (lacking, "sea"), (surplus, "car"), (swapped, "car"), (swapped, "road")
