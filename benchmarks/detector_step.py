@@ -1,7 +1,7 @@
 """A training step beside torchvision's upright Faster R-CNN in fp32.
 
 Both have the same backbone with the same layers frozen, pyramid and head widths, anchors, input,
-proposal and sample counts, and optimiser. Both start from ImageNet's weights and are past warm-up.
+and proposal and sample counts. Both start from ImageNet's weights and are past warm-up.
 """
 
 import argparse
@@ -39,6 +39,7 @@ DEVICE, WARM_UP = choose_device("auto"), 2
 CLOCK = (
     time.process_time if (DEVICE.type, torch.get_num_threads()) == ("cpu", 1) else time.perf_counter
 )
+DTYPES = list(dict.fromkeys([choose_dtype("auto", DEVICE), torch.float32]))
 STEPS = {"cpu": 30, "paper": 6}
 Step = Callable[[Batch], object]
 
@@ -112,11 +113,7 @@ def first_batches(
 def compare(preset: str, steps: int, args: argparse.Namespace) -> tuple[str, ...]:
     recipe = recipes.choose(DetectorOptions(preset=preset), 2, DEVICE.type, 1)
     batches, count = first_batches(recipe, steps, args)
-    contenders = [
-        theirs(recipe, count),
-        ours(recipe, count, choose_dtype("auto", DEVICE)),
-        ours(recipe, count, torch.float32),
-    ]
+    contenders = [theirs(recipe, count), *(ours(recipe, count, dtype) for dtype in DTYPES)]
     seconds: list[list[float]] = [[] for _ in contenders]
     for batch in batches:  # in turns, so that any drift of the machine touches all alike
         for step, own in zip(contenders, seconds, strict=True):
@@ -135,7 +132,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="how many are timed")
     args = parser.parse_args()
     print_table(
-        ("Preset", "Faster R-CNN, fp32", "labelclean", "labelclean, fp32"),
+        ("Preset", "Faster R-CNN, fp32", *(f"labelclean, {dtype}" for dtype in DTYPES)),
         (compare(name, args.steps or STEPS[name], args) for name in args.presets),
     )
 

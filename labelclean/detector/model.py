@@ -14,6 +14,7 @@ from labelclean.detector.layers.equivariant import ORIENTATIONS, is_equivariant,
 from labelclean.detector.layers.heads import Classified, RegionHead
 from labelclean.detector.layers.proposals import ProposalNetwork
 from labelclean.detector.layers.pyramid import FeaturePyramid
+from labelclean.detector.layers.winograd import use_winograd
 from labelclean.detector.recipes import Architecture
 from labelclean.errors import InputError
 from labelclean.runtime.observer import Observer
@@ -53,6 +54,7 @@ class Detector(nn.Module):
         self.proposals = ProposalNetwork(architecture, design)
         self._heads = [RegionHead(architecture, class_count, stage) for stage in design.stages]
         self.early_heads, self.head = nn.ModuleList(self._heads[:-1]), self._heads[-1]
+        use_winograd(self)
 
     def forward(
         self, pixels: Tensor, sizes: Tensor, targets: Sequence[Targets]

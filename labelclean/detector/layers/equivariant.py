@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from labelclean.detector.layers.winograd import convolve_3x3
+
 ORIENTATIONS = 8
 
 _COLOURS = 3
@@ -53,6 +55,8 @@ class EquivariantConvolution(nn.Module):
         turned = (learnt @ self.turns).view(*learnt.shape[:2], ORIENTATIONS, side, side, -1)
         filters = turned.permute(0, 2, 3, 4, 1, 5).flatten(4).flatten(0, 1).permute(0, 3, 1, 2)
         bias = None if self.bias is None else _each_channel(self.bias)
+        if (self._stride, self._padding) == (1, 1):
+            return convolve_3x3(maps, filters, bias)
         return functional.conv2d(maps, filters, bias, self._stride, self._padding)
 
 
