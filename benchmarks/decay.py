@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from common import SEEDS, print_table
+from common import print_table
 from decay_heads import CPU, DTYPE, FLIPS, HeadAlone, PooledBatch, pooled_features, scenes_in
 from safetensors.torch import load_file, save_file
 from scipy import stats
@@ -34,9 +34,10 @@ from labelclean.runtime.optimising import mixed_precision, seeded
 from labelclean.runtime.processes import ProcessGroup
 
 SETS = {"nwpu": ("train.json", "val.json"), "aquarium": ("data.yaml", "data.yaml")}
-# These and the seeds were fixed from two plain runs on nwpu, with seed 100, before any with DLD.
-SCENES, RATE, TOPK = 240, 0.4, 0.07
-SCHEDULE = replace(PRESETS["paper"].schedule, batch_size=2, learning_rate=3e-4)
+# These and the seeds were fixed from plain runs on nwpu, with seed 100, before any with DLD.
+SCENES, RATE, TOPK = 120, 0.4, 0.07
+SEEDS = (0, 1, 2, 3, 4)
+SCHEDULE = replace(PRESETS["paper"].schedule, batch_size=2, learning_rate=1e-3)
 MEASURED_EVERY, TRACKED_EVERY, TRACKED_SCENES = 3, 12, 100
 RUNS = ("noisy-plain", "noisy-dld", "cleaned-plain", "clean-plain", "clean-dld")
 

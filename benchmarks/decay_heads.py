@@ -1,11 +1,12 @@
 """For `decay.py`: training a detector's head alone, on regions that were pooled once.
 
 The backbone, pyramid and proposal network learn first, from the boxes without their classes, and
-are then frozen. A step of the head takes about a thirtieth of the time of a whole one.
+are then frozen. Each region keeps its first principal components. A step of the head then takes
+about a hundredth of the time of a whole one.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from labelclean.detector.inference.evaluation import Detections
 from labelclean.detector.layers.heads import Classified, RegionHead
 from labelclean.detector.layers.pyramid import BINS
 from labelclean.detector.model import Detector
-from labelclean.detector.recipes import PRESETS, Architecture
+from labelclean.detector.recipes import PRESETS
 from labelclean.detector.scenes import Scene, SceneStore
 from labelclean.detector.training.batches import AugmentedTile, load
 from labelclean.runtime.device import choose_dtype
@@ -36,9 +37,10 @@ from labelclean.runtime.processes import ProcessGroup
 
 CPU = torch.device("cpu")
 DTYPE = choose_dtype("auto", CPU)
-ARCHITECTURE: Architecture = PRESETS["cpu"].architecture
+# The head takes 7 x 7 x 10 principal components, in place of 7 x 7 x 64 features.
+ARCHITECTURE = replace(PRESETS["cpu"].architecture, pyramid_width=10)
 STAGE = DESIGNS["oriented-rcnn"].stages[0]
-TRUNK = DetectorOptions(preset="cpu", epochs=3, scale=0.5, tile=1024)  # a scene is one tile
+TRUNK = DetectorOptions(preset="cpu", epochs=4, scale=0.5, tile=1024)  # a scene is one tile
 FLIPS = every_flip("both")
 TRAINING_PROPOSALS, TEST_PROPOSALS = 200, 100
 
@@ -92,9 +94,26 @@ def pooled_features(training: Path, validation: Path, work: Path) -> Features:
                 [[_pool(detector, store, scene, flip) for flip in FLIPS] for scene in seen],
                 [_pool(detector, store, scene, FLIPS[0], TEST_PROPOSALS) for scene in unseen],
             )
-        torch.save(features, file)
+            torch.save(_projected(features), file)
     with torch.serialization.safe_globals([Features, Pooled, Overlaps]):
         return torch.load(file, mmap=True)
+
+
+def _projected(features: Features) -> Features:
+    """Restate the regions, and the head's first layer, in the training regions' components."""
+    sample = torch.cat([own[0].features[::2] for own in features.training]).flatten(1).float()
+    mean = sample.mean(dim=0)
+    *_, axes = torch.pca_lowrank(sample, BINS**2 * ARCHITECTURE.pyramid_width)
+
+    def restated(scene: Pooled) -> Pooled:
+        return scene._replace(features=(scene.features.flatten(1) - mean) @ axes)
+
+    weight, bias = features.head["first.weight"], features.head["first.bias"]
+    return Features(
+        features.head | {"first.weight": weight @ axes, "first.bias": bias + weight @ mean},
+        [[restated(scene) for scene in own] for own in features.training],
+        [restated(scene) for scene in features.validation],
+    )
 
 
 @torch.no_grad()

@@ -15,7 +15,8 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Draw from a seed, and leave the caller's own generator as it was."""
     is_gpu = device.type != "cpu"
     with torch.random.fork_rng([device] * is_gpu, device_type=device.type if is_gpu else "cuda"):
-        torch.manual_seed(seed)
+        # Seeding the GPUs too takes milliseconds, and would reach the caller's generators there.
+        (torch.manual_seed if is_gpu else torch.default_generator.manual_seed)(seed)
         yield
 
 
