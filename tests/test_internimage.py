@@ -52,7 +52,8 @@ class Published:
     """The authors' network, as functions of tensors that it makes up under their names."""
 
     def __init__(self, norms_after):
-        self.state, self._norms_after = {"head.weight": torch.randn(10, 192)}, norms_after
+        classifier = ("conv_head.0.weight", "conv_head.1.0.running_mean", "head.weight")
+        self.state, self._norms_after = {name: torch.ones(1) for name in classifier}, norms_after
 
     def tensor(self, name, *shape):
         return self.state.setdefault(name, torch.randn(shape) / math.prod(shape[1:]) ** 0.5)

@@ -103,9 +103,8 @@ class RegionCoder:
 
 
 def _centre_and_size(enclosing_boxes: Tensor) -> tuple[Tensor, Tensor]:
-    return (enclosing_boxes[:, :2] + enclosing_boxes[:, 2:]) / 2, enclosing_boxes[
-        :, 2:
-    ] - enclosing_boxes[:, :2]
+    low, high = enclosing_boxes.split(2, dim=1)
+    return (low + high) / 2, high - low
 
 
 def _growth(logarithms: Tensor) -> Tensor:

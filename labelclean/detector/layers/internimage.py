@@ -84,9 +84,8 @@ def deformable_sum(values: Tensor, offsets: Tensor, shares: Tensor) -> Tensor:
         torch.stack([right, down], dim=-1).flatten(2, 3),
         align_corners=False,
     )
-    summed = (sampled * shares.permute(0, 3, 4, 1, 2).reshape(count * groups, 1, _POINTS, -1)).sum(
-        2
-    )
+    shares = shares.permute(0, 3, 4, 1, 2).reshape(count * groups, 1, _POINTS, -1)
+    summed = (sampled * shares).sum(dim=2)
     return summed.view(count, groups, -1, height, width).permute(0, 3, 4, 1, 2)
 
 

@@ -98,9 +98,8 @@ class DetectorTrainer:
                 fitting_memory("Pass a smaller --tile."),
             ):
                 loss, plain, right, regions = self._losses(part.to(self._device), periods_past)
-                self.optimiser.backward(
-                    loss * share * self.processes.size
-                )  # gradients are averaged
+                # The processes' gradients are averaged.
+                self.optimiser.backward(loss * share * self.processes.size)
             measures += torch.stack([plain * share, right, regions])
         with fitting_memory("Pass a smaller --backbone."):  # the first step makes the moments
             self.optimiser.step(rate)
