@@ -20,6 +20,8 @@ import labelclean
 from labelclean import DetectorOptions, EmbedOptions
 from labelclean.boxes import KINDS, BoxFindings
 from labelclean.cleaning import box_check
+from labelclean.detector.recipes import PRESETS
+from labelclean.detector.training import runs
 from labelclean.rules.rule import NOT_APPLICABLE
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -114,7 +116,22 @@ def backbone(tmp_path_factory):
 
 
 @pytest.fixture
-def train(backbone):
+def without_plots(monkeypatch):
+    """An epoch's plot takes longer than the epoch. `trained` has a real one."""
+    monkeypatch.setattr(runs, "training_curves", lambda *curves: b"")
+
+
+@pytest.fixture
+def narrow(without_plots, monkeypatch):
+    """Smaller heads than the presets' own, which `trained` keeps."""
+    small = {"pyramid_width": 24, "head_width": 64, "proposals": 60, "regions": 48}
+    for name, preset in PRESETS.items():
+        narrowed = replace(preset, architecture=replace(preset.architecture, **small))
+        monkeypatch.setitem(PRESETS, name, narrowed)
+
+
+@pytest.fixture
+def train(backbone, narrow):
     write_dota(Path("d"), scenes=4)
 
     def start(data="d", epochs=2, embedding=backbone, **options):

@@ -22,7 +22,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples/paper"
 
 
 @pytest.fixture
-def bench(backbone):
+def bench(backbone, narrow):
     write_dota(Path("d"), scenes=6)
 
     def start(epochs=2, observer=None, val="d", **grid):
@@ -191,6 +191,7 @@ def commands_of(*script):
         ("competition", ["DOTA", "weights", "DOTA/val/images"], ["green", "helipad", "red"], 3),
     ],
 )
+@pytest.mark.usefixtures("narrow")
 def test_the_papers_commands_run_on_miniatures(backbone, script, arguments, classes, scenes):
     write_miniatures()
     for name in ("lsknet-t", "lsknet-s", "internimage-b"):

@@ -78,7 +78,7 @@ def flattening(at, shape="exponential", rise=0.05, length=None):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("at", [8, 12, 20, 40])
+@pytest.mark.parametrize("at", [8, 12, 20, 40, 60])
 def test_the_endpoint_is_where_the_curve_flattens_whatever_its_rise(shape, at):
     for rise in (0.01, 0.1, 0.8):
         assert abs(early_learning_end(flattening(at, shape, rise)) - at) <= at / 3

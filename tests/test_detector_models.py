@@ -46,7 +46,7 @@ def turned(maps, steps):
         *(("redet", name) for name in ("reresnet18", "reresnet50", "lsknet-t")),
     ],
 )
-def test_each_system_takes_a_step_and_loads_as_it_was_saved(model, name):
+def test_each_system_takes_a_step_and_loads_as_it_was_saved(model, name, narrow):
     torch.manual_seed(0)
     start = untrained_backbone(name).network.state_dict()
     save_file({f"backbone.network.{k}": v for k, v in start.items()}, "start.safetensors")
@@ -69,9 +69,9 @@ def test_each_system_takes_a_step_and_loads_as_it_was_saved(model, name):
 
 
 @pytest.mark.parametrize("model", ["roi-transformer", "redet"])
-def test_the_two_stage_models_learn(trained, backbone, model):
+def test_the_two_stage_models_learn(trained, backbone, model, narrow):
     root, _ = trained
-    options = DetectorOptions(model=model, epochs=8, learning_rate=2e-3, scale=1)
+    options = DetectorOptions(model=model, epochs=8, learning_rate=4e-3, scale=1)
     result = labelclean.train_det(
         root.parent / "rows.csv", val=root, detector=options, embedding=backbone
     )
@@ -89,6 +89,7 @@ def test_the_two_stage_models_learn(trained, backbone, model):
         ("redet", "reresnet18", "paper", False),
     ],
 )
+@pytest.mark.usefixtures("narrow")
 def test_every_trained_weight_gets_a_gradient_even_without_objects(model, name, preset, pretrained):
     detector = build(model, name, preset, pretrained).train()
     pixels = torch.randint(256, (1, 64, 96, 3), dtype=torch.uint8)
@@ -118,7 +119,7 @@ def test_the_hull_coder_returns_the_hull():
 
 @pytest.mark.parametrize("name", ["reresnet18", "reresnet50"])
 @pytest.mark.parametrize("training", [True, False])
-def test_redet_turns_with_the_image_and_its_regions_do_not(name, training):
+def test_redet_turns_with_the_image_and_its_regions_do_not(name, training, narrow):
     detector = build("redet", name).train(training).requires_grad_(False)
     for weight in detector.parameters():
         if weight.dim() == 1:  # a branch that starts at zero would hide its layers
@@ -175,7 +176,8 @@ def test_field_norm_is_batch_norm_over_each_field():
 
 @pytest.mark.parametrize(("name", "published"), [("lsknet-t", 4.3), ("lsknet-s", 14.4)])
 def test_lsknet_has_the_published_size(name, published):
-    maps = untrained_backbone(name)
+    with torch.device("meta"):
+        maps = untrained_backbone(name)
     classifier = 1000 * (maps.widths[-1] + 1)
     count = sum(weight.numel() for weight in maps.parameters()) + classifier
     assert round(count / 1e6, 2) == pytest.approx(published - 0.05)

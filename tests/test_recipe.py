@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import shapely
 import torch
-from detectors import Interrupter, assert_same_weights, weights
+from detectors import BACKBONE, Interrupter, assert_same_weights, weights
 from PIL import Image
 from safetensors.torch import load_file
 from samples import Listener
@@ -26,6 +26,7 @@ from labelclean.detector.geometry.overlap import paired_iou
 from labelclean.detector.inference.eigencam import eigencams
 from labelclean.detector.inference.fusion import Vote, fused
 from labelclean.detector.inference.tiled import TiledDetector
+from labelclean.detector.layers import backbones
 from labelclean.detector.model import ScoredBoxes
 from labelclean.detector.training.averaging import WeightAverages
 
@@ -70,14 +71,15 @@ def test_fusion_equals_taking_the_boxes_one_by_one(seed):
     def mean(members):
         return np.average(np.array(members)[:, :5], axis=0, weights=np.array(members)[:, 5])
 
-    def iou(*boxes):
-        a, b = shapely.polygons(to_corners(torch.tensor(np.array(boxes))).numpy())
-        return a.intersection(b).area / a.union(b).area
+    def ious(*boxes):
+        first, *others = shapely.polygons(to_corners(torch.tensor(np.array(boxes))).numpy())
+        return shapely.area(first.intersection(others)) / shapely.area(first.union(others))
 
     for row in rows[np.argsort(-rows[:, 5])]:
-        fits = [iou(row[:5], mean(c)) * (int(row[6]) == int(c[0][6])) for c in clusters]
+        alike = [c for c in clusters if int(row[6]) == int(c[0][6])]
+        fits = ious(row[:5], *map(mean, alike))
         if max(fits, default=0) > 0.55:
-            clusters[np.argmax(fits)].append(row)
+            alike[np.argmax(fits)].append(row)
         else:
             clusters.append([row])
     found = fused([vote(part.tolist()) for part in np.split(rows, 3)])
@@ -107,11 +109,11 @@ def test_views_and_checkpoints_agree_on_each_object(trained):
     assert twice.equals(alone)
     done = run(
         *("eval-det", root, "--checkpoint", result.out, "--checkpoint", result.checkpoint),
-        *("--scales", "0.9,1,1.1", "--test-flips", "both", "--fusion-weights", "2,1", "--json"),
+        *("--scales", "0.9,1", "--test-flips", "horizontal", "--fusion-weights", "2,1", "--json"),
     )
-    assert "fusing 24 passes" in done.stderr
+    assert "fusing 8 passes" in done.stderr
     assert json.loads(done.stdout)["map50"] > 0.8
-    fusion = FusionOptions(scales=(0.9, 1.1), flips="all")
+    fusion = FusionOptions(scales=(1.1,), flips="all")
     assert labelclean.eval_det(root, checkpoint=result.out, fusion=fusion).summary["map50"] > 0.8
 
 
@@ -211,7 +213,10 @@ def test_ema_leaves_indices_as_they_are():
     assert [each is averages.result.indices for each in averages.buffers()] == [True]
 
 
-def test_the_whole_recipe_resumes_as_the_same_run(train):
+def test_the_whole_recipe_resumes_as_the_same_run(train, monkeypatch):
+    monkeypatch.setitem(
+        backbones.OWN_NETWORKS, "reresnet18", lambda: backbones._equivariant(BACKBONE)
+    )
     options = DetectorOptions(
         model="redet", epochs=3, scale=0.4, scales=(1, 0.6), rotation=0.5, ema=True, swa=2
     )

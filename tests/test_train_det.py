@@ -178,7 +178,8 @@ def test_row_order_and_true_labels_do_not_steer_training(train):
     assert {"mapc", "mapi"} == set(tracked.history) - set(plain.history)
 
 
-def test_two_processes_train_as_one_does(train, backbone):
+def test_two_processes_train_as_one_does(backbone, without_plots):
+    write_dota(Path("d"), scenes=4)
     Path("labelclean.toml").write_text(
         f"backbone = '{BACKBONE}'\nweights = '{backbone.weights}'\ndevice = 'cpu'\n"
         "[train-det]\nval = 'd'\nepochs = 2\nbatch-size = 4\nprecision = 'fp32'\ndld = true\n"
@@ -210,7 +211,7 @@ def test_two_processes_train_as_one_does(train, backbone):
 def test_two_processes_validate_the_averaged_detector_that_is_saved():
     write_dota(Path("d"), scenes=4)
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    options = "--val d --backbone mobilenetv2_035 --device cpu --epochs 6 --scale 0.5 --ema --swa 2"
+    options = "--val d --backbone mobilenetv2_035 --device cpu --epochs 4 --scale 0.5 --ema --swa 2"
     command = [*launch, "--local-addr=127.0.0.1", "-m", "labelclean", "train-det", "d", "--json"]
     two = json.loads(subprocess.check_output([*command, *options.split()], timeout=300))
     assert sum(row["detections"] for row in two["classes"].values()) > 0

@@ -19,7 +19,7 @@ _MISFIT = 0.008  # of the rise: no real curve is exactly one of these
 _STANDARD_ERRORS = 4  # by which a curve must have risen
 _FEWEST_POINTS = 5  # one more than a level, a rise, a shape and a pace
 _PUBLISHED_FLATNESS = 0.001
-_MOST_CREEP = 0.15  # of the rise. An exponential gets there just after it has flattened.
+_MOST_CREEP = 0.12  # of the rise. An exponential gets there soon after it has flattened.
 
 
 def early_learning_end(
