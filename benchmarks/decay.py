@@ -5,6 +5,7 @@ A finished run is kept in `--work`, and a DLD run takes up the plain run's epoch
 """
 
 import argparse
+import itertools
 import json
 import math
 import time
@@ -40,13 +41,13 @@ SEEDS = (0, 1, 2, 3, 4)
 SCHEDULE = replace(PRESETS["paper"].schedule, batch_size=2, learning_rate=1e-3)
 MEASURED_EVERY, TRACKED_EVERY, TRACKED_SCENES = 3, 12, 100
 RUNS = ("noisy-plain", "noisy-dld", "cleaned-plain", "clean-plain", "clean-dld")
-
-PAIRS = (
-    ("noisy-plain", "clean-plain"),
-    ("noisy-dld", "noisy-plain"),
-    ("cleaned-plain", "noisy-plain"),
-    ("clean-dld", "clean-plain"),
-)
+# Each loss, and how many times as fast it decays. The last two were added after results were seen.
+LOSSES = {
+    "plain": (LossOptions(topk=TOPK), 1),
+    "dld": (LossOptions(dld=True, topk=TOPK), 1),
+    "early": (LossOptions(dld=True, topk=TOPK, el=6), 1),
+    "steep": (LossOptions(dld=True, topk=TOPK), 5),
+}
 KINDS = ("background", "right", "wrong")
 Run = dict[str, Any]
 
@@ -101,7 +102,7 @@ class Experiment:
         return json.loads(file.read_text())
 
     def _train(self, labels: str, loss: str, seed: int) -> Run:
-        scenes, options = self.scenes(labels, seed), LossOptions(dld=loss == "dld", topk=TOPK)
+        scenes, (options, pace) = self.scenes(labels, seed), LOSSES[loss]
         given, truth = (self._numbered(scenes, column) for column in ("labels", "truth"))
         with seeded(seed, CPU):
             network = HeadAlone(self.features, len(self.classes))
@@ -111,7 +112,7 @@ class Experiment:
         states = self.work / f"{labels}-states-{seed}"
         if options.dld:
             plain = self.run(f"{labels}-plain", seed)
-            while curve.endpoint is None:
+            while curve.endpoint is None or len(curve.counts) < curve.endpoint.step:
                 curve.record(*plain["counts"][len(curve.counts)])
             history = plain["history"][: len(curve.counts) // steps]
             state = load_file(states / f"{len(history)}.safetensors")
@@ -124,7 +125,7 @@ class Experiment:
                 _, right, regions = trainer.step(
                     [PooledBatch(views, None, [given[n] for n in pair])],
                     int(rng.integers(2**62)),
-                    curve.periods_past,
+                    curve.periods_past and pace * curve.periods_past,
                     SCHEDULE.rate_at(len(curve.counts), steps * SCHEDULE.epochs),
                 )
                 curve.record(right, regions)
@@ -188,7 +189,16 @@ def _summary(name: str, runs: list[Run]) -> Iterator[str]:
     yield from (f"{own.mean():.1f}" for own in _last_and_best(runs))
     yield ", ".join(f"{each:.1f}" for each in _points(runs, "mapi").mean())
     ends = [(run["endpoint"], len(run["counts"]) / SCHEDULE.epochs) for run in runs]
-    yield ", ".join(f"{step / steps:g} ({why})" for (step, why), steps in ends if "dld" in name)
+    yield ", ".join(
+        f"{step / steps:g} ({why})" for (step, why), steps in ends if "plain" not in name
+    )
+
+
+def _baseline(name: str) -> str | None:
+    labels, loss = name.split("-")
+    if loss != "plain":
+        return f"{labels}-plain"
+    return {"noisy": "clean-plain", "cleaned": "noisy-plain"}.get(labels)
 
 
 def _difference(runs: dict[str, list[Run]], first: str, second: str) -> Iterator[str]:
@@ -212,19 +222,22 @@ def _top_losses(name: str, runs: list[Run]) -> Iterator[tuple[object, ...]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset", type=Path, help=f"a folder named {' or '.join(SETS)}")
-    parser.add_argument("--runs", nargs="+", default=RUNS, choices=RUNS)
+    every = [f"{labels}-{loss}" for labels in ("noisy", "clean") for loss in LOSSES]
+    parser.add_argument("--runs", nargs="+", default=RUNS, choices=[*every, "cleaned-plain"])
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     parser.add_argument("--work", type=Path, default=Path("labelclean-out/benchmarks/decay"))
     args = parser.parse_args()
     experiment = Experiment(args.dataset, args.work / args.dataset.name)
-    runs = {name: [experiment.run(name, seed) for seed in args.seeds] for name in args.runs}
+    runs: dict[str, list[Run]] = {name: [] for name in args.runs}
+    for seed, name in itertools.product(args.seeds, args.runs):
+        runs[name].append(experiment.run(name, seed))
     print_table(
         ("Run", "Last epoch", "Best epoch", "mAPI by epoch", "Decay after epoch"),
         (_summary(name, own) for name, own in runs.items()),
     )
     print_table(
         ("Paired difference", "Last epoch", "Best epoch", "Last epoch, by seed"),
-        (_difference(runs, *pair) for pair in PAIRS if set(pair) <= set(runs)),
+        (_difference(runs, name, _baseline(name)) for name in runs if _baseline(name) in runs),
     )
     print_table(
         ("Run", "Epoch", *(f"Top K: {kind}" for kind in KINDS), "Wrong labels in the top K"),
