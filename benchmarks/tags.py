@@ -1,6 +1,6 @@
 """Missing and wrong tags: planted ones beside cleanlab, untouched sets, the gate, and cost.
 
-The constants were chosen on ucmerced-tags alone. The other sets' tags are derived from their
+The constants were chosen on ucmerced-tags and camvid. The other sets' tags are derived from their
 masks or boxes: an image has the tag of each class that it holds.
 """
 
@@ -154,7 +154,7 @@ def untouched(args: argparse.Namespace) -> Iterator[Row]:
             ImageDraw.Draw(picture).text((3, 3), text, font_size=18, stroke_width=2, stroke_fill=0)
             line, column = divmod(number, SHEET_COLUMNS)
             sheet.paste(picture, (column * PICTURE_PX, line * PICTURE_PX))
-        sheet.save(args.work / f"{name}-findings.jpg")
+        sheet.save(args.work / f"{name}-findings.png")
         count, sure = summary["samples"], summary["flagged"] + summary["missing"]
         doubtful = summary["doubtful"] + summary["doubtful_missing"]
         shares = (f"{own} ({own / count:.1%})" for own in (sure, doubtful, summary["unassessed"]))
@@ -215,7 +215,7 @@ PARTS = {
 if __name__ == "__main__":
     parsed = arguments(
         __doc__,
-        ("ucmerced-tags", "camvid", "aquarium"),
+        ("ucmerced-tags", "camvid", "aquarium", "nwpu"),
         peer=False,
         parts=tuple(PARTS),
         seed="the first seed",

@@ -10,12 +10,13 @@ from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence, index_labels
 from labelclean.methods.tags import posterior, scores
 from labelclean.methods.tags.calibration import Prior
 from labelclean.methods.tags.contract import Tags, TagVerdict
-from labelclean.methods.tags.posterior import Posterior, Term
+from labelclean.methods.tags.posterior import Posterior, TagModel, Term
 from labelclean.streaming import Rows, select
 
 _SURE, _DOUBTFUL = 0.5, 0.25
-_DISPUTED_ODDS = 30  # against a tag, which make it doubtful however rare mistakes are
+_DISPUTED_ODDS = 15  # against a tag, which make it doubtful however rare mistakes are
 _SIGNIFICANCE, _LEAST_CORRELATION = 3.5, 0.1
+_LEAST_EXPLAINED = 0.15  # of the variance of the tags, below which the result is weak
 _VOTE_FLOOR, _PROBABILITY_FLOOR = 0.02, 1e-4
 _VOTES, _CO_OCCURRENCE = Prior(0, 0.5, 0.1), Prior(2, 2, 0.5)
 _OWN_ODDS = Prior(0, 0.5, 0.1)
@@ -43,29 +44,41 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
     # Rates are those before any decision. What is left of the mistakes would understate them.
     observed = tags.original ^ undone
     rare = _are_rare(targets[learnt], order.copies)
-    columns = np.flatnonzero(~rare)
-    unlearnt = np.zeros_like(rare)
+    rare |= observed[learnt].all(axis=0) | ~observed[learnt].any(axis=0)
     errors, log_odds = np.zeros((2, *targets.shape), dtype=np.float32)
-    if len(columns):
-        own = evidence.probabilities
-        own = None if own is None else own[np.ix_(images, columns)]
-        score = _scores(order, targets[np.ix_(learnt, columns)], own)
-        correlation = posterior.correlations(score[: len(learnt)], targets[np.ix_(learnt, columns)])
-        least = max(_SIGNIFICANCE / np.sqrt(len(np.unique(order.copies))), _LEAST_CORRELATION)
-        unlearnt[columns] = (correlation < least) | ~observed[np.ix_(learnt, columns)].any(axis=0)
-    if (kept := ~unlearnt[columns]).any():
-        cells = np.ix_(images, columns[kept])
-        own = None if own is None else own[:, kept]
-        known = _fit(order, score[:, kept], own, targets[cells], observed[cells])
-        beliefs = _by_split(known, evidence.splits[images], observed[cells], len(learnt))
-        log_odds[cells], errors[cells] = known.log_odds, np.abs(observed[cells] - beliefs)
+    unlearnt, weak = np.zeros_like(rare), False
+    if not rare.all():
+        cells = images[:, None], np.flatnonzero(~rare)
+        own = None if evidence.probabilities is None else evidence.probabilities[cells]
+        found = _judge(order, own, targets[cells], observed[cells], evidence.splits[images])
+        errors[cells], log_odds[cells], unlearnt[~rare], weak = found
     judged = evidence.readable[:, None] & ~(rare | unlearnt) & ~tags.trusted
     against = np.where(tags.given, -log_odds, log_odds)
     errors[undone & judged] = _bad_edits(against[undone & judged])
     errors *= judged
     sure = errors > _SURE
     doubtful = judged & ~sure & ((errors > _DOUBTFUL) | (against > np.log(_DISPUTED_ODDS)))
-    return TagVerdict(errors, sure, doubtful, log_odds, evidence.readable, rare, unlearnt)
+    return TagVerdict(errors, sure, doubtful, log_odds, weak, evidence.readable, rare, unlearnt)
+
+
+def _judge(
+    order: _Order, own: Floats | None, targets: Mask, observed: Mask, splits: Ints
+) -> tuple[Floats, Floats, Mask, bool]:
+    """Return the errors, the log odds, the tags that were not learnt, and if the result is weak."""
+    count = len(order.groups)
+    score = _scores(order, targets[:count], own)
+    known = _fit(order, score, own, targets, observed)
+    errors = np.abs(observed - _by_split(known, splits, observed, count))
+    correlation = posterior.correlations(score[:count], targets[:count]).clip(min=0)
+    least = max(_SIGNIFICANCE / np.sqrt(len(np.unique(order.copies))), _LEAST_CORRELATION)
+    is_seen = correlation >= least
+    if not is_seen.any():
+        return errors, known.log_odds, ~is_seen, False
+    # A tag that belongs on nearly every image has nothing to be told apart from. It is judged if
+    # it is absent little more often than the other tags are forgotten.
+    is_universal = (errors[:count] > _SURE).mean(axis=0, where=~observed[:count]) > 0.5
+    explained = np.average(correlation**2, weights=targets[:count].var(axis=0) * is_seen)
+    return errors, known.log_odds, ~(is_seen | is_universal), bool(explained < _LEAST_EXPLAINED)
 
 
 def _order(evidence: Evidence) -> _Order:
@@ -105,11 +118,11 @@ def _fit(
 ) -> Posterior:
     """Judge each tag by the image alone, and then again in the light of the image's other tags."""
     count = len(order.groups)
-    usual, terms = posterior.usual_log_odds(score, observed[:count]), []
+    terms = []
     if own is not None:
         odds = logit(own.clip(_PROBABILITY_FLOOR, 1 - _PROBABILITY_FLOOR))
-        terms.append(Term(_beyond(odds, usual, count), _OWN_ODDS))
-    first = posterior.fit_posterior(usual, terms, observed[:count])
+        terms.append(Term(odds, _OWN_ODDS))
+    first = TagModel(score, terms, observed[:count]).posterior()
     beliefs = first.beliefs(targets)
     residuals = beliefs - expit(first.log_odds)
     terms.append(Term(scores.co_occurrence(residuals, count), _CO_OCCURRENCE))
@@ -117,15 +130,10 @@ def _fit(
         neighbours = scores.find_neighbours(order.features, order.groups)
         votes = scores.votes(neighbours, targets.astype(np.float32), beliefs)
         odds = logit(_VOTE_FLOOR + (1 - 2 * _VOTE_FLOOR) * votes)
-        terms.append(Term(_beyond(odds, usual, count), _VOTES))
-    return posterior.fit_posterior(usual, terms, observed[:count])
-
-
-def _beyond(values: Floats, usual: Floats, count: int) -> Floats:
-    """Remove what the usual curve explains, so that a term cannot make that curve shallower."""
-    values, usual = (each - each[:count].mean(axis=0) for each in (values, usual))
-    slope = (values * usual)[:count].sum(axis=0) / ((usual[:count] ** 2).sum(axis=0) + 1e-12)
-    return np.asarray(values - slope * usual)
+        terms.append(Term(odds, _VOTES))
+    model = TagModel(score, terms, observed[:count], np.median(first.rates, axis=1).tolist())
+    model.allow_noisy_tags()
+    return model.posterior()
 
 
 def _by_split(known: Posterior, splits: Ints, tagged: Mask, count: int) -> Floats:
