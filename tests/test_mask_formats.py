@@ -15,7 +15,7 @@ import labelclean
 from labelclean import InputError, ReadOptions
 from labelclean.dataset import run_lengths
 from labelclean.dataset.shapes import Code
-from labelclean.formats.masks.class_lists import parse
+from labelclean.formats.masks.class_lists import parse, read_class_list
 from labelclean.formats.masks.maps import RegionMaps
 
 ROOT = Path("d")
@@ -130,6 +130,11 @@ def test_voc_has_its_splits_in_lists_and_masks_of_instances_that_are_left_alone(
         ("labels.txt", "__ignore__\nsky\ntraffic light", Code(1, None)),
         ("_classes.csv", "Pixel Value, Class\n0, sky\n1, traffic light", Code(1, None)),
         ("class_dict.csv", "name;r;g;b\nsky;0;0;0\ntraffic light;1;2;3", Code(1, 0x010203)),
+        (
+            "classes.csv",
+            "Classes of 2024\nnote,name,id\n,sky,0.0\nx,traffic light,3",
+            Code(3, None),
+        ),
         ("label_colors.txt", "0 0 0\tsky\n1 2 3\ttraffic light", Code(1, 0x010203)),
         (
             "classes.csv",
@@ -139,7 +144,8 @@ def test_voc_has_its_splits_in_lists_and_masks_of_instances_that_are_left_alone(
     ],
 )
 def test_lists_of_classes(file, text, second):
-    listed = parse(text.removeprefix("\ufeff"), file)
+    Path(file).write_text(text, encoding="utf-8")
+    listed = read_class_list(file)
     assert (listed[-2][0], listed[-2][1].number, listed[-1]) == (
         "sky",
         0,
@@ -162,6 +168,23 @@ def test_white_is_a_class_in_black_and_white_masks_and_otherwise_void():
     assert (painted(dataset) == np.where(layout(0) == WATER, -1, layout(0).astype(int))).all()
     copy = exported(dataset, lambda rows: rows[rows["label"] != "grass"])
     assert set(values_in(copy / "masks/01.png").ravel()) == {0, 2, 255}
+
+
+def test_jpeg_masks_are_read_if_they_are_black_and_white(embedding):
+    def draw(values):
+        return Image.fromarray(np.uint8(255) * (values == GRASS)).convert("RGB")
+
+    write_masks(ROOT, 2, mask="masks/{}.jpg", draw=draw)
+    dataset = read(ROOT)
+    assert (dataset.classes, len(dataset), "mask_fault" in dataset.columns) == (
+        ["0", "255"],
+        4,
+        False,
+    )
+    assert len(read(exported(dataset, lambda rows: rows.assign(label="0")))) == 2
+    write_masks(ROOT, 2, mask="masks/{}.jpg")
+    with pytest.raises(InputError, match=r"2 masks cannot be used: .* JPEG"):
+        labelclean.detect(ROOT, embedding=embedding)
 
 
 def test_faulty_masks_each_get_a_finding_and_a_baseline_does_not_excuse_a_new_one(embedding):

@@ -17,7 +17,7 @@ from labelclean.dataset.box_edits import with_added
 from labelclean.dataset.contents import Content, image_sizes
 from labelclean.dataset.images import Rendering
 from labelclean.dataset.regions import corners_of, pixels_text
-from labelclean.dataset.table import SPLITS, Dataset
+from labelclean.dataset.table import MASK_FAULT, SPLITS, Dataset
 from labelclean.errors import InputError, TooLittleDataError
 from labelclean.probe.backbones import resolve_backbone
 from labelclean.regions.finder import SMALLEST_CELLS, RegionFindings, judge_regions
@@ -27,7 +27,7 @@ from labelclean.rules.review import Review
 from labelclean.rules.rule import Assessment, LeftOut, MaskCheck
 from labelclean.runtime.observer import Observer
 from labelclean.settings import EmbedOptions
-from labelclean.wording import listing
+from labelclean.wording import counted, listing
 
 _FEWEST_UNCHANGED = 20  # masks, for the changed ones to be judged by them alone
 _TYPICAL_SHOWN, _TYPICAL_QUANTILES = 3, (0.6, 0.9)
@@ -62,10 +62,12 @@ def assess_regions(
     read = partial(scenes.read, _token_source(rendering, request.embedding, observer))
     found = judge_regions(read, batches, groups, len(scenes.classes), request.seed, observer)
     if found is None:
+        faulty = [fault for fault in dataset.images.get(MASK_FAULT, ()) if fault]
+        cause = f" {counted(len(faulty), 'mask')} cannot be used: {faulty[0]}." if faulty else ""
         raise TooLittleDataError(
             f"{dataset.source}: Judging masks takes 2 classes that each have {FEWEST_EXAMPLES} "
-            "regions in other, unrelated training images. To check only files and copies, name "
-            "those rules with --select."
+            f"regions in other, unrelated training images.{cause} To check only files and copies, "
+            "name those rules with --select."
         )
     verdicts, left_out = _by_annotation(found, scenes, len(decided))
     verdicts, unusable = verdicts[:count], review.decided | (faults[0] != "")

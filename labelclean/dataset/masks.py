@@ -17,6 +17,7 @@ MOST_VALUES = 256  # in one mask
 # A scene is judged in about this many square cells, unless they would be too small or large.
 _FEW_CELLS, _MANY_CELLS, _CELL_PX = 1200, 2400, (7, 12, 48)
 _TOUCHING = np.ones((3, 3), dtype=bool)
+_JPEG, _JPEG_BLUR, _MOST_GREY_SHARE = ("JPEG", "MPO"), 16, 0.02
 _GREY = 0x010101
 _COLOUR_MODES = ("RGB", "RGBA")
 
@@ -89,6 +90,9 @@ class MaskImage:
     def __init__(self, content: bytes) -> None:
         """Raises UnreadableImageError."""
         self._image = image = as_stored(content)
+        self._format = image.format
+        if image.format in _JPEG:
+            self._image = image = _black_and_white(image)
         pixels = np.asarray(image)
         self.values: Ints
         if image.mode in _COLOUR_MODES:
@@ -131,11 +135,22 @@ class MaskImage:
             image.paste(ink, area.bounds, Image.fromarray(area.pixels))
         kept = ("transparency", "dpi", "icc_profile", "compression")
         options = {key: image.info[key] for key in kept if key in image.info}
-        if source.format == "TIFF":  # with any georeferencing
+        if self._format == "TIFF":  # with any georeferencing
             options["tiffinfo"] = source.getexif()
+        options |= {"quality": 100} if self._format in _JPEG else {}
         file = io.BytesIO()
-        image.save(file, source.format, optimize=False, **options)
+        image.save(file, self._format, optimize=False, **options)
         return file.getvalue()
+
+
+def _black_and_white(image: Image.Image) -> Image.Image:
+    """JPEG blurs every value, and only black and white can be told apart again."""
+    counts = image.convert("L").histogram()
+    # Small class numbers all look black, and would pass for an empty mask.
+    is_faint = not any(counts[128:]) and counts[0] < (1 - _MOST_GREY_SHARE) * sum(counts)
+    if is_faint or sum(counts[_JPEG_BLUR:-_JPEG_BLUR]) > _MOST_GREY_SHARE * sum(counts):
+        raise UnreadableImageError("it is a JPEG file, which does not keep exact values")
+    return image.convert("L").point(lambda value: 255 * (value > 127)).convert(image.mode)
 
 
 def _able_to_hold(image: Image.Image, code: Code, by_colour: bool) -> Image.Image:

@@ -2,9 +2,13 @@
 
 import json
 import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from labelclean.dataset.shapes import Code
+from labelclean.dataset.table import numbers_in
+from labelclean.dataset.tabular import column_key, read_table
 from labelclean.errors import InputError, refuse_faults
 from labelclean.formats.text_files import read_annotation_file, text_of
 from labelclean.formats.tree import RelPath, Tree
@@ -16,6 +20,7 @@ _FILE = re.compile(
     r"|id2label)\.(?:txt|csv|tsv|json|names)",
     re.IGNORECASE,
 )
+_IMAGE_NAME = re.compile(r"\.(?:jpe?g|png|tiff?|bmp)\b", re.IGNORECASE)
 _GAP = r"\s*[\s,;:=]\s*"
 _RGB = rf"(?P<r>\d+){_GAP}(?P<g>\d+){_GAP}(?P<b>\d+)"
 _COLOUR = rf"(?:[(\[]?{_RGB}[)\]]?|#(?P<hex>[0-9a-f]{{6}}))"
@@ -33,25 +38,60 @@ _FORMS = [
         rf"{_NAME}{_GAP}{_NUMBER}",
     )
 ]
-_HEADER_WORDS = re.compile(
-    r"(?:(?:name|class(?:es)?|label|category|id|index|pixel|value|colou?r|rgb|hex|red|green|blue"
-    r"|[rgb])[\s_,;]*)+",
-    re.IGNORECASE,
-)
+_NAME_COLUMNS = ("name", "classname", "class", "classes", "label", "category")
+_NUMBER_COLUMNS = ("pixelvalue", "value", "id", "index", "classid", "labelid")
+_COLOUR_COLUMNS = ("color", "colour", "rgb", "hex")
+_BAND_COLUMNS = (("r", "g", "b"), ("red", "green", "blue"))
 _ADVICE = "Give each line a class's name, alone or with its number or its colour as r,g,b."
 
 
 def class_list_files(tree: Tree) -> list[RelPath]:
     """Return the files that are named as such lists are, the nearest and most telling first."""
     found = [relpath for relpath in tree.relpaths if _FILE.fullmatch(relpath[-1])]
-    # A file called `labels` may as well be a table of the images.
+    # Such a file may as well be a table of the images, above all if it is called `labels`.
+    found = [relpath for relpath in found if not _IMAGE_NAME.search(tree.head(relpath))]
     return sorted(found, key=lambda r: (r[-1].lower().startswith("labels."), len(r), r))
 
 
 def read_class_list(file: str) -> ClassList:
     """A class without a number of its own has that of its line, from 0."""
     text = text_of(read_annotation_file(file), file)
-    return _from_json(text, file) if file.lower().endswith(".json") else parse(text, file)
+    if file.lower().endswith(".json"):
+        return _from_json(text, file)
+    is_table = file.lower().endswith((".csv", ".tsv"))
+    if any(_is_header(re.split("[,;\t]", line)) for line in text.splitlines()[: 10 * is_table]):
+        return _from_table(file)
+    return parse(text, file)
+
+
+def _is_header(names: Sequence[str]) -> bool:
+    return any(column_key(name.strip('" ')) in _NAME_COLUMNS for name in names)
+
+
+def _from_table(file: str) -> ClassList:
+    table = read_table(Path(file), _is_header).rename(columns=column_key).fillna("").astype(str)
+    name, number, colour = (
+        [column for column in columns if column in table][:1]
+        for columns in (_NAME_COLUMNS, _NUMBER_COLUMNS, _COLOUR_COLUMNS)
+    )
+    bands = next((list(own) for own in _BAND_COLUMNS if {*own} <= {*table}), [])
+    listed, faults = [], []
+    for place, (line, row) in enumerate(table.iterrows()):
+        numbers = numbers_in(row[[*number, *bands]].astype(str))
+        whole = [f"{value:.0f}" if value % 1 == 0 else "?" for value in numbers]
+        ink = ",".join(whole[len(number) :] or row[colour]).strip()
+        fields = re.fullmatch(_COLOUR if bands or colour else "", ink, re.IGNORECASE)
+        if "?" in whole or not fields or _is_too_bright(fields) or not row[name[0]].strip():
+            faults.append(f"{file}:{line}: {','.join(row)[:80]!r} is no class.")
+            continue
+        own = {"name": row[name[0]], "number": whole[0] if number else ""}
+        listed.append(_entry(fields.groupdict() | own, place))
+    refuse_faults(faults, _ADVICE)
+    return listed
+
+
+def _is_too_bright(found: re.Match[str]) -> bool:
+    return any(int(found.groupdict().get(band) or 0) > 255 for band in "rgb")
 
 
 def parse(text: str, file: str) -> ClassList:
@@ -60,9 +100,6 @@ def parse(text: str, file: str) -> ClassList:
         for number, line in enumerate(text.splitlines(), 1)
         if line.strip(" \t,;") and not re.match(r"\s*#(?![0-9a-fA-F]{6}\b)", line)
     ]
-    is_table = file.lower().endswith((".csv", ".tsv"))
-    if lines and _HEADER_WORDS.fullmatch(lines[0][1]):
-        lines = lines[is_table or bool(re.search("[,;\t]", lines[0][1])) :]
     fits = [[form.fullmatch(line) for _, line in lines] for form in _FORMS]
     best = max(fits, key=lambda found: sum(map(bool, found)))
     if not lines or 2 * sum(map(bool, best)) <= len(lines) or _only_ends_in_numbers(best, fits):
@@ -71,7 +108,7 @@ def parse(text: str, file: str) -> ClassList:
     faults = [
         f"{file}:{number}: {line[:80]!r} is not like the other lines."
         for (number, line), found in zip(lines, best, strict=True)
-        if not found or max(int(found.groupdict().get(band) or 0) for band in "rgb") > 255
+        if not found or _is_too_bright(found)
     ]
     refuse_faults(faults, _ADVICE)
     return [_entry(found.groupdict(), place) for place, found in enumerate(best) if found]

@@ -3,11 +3,14 @@
 import os
 import re
 from collections import defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from labelclean.dataset.contents import read_bytes
-from labelclean.dataset.images import UnreadableImageError
-from labelclean.dataset.masks import MaskImage, distinct
+from labelclean.dataset.images import UnreadableImageError, as_stored
+from labelclean.dataset.masks import distinct
 from labelclean.formats.pairing import DERIVED_FOLDER
 from labelclean.formats.splits import split_in
 from labelclean.formats.tree import RelPath, Tree
@@ -30,7 +33,7 @@ _IMAGE_AFFIX = re.compile(
 )
 _OF_INSTANCES = re.compile("object|instance", re.IGNORECASE)
 _FOR_VIEWING = re.compile("colou?r|rgb", re.IGNORECASE)
-_LOSSLESS = (".png", ".tif", ".tiff", ".bmp", ".gif")
+_LOSSLESS, _LOSSY = (".png", ".tif", ".tiff", ".bmp", ".gif"), (".jpg", ".jpeg")
 _FILES_SAMPLED, _LEAST_FLAT_SHARE, _MAIN_VALUES = 5, 0.7, 64
 
 
@@ -100,18 +103,23 @@ def _stem(relpath: RelPath) -> str:
 
 def _kind(relpath: RelPath) -> str:
     """Return what marks a file as a mask, without any split's name, or ""."""
-    if not relpath[-1].lower().endswith(_LOSSLESS):
+    folders, name = _marking_folders(relpath[:-1]), relpath[-1].lower()
+    if not (name.endswith(_LOSSLESS) or (name.endswith(_LOSSY) and (folders or "mask" in name))):
         return ""
-    folders = [found[1] for name in relpath[:-1] if (found := _FOLDER.fullmatch(name))]
-    # A folder of annotations, or one that is called `segmentation`, may hold the images too.
-    inner = next((name for name in reversed(relpath[:-1]) if not split_in([name])), "")
-    if re.fullmatch("(?i)(jpeg)?images?|imgs?", inner):
-        folders = []
     affix = _SUFFIX.search(_stem(relpath)) or _PREFIX.search(_stem(relpath))
     if affix and not folders and affix.re is _PREFIX and affix[1].lower() != "mask":
         affix = None
     marks = [*folders, *([affix[1]] if affix and (not folders or affix.re is _SUFFIX) else [])]
     return "/".join(marks).lower()
+
+
+@lru_cache(maxsize=64)
+def _marking_folders(names: RelPath) -> tuple[str, ...]:
+    # A folder of annotations, or one that is called `segmentation`, may hold the images too.
+    inner = next((name for name in reversed(names) if not split_in([name])), "")
+    if re.fullmatch("(?i)(jpeg)?images?|imgs?", inner):
+        return ()
+    return tuple(found[1] for name in names if (found := _FOLDER.fullmatch(name)))
 
 
 def _paired(masks: list[RelPath], images: dict[str, list[RelPath]]) -> dict[RelPath, RelPath]:
@@ -140,8 +148,8 @@ def _nearness(mask: RelPath, image: RelPath) -> tuple[int, ...]:
 
 def _is_flat(file: str) -> bool:
     try:
-        values = MaskImage(read_bytes(file)).values
-    except UnreadableImageError:
+        values = np.asarray(as_stored(read_bytes(file)).convert("F"))
+    except (UnreadableImageError, ValueError):
         return False
     counts = sorted(distinct(values)[1].tolist())
     shares = (values[:, 1:] == values[:, :-1]).sum(), sum(counts[-_MAIN_VALUES:])
