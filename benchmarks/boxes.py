@@ -99,7 +99,8 @@ def untouched(args: argparse.Namespace) -> Iterator[Row]:
                 own = suspects.annotations[row]
                 corners = suspects.corners[row] if own < 0 else dataset.corners[own]
                 with Image.open(dataset.image_files[suspects.images[row]]) as scene:
-                    pictures.append(outlined(scene.convert("RGB"), corners, PICTURE_PX))
+                    lines = [(corners[None], "cyan" if own < 0 else "yellow", 1)]
+                    pictures.append(outlined(scene.convert("RGB"), corners, PICTURE_PX, lines))
         size = (SHEET_COLUMNS, 1 + len(pictures) // SHEET_COLUMNS)
         sheet = Image.new("RGB", tuple(PICTURE_PX * side for side in size))
         for number, picture in enumerate(pictures):
