@@ -87,7 +87,9 @@ def test_an_object_that_coco_lacks_is_found_on_its_background(embedding, plain_h
     options = {"embedding": embedding, "reading": ReadOptions(input_format="coco-masks")}
     result = labelclean.detect(ROOT, fix=["wrong-region"], **options)
     assert sure(result) == {("00", "", "grass", "add")}
-    copy = labelclean.export(result.out / "cleaned.csv").out
+    export = labelclean.export(result.out / "cleaned.csv")
+    assert export.summary["column_options"] == ["--input-format", "coco-masks"]
+    copy = export.out
     added = json.loads((copy / "coco.json").read_text())["annotations"][-1]
     assert added["area"] == pytest.approx((layout(0) == GRASS).sum(), rel=0.2)
 

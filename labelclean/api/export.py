@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from labelclean.dataset.contents import identify
+from labelclean.dataset.regions import has_background
 from labelclean.dataset.scaling import choose_rendering
-from labelclean.dataset.table import CORNER_COLUMNS, Dataset, numbers_in
+from labelclean.dataset.table import COCO_MASKS, CORNER_COLUMNS, MASKS, Dataset, numbers_in
 from labelclean.dataset.tabular import write_exact
 from labelclean.dataset.tiles import Tiling
 from labelclean.errors import InputError
@@ -151,6 +152,9 @@ def export(
         target.report()
     if chosen in (IMAGE_TABLE, BOX_TABLE) and "changes" in content:
         content["column_options"] = copying.column_options(dataset)
+    if dataset.has_mask_files or has_background(dataset):  # the copy might be read as objects
+        as_masks = MASKS if dataset.has_mask_files else COCO_MASKS
+        content["column_options"] = ["--input-format", as_masks] * (format == "source")
     files = sum(owner == "export" for owner in owners_in(folder.path).values())
     content |= {
         "samples": len(dataset),
