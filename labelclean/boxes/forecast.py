@@ -31,6 +31,6 @@ class Forecast:
             )
             self._observer.info(
                 f"Checking the boxes will take about {time}, and keep about "
-                f"{max(0.1, self._stored_bytes / 1e9):.1f} GB in the cache, from which an interrupted run "
-                "goes on. --select can leave the check out."
+                f"{max(0.1, self._stored_bytes / 1e9):.1f} GB in the cache, from which an "
+                "interrupted run goes on. --select can leave the check out."
             )
