@@ -58,9 +58,9 @@ def planted(args: argparse.Namespace) -> Iterator[Row]:
 
 def omissions(args: argparse.Namespace) -> Iterator[Row]:
     """A cell of the corrected set was omitted if no given box finds it."""
-    given = load(args.data / "bccd", args.scenes)
-    ranked = ranking(given, *check(given, args.work), "missing")
     cells = pd.read_csv(args.data / "answers/bccd-corrected.csv")
+    given = load(args.data / "bccd", args.scenes, {*cells["path"].map(os.path.basename)})
+    ranked = ranking(given, *check(given, args.work), "missing")
     names = pd.Index([os.path.basename(file) for file in given.files])
     images = names.get_indexer(cells["path"].map(os.path.basename))
     sides = ["xmin", "ymin", "xmax", "ymin", "xmax", "ymax", "xmin", "ymax"]
@@ -99,7 +99,8 @@ def untouched(args: argparse.Namespace) -> Iterator[Row]:
                 own = suspects.annotations[row]
                 corners = suspects.corners[row] if own < 0 else dataset.corners[own]
                 with Image.open(dataset.image_files[suspects.images[row]]) as scene:
-                    pictures.append(outlined(scene.convert("RGB"), corners, PICTURE_PX))
+                    lines = [(corners[None], "cyan" if own < 0 else "yellow", 1)]
+                    pictures.append(outlined(scene.convert("RGB"), corners, PICTURE_PX, lines))
         size = (SHEET_COLUMNS, 1 + len(pictures) // SHEET_COLUMNS)
         sheet = Image.new("RGB", tuple(PICTURE_PX * side for side in size))
         for number, picture in enumerate(pictures):
