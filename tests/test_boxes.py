@@ -12,6 +12,7 @@ from labelclean import EmbedOptions
 from labelclean.boxes import (
     KINDS,
     Detections,
+    calibration,
     check_boxes,
     dense,
     forecast,
@@ -165,6 +166,13 @@ def test_boxes_that_cannot_be_learnt_are_not_called_sound(rows, check):
     found = check(with_corners(table, places + 12 * np.reshape(box_corners(-1, -1, 1, 1), (4, 2))))
     assert set(found.not_checked) == set(KINDS)
     assert found.missing.rate() is None
+
+
+@pytest.mark.parametrize(("guess", "is_raised"), [(4, True), (-1, False)])
+def test_many_places_that_look_like_objects_are_not_explained_away(guess, is_raised):
+    ratios, guesses = np.full(300, 1.5), np.full(300, float(guess))
+    found = calibration.overlooked_ratios(ratios, guesses, np.ones(300, dtype=bool), boxed=1000)
+    assert (found > ratios).all() == is_raised
 
 
 def test_a_gap_in_a_row_of_boxes_matches_its_neighbours():

@@ -21,6 +21,7 @@ _LOOSE_PENALTY, _SPURIOUS_PENALTY = 0.1, 1.0
 _OMISSION_PENALTY, _ITERATIONS = 1.0, 150
 _FIRST_RATE, _LEAST_RATE, _MOST_RATE = 0.05, 0.005, 0.9
 _LARGEST_LOGIT = 12
+_CAUTION, _UNEXPLAINED_RATES = 7.4, (0.08, 0.14)
 _PASSING = np.linspace(0.5, 0.95, 10)
 
 
@@ -104,6 +105,21 @@ def omission_ratios(
     rate = np.average(~has_box[clearest], weights=counts[clearest])
     logits = fit(float(np.clip(rate, _LEAST_RATE, _MOST_RATE)))
     return np.asarray(1 + np.exp(logits.clip(max=_LARGEST_LOGIT)))
+
+
+def overlooked_ratios(ratios: Floats, guesses: Floats, is_bare: Mask, boxed: float) -> Floats:
+    """Raise the `ratios` of omissions if annotators skip the less clear objects wholesale.
+
+    The fit then takes those for background, since the clearest objects all have a box. It shows in
+    far more places looking like objects than its rate allows, and their looks then count alone.
+    """
+    if not is_bare.any():
+        return ratios
+    looks = np.exp(guesses.clip(max=_LARGEST_LOGIT))
+    objects = estimate_rate(looks[is_bare] / _CAUTION).estimate * is_bare.sum()
+    fitted = estimate_rate(np.r_[ratios[is_bare], np.zeros(int(boxed))]).estimate
+    weight = np.interp(objects / (objects + boxed) - fitted, _UNEXPLAINED_RATES, (0, 1))
+    return np.asarray(np.maximum(ratios, 1 + weight * looks))
 
 
 def priors(ratios: Floats, parts: Ints) -> Floats:

@@ -49,6 +49,8 @@ def judge_places(
     # A whole class or scene can be forgotten, so unlike neighbours never clear a place.
     share = np.where(np.isin(places.scenes, scenes.scene_of), _UNLIKE_THE_OTHERS, 1)
     ratios = share * alone + (1 - share) * in_company
+    boxed = counts[fitted & has_box].sum()
+    ratios = calibration.overlooked_ratios(ratios, guesses, fitted & ~has_box, boxed)
     clear = counts * (fitted & (guesses > 0))
     inner, outer = (
         (weights @ has_box + 1) / (weights.sum() + 1)
