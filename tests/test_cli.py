@@ -136,3 +136,12 @@ def test_the_demo_finds_its_planted_errors():
     summary = json.loads(run("demo", "--json").stdout)
     assert summary["evaluation"]["f1"] > 0.95
     assert summary["estimated_noise"] == pytest.approx(0.1, abs=0.01)
+
+
+def test_a_command_that_trains_leaves_quietly():
+    script = (
+        "import torch, labelclean.cli.app as cli; "
+        "torch.optim.AdamW([torch.nn.Parameter(torch.ones(1))]); cli.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script, "--version"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

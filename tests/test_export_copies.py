@@ -171,3 +171,13 @@ def test_unlabelled_images_keep_their_places_even_if_they_are_the_most(folder):
     write({"d/train/red/2020/a.png": None, "d/train/blue/b.png": None, "d/notes.md": "Mine"})
     write({f"d/{folder}/{n}.png": None for n in range(3)})
     assert contents(labelclean.export(edited("d")).out) == contents("d")
+
+
+def test_a_linked_folder_of_images_keeps_its_place():
+    files = yolo("images/a.png", "images/b.png") | {"d/labels/b.txt": f"1 {YOLO_BOX}\n"}
+    write(files | {"d/classes.txt": "car\nbus"})
+    Path("d/images").rename("store")
+    Path("d/images").symlink_to("../store")
+    manifest = labelclean.inject("d", rate=0).out / "manifest.csv"
+    out = labelclean.export(manifest).out
+    assert set(contents(out)) == {"classes.txt", *(name[2:] for name in files)}

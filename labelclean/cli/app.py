@@ -115,4 +115,5 @@ def main() -> None:
     try:
         app(prog_name="labelclean")
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # which would list its objects as leaked, on stderr
+            gc.freeze()

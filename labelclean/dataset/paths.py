@@ -58,9 +58,13 @@ def locate(paths: list[str], folder: Path) -> list[str]:
 
     @cache
     def parent_at(parent: str) -> str:
-        joined = os.path.join(root, parent)
-        # After a link, `..` leads somewhere other than the text suggests.
-        return os.path.realpath(joined) if ".." in parent else os.path.normpath(joined)
+        # After a link, `..` leads somewhere other than the text suggests. A link that comes later
+        # is kept, since it is part of the dataset's layout.
+        before, up, after = f"/{parent}/".rpartition("/../")
+        if not up:
+            return os.path.normpath(os.path.join(root, parent))
+        above = os.path.realpath(os.path.join(root, before[1:], ".."))
+        return os.path.normpath(os.path.join(above, after.strip("/")))
 
     files = {}
     for path in dict.fromkeys(paths):
