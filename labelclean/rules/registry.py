@@ -62,7 +62,10 @@ def rules_to_fix(names: Sequence[str]) -> set[str]:
 
 
 def _why_skipped(rule: Rule, context: Context) -> str:
-    return context.assessment.skipped * ("judgement" in rule.needs) or rule.skip(context)
+    own = rule.skip(context)
+    if own == NOT_APPLICABLE or "judgement" not in rule.needs:
+        return own
+    return context.assessment.skipped or own
 
 
 def skipped_rules(context: Context) -> dict[RuleName, str]:
