@@ -99,7 +99,7 @@ def random_prints(count: int, rng: np.random.Generator) -> np.ndarray:
     prints, shape = np.zeros(count, PRINT), (count, keypoints.COUNT)
     prints["colours"] = noise(count, 4, 4, 3).repeat(2, axis=1).repeat(2, axis=2)
     prints["grey"], prints["pixel_count"] = noise(count, 64, 64), 256**2
-    prints["quality"] = (1, 240, 10, 0)
+    prints["quality"] = (1, 240, 10, 0, False)
     points = prints["keypoints"]
     points["place"], points["axis"] = (noise(*shape) + 1j * noise(*shape)) / 5 - 25 - 25j, 2
     directions = noise(*shape, keypoints.WIDTH) - np.float32(127.5)

@@ -113,6 +113,13 @@ def test_a_white_ground_or_padding_is_not_overexposure():
     assert outliers([on_white, padded, *PHOTOS]) == {}
 
 
+def test_among_things_on_white_one_may_touch_the_edge():
+    images = [Image.new("RGB", (96, 96), "white") for _ in range(20)]
+    for number, image in enumerate(images):
+        image.paste(photo(number, 48), (24, 24) if number else (0, 0))
+    assert outliers(images) == {}
+
+
 @pytest.mark.parametrize("size", [(1, 1), (2, 200), (256, 12), (13, 13)])
 def test_any_size_can_be_measured(size):
     sharpness, *exposure = measure(np.asarray(photo(0, 256).crop((0, 0, *size))))

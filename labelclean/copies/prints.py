@@ -38,7 +38,7 @@ PRINT = np.dtype(
     ]
 )
 
-_VERSION = 4  # raise it when prints change
+_VERSION = 5  # raise it when prints change
 _BYTES = np.dtype((np.void, PRINT.itemsize))  # NumPy copies these far faster than fields
 _IMAGES_PER_STEP, _ENTRIES_PER_STEP = 32, 256
 # From RGB to brightness and two differences of colour, as in JPEG.

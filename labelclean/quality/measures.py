@@ -15,6 +15,7 @@ MEASURES = np.dtype(
         ("highlights", "<f4"),  # the level that 0.1% of the pixels reach in some channel
         ("shadows", "<f4"),  # the grey level that 1% of the pixels stay under
         ("clipped", "<f4"),  # the share of the channels' values that are at their maximum
+        ("is_on_white", "?"),
     ]
 )
 
@@ -28,7 +29,7 @@ _WHITE, _DARK = 250, 100
 _PLAIN_EDGE_SHARE = 0.98
 
 
-def measure(pixels: Pixels) -> tuple[float, float, float, float]:
+def measure(pixels: Pixels) -> tuple[float, float, float, float, bool]:
     """Return the `MEASURES` of (height, width, 3) pixels."""
     grey = Image.fromarray(pixels).convert("L")
     levels = np.asarray(grey)
@@ -36,8 +37,8 @@ def measure(pixels: Pixels) -> tuple[float, float, float, float]:
     highlights = _quantile(np.maximum(np.maximum(red, green), blue), _HIGHLIGHT_QUANTILE)
     shadows = _quantile(levels[::2, ::2], _SHADOW_QUANTILE)
     is_on_white = shadows < _DARK and _has_white_margins(levels)
-    clipped = 0 if is_on_white else np.count_nonzero(channels >= _WHITE) / channels.size
-    return _sharpness(grey), highlights, shadows, float(clipped)
+    clipped = np.count_nonzero(channels >= _WHITE) / channels.size
+    return _sharpness(grey), highlights, shadows, float(clipped), is_on_white
 
 
 def _sharpness(grey: Image.Image) -> float:

@@ -42,7 +42,7 @@ def find_outliers(measures: Measures, classes: Ints, trusted: Mask) -> Outliers:
 
     dark = far_below(np.log1p(measures["highlights"]), _DARK_MARGIN)
     # The root widens the margin where much white is usual.
-    burnt = far_below(-np.sqrt(measures["clipped"]), _CLIPPED_MARGIN)
+    burnt = far_below(-np.sqrt(measures["clipped"]), _CLIPPED_MARGIN) & ~measures["is_on_white"]
     bright = (burnt | far_below(-measures["shadows"], _SHADOW_MARGIN)) & ~dark
     return Outliers(far_below(measures["sharpness"], _BLUR_MARGIN) & ~dark & ~bright, dark, bright)
 
