@@ -14,6 +14,7 @@ from labelclean.methods.posterior.model import LabelModel, Labels, units_of
 _FIRST_RATE = 0.02
 _LEAST_RATE, _MOST_RATE = 0.001, 0.9
 _BORROWED = 100  # of the training set's ratios, which steady the rate of a small batch
+_WITHOUT_HABIT, _HABIT_ROUNDS = 200, 20  # regions of each class that are taken as sound beforehand
 _LARGEST_LOG_RATIO = 16
 _HALF_SURE_CELLS = 4
 _DRAWN_BEFOREHAND = 5  # objects, so that one faint suspect gives no high rate
@@ -106,6 +107,23 @@ def rates_of(ratios: Floats, batches: Ints, is_large: Mask, counted: Mask) -> Fl
             own = size & (batches == batch)
             rates[own] = estimate_rate(np.r_[ratios[own & counted], borrowed]).estimate
     return rates.clip(_LEAST_RATE, _MOST_RATE)
+
+
+def habit_rates(odds: Floats, base: Floats, labels: Ints, pairs: Ints, scenes: Ints) -> Floats:
+    """Return how often each region's pair of classes is confused, by the other scenes' evidence.
+
+    One habit, such as painting cars as trees, is too rare among all pairs to raise the common rate.
+    `odds` are those of the class that is seen against the given one, and `base` the odds of an
+    error at the common rate.
+    """
+    counts, rates = np.bincount(labels)[labels] + _WITHOUT_HABIT, np.zeros(len(odds))
+    pairs = np.unique(pairs, return_inverse=True)[1]
+    places = np.unique(np.column_stack([pairs, scenes]), axis=0, return_inverse=True)[1]
+    for _ in range(_HABIT_ROUNDS):
+        errors = 1 - 1 / (1 + base + odds * rates)
+        others = np.bincount(pairs, errors)[pairs] - np.bincount(places, errors)[places]
+        rates = others.clip(min=0) / counts
+    return rates
 
 
 def chances_of(ratios: Floats, rates: Floats) -> Floats:

@@ -13,6 +13,7 @@ from labelclean.methods.posterior.verdicts import DOUBTFUL_SCORE, is_weak
 from labelclean.regions.calibration import (
     RegionModel,
     chances_of,
+    habit_rates,
     part_odds,
     rates_of,
     region_ratios,
@@ -137,10 +138,24 @@ def _beliefs(prior: Floats, labels: Ints) -> dict[str, Floats | Ints | Mask]:
     others[rows, labels] = 0
     return {
         "ratio": region_ratios(own, prior.shape[1]),
+        "odds": others.max(axis=1) / (own + 1e-7),
         "looks_like": others.argmax(axis=1),
         "confidence": others.max(axis=1) / others.sum(axis=1),
         "is_predicted": own >= others.max(axis=1),
     }
+
+
+def _with_habits(
+    table: pd.DataFrame, ratios: Floats, rates: Floats, batches: Ints, counted: Mask
+) -> Floats:
+    """Raise the ratios of the regions whose mistake recurs in other scenes of their batch."""
+    own, ratios = table[counted], ratios.copy()
+    labels = own.groupby([batches[counted], "label"]).ngroup().to_numpy()
+    pairs = own.groupby([labels, "looks_like"]).ngroup().to_numpy()
+    odds, usual = own["odds"].to_numpy(), rates[counted] / (1 - rates[counted])
+    habits = habit_rates(odds, ratios[counted] * usual, labels, pairs, own["scene"].to_numpy())
+    ratios[counted] += odds * habits / usual
+    return ratios
 
 
 def _weighed(
@@ -150,6 +165,7 @@ def _weighed(
     scenes, sizes, judged = (table[name].to_numpy() for name in ("scene", "size", "judged"))
     ratios, batches = table["ratio"].to_numpy() * judged, batches[scenes]
     rates = rates_of(ratios, batches, sizes >= _LARGE_CELLS, judged)
+    ratios = _with_habits(table, ratios, rates, batches, judged & (sizes >= _LARGE_CELLS))
     chance = chances_of(ratios, rates)
 
     hosts, seen, rivals, cells = (
