@@ -1,5 +1,6 @@
 """The method for tags: held-out scores, calibrated together with the rates of both mistakes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from labelclean.methods.indexing import MIN_CLASS_SIZE, Evidence, index_labels
 from labelclean.methods.tags import posterior, scores
 from labelclean.methods.tags.calibration import Prior
 from labelclean.methods.tags.contract import Tags, TagVerdict
+from labelclean.methods.tags.own_error import Readings, readings
 from labelclean.methods.tags.posterior import Posterior, TagModel, Term
 from labelclean.streaming import Rows, select
 
@@ -45,38 +47,48 @@ def judge_tags(evidence: Evidence, tags: Tags) -> TagVerdict:
     observed = tags.original ^ undone
     rare = _are_rare(targets[learnt], order.copies)
     rare |= observed[learnt].all(axis=0) | ~observed[learnt].any(axis=0)
-    errors, log_odds = np.zeros((2, *targets.shape), dtype=np.float32)
+    errors, doubts, log_odds = np.zeros((3, *targets.shape), dtype=np.float32)
     unlearnt, weak = np.zeros_like(rare), False
     if not rare.all():
         cells = images[:, None], np.flatnonzero(~rare)
         own = None if evidence.probabilities is None else evidence.probabilities[cells]
         found = _judge(order, own, targets[cells], observed[cells], evidence.splits[images])
-        errors[cells], log_odds[cells], unlearnt[~rare], weak = found
+        (errors[cells], doubts[cells]), log_odds[cells], unlearnt[~rare], weak = found
     judged = evidence.readable[:, None] & ~(rare | unlearnt) & ~tags.trusted
     against = np.where(tags.given, -log_odds, log_odds)
-    errors[undone & judged] = _bad_edits(against[undone & judged])
+    errors[undone & judged] = doubts[undone & judged] = _bad_edits(against[undone & judged])
     errors *= judged
     sure = errors > _SURE
-    doubtful = judged & ~sure & ((errors > _DOUBTFUL) | (against > np.log(_DISPUTED_ODDS)))
+    doubtful = judged & ~sure & ((doubts > _DOUBTFUL) | (against > np.log(_DISPUTED_ODDS)))
     return TagVerdict(errors, sure, doubtful, log_odds, weak, evidence.readable, rare, unlearnt)
 
 
 def _judge(
     order: _Order, own: Floats | None, targets: Mask, observed: Mask, splits: Ints
 ) -> tuple[Floats, Floats, Mask, bool]:
-    """Return the errors, the log odds, the tags that were not learnt, and if the result is weak."""
-    count = len(order.groups)
-    score = _scores(order, targets[:count], own)
+    """Return the errors, the log odds, the tags that were not learnt, and if the result is weak.
+
+    The errors are (2, rows, tags), under each of the `Readings`.
+    """
+    count, ridge = len(order.groups), None
+    if order.features is not None:
+        ridge = scores.ridge_scores(order.features, targets[:count].astype(np.float32), order.groups)
+    score = np.mean([view for view in (own, ridge) if view is not None], axis=0, dtype=np.float32)
     known = _fit(order, score, own, targets, observed)
-    errors = np.abs(observed - _by_split(known, splits, observed, count))
     correlation = posterior.correlations(score[:count], targets[:count]).clip(min=0)
     least = max(_SIGNIFICANCE / np.sqrt(len(np.unique(order.copies))), _LEAST_CORRELATION)
     is_seen = correlation >= least
+    errors = np.empty((2, *observed.shape), dtype=np.float32)
+    for rows, fitted in _by_split(known, splits, observed, count):
+        tagged, both = observed[rows], Readings(fitted, fitted)
+        if ridge is not None:  # how sure a user's model is says little about its errors
+            both = readings(fitted, ridge[rows], tagged, observed[:count], is_seen)
+        errors[:, rows] = [np.abs(tagged - reading.beliefs(tagged)) for reading in both]
     if not is_seen.any():
         return errors, known.log_odds, ~is_seen, False
     # A tag that belongs on nearly every image has nothing to be told apart from. It is judged if
     # it is absent little more often than the other tags are forgotten.
-    is_universal = (errors[:count] > _SURE).mean(axis=0, where=~observed[:count]) > 0.5
+    is_universal = (errors[0, :count] > _SURE).mean(axis=0, where=~observed[:count]) > 0.5
     explained = np.average(correlation**2, weights=targets[:count].var(axis=0) * is_seen)
     return errors, known.log_odds, ~(is_seen | is_universal), bool(explained < _LEAST_EXPLAINED)
 
@@ -105,14 +117,6 @@ def _are_rare(tagged: Mask, copies: Ints) -> Mask:
     return np.asarray(np.minimum(have, count - have) < MIN_CLASS_SIZE)
 
 
-def _scores(order: _Order, targets: Mask, own: Floats | None) -> Floats:
-    """Return the ridge's scores, the user's probabilities, or the mean of the two."""
-    views = [] if own is None else [own.astype(np.float32)]
-    if order.features is not None:
-        views.append(scores.ridge_scores(order.features, targets.astype(np.float32), order.groups))
-    return np.asarray(np.mean(views, axis=0))
-
-
 def _fit(
     order: _Order, score: Floats, own: Floats | None, targets: Mask, observed: Mask
 ) -> Posterior:
@@ -136,14 +140,17 @@ def _fit(
     return model.posterior()
 
 
-def _by_split(known: Posterior, splits: Ints, tagged: Mask, count: int) -> Floats:
-    """Return the beliefs. The first row is of the split that was learnt from."""
-    beliefs = known.beliefs(tagged)
-    for split in np.unique(splits[splits != splits[0]]).tolist():
+def _by_split(
+    known: Posterior, splits: Ints, tagged: Mask, count: int
+) -> Iterator[tuple[Mask, Posterior]]:
+    """Yield each split's rows and posterior. The first row is of the split that was learnt from."""
+    for split in np.unique(splits).tolist():
         rows = splits == split
-        batch = posterior.for_batch(known, known.log_odds[rows], tagged[rows], tagged[:count])
-        beliefs[rows] = batch.beliefs(tagged[rows])
-    return beliefs
+        log_odds = known.log_odds[rows]
+        if rows[0]:
+            yield rows, Posterior(log_odds, known.rates)
+        else:
+            yield rows, posterior.for_batch(known, log_odds, tagged[rows], tagged[:count])
 
 
 def _bad_edits(against: Floats) -> Floats:

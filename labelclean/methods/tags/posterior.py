@@ -75,7 +75,7 @@ class TagModel:
         self._scores, self._tagged = scores, tagged
         self._others = [_beyond(term.values, scores, len(tagged)) for term in more]
         self._step = max(_MOST_FITTED_CELLS // scores.shape[1], 1)
-        add = _USUAL_RATE * _odds_of(tagged) / 2
+        add = float(usual_rates(_USUAL_RATE, tagged)[1, 0])
         self._priors = [_BIAS, _SLOPE, *(term.prior for term in more)]
         self._priors += rate_priors(_USUAL_RATE, add, _RATE_DEVIATION, _RATE_SCATTER)
         self._curve = _usual_curve(scores[: len(tagged)], tagged, *rates)
@@ -119,7 +119,7 @@ class TagModel:
         trust *= count / (count + _FEW_IMAGES * (1 - correlation**2) ** 2)
         log_odds *= trust
         log_odds += (1 - trust).clip(min=0) * logit(share)  # what is left is the tag's frequency
-        return Posterior(log_odds, _at_least(self._fit, _odds_of(self._tagged)))
+        return Posterior(log_odds, np.maximum(rates, usual_rates(_LEAST_RATE, self._tagged)))
 
     def _calibrate(self, curve: _Curve, priors: list[Prior]) -> Calibration:
         fitted = slice(min(self._step, len(self._tagged)))
@@ -177,13 +177,10 @@ def for_batch(known: Posterior, log_odds: Floats, tagged: Mask, learnt: Mask) ->
     miss, add = np.median(known.rates, axis=1).tolist()
     priors = [Prior(1, _FIXED, _FIXED), *rate_priors(miss, add, _BATCH_DEVIATION, _BATCH_SCATTER)]
     fit = calibrate(log_odds[fitted].T[..., None], tagged[fitted].T, priors)
-    return Posterior(log_odds, _at_least(fit, _odds_of(learnt)))
+    return Posterior(log_odds, np.maximum(fit.rates, usual_rates(_LEAST_RATE, learnt)))
 
 
-def _odds_of(tagged: Mask) -> float:
-    """Return the tags that are given, for each that is not."""
-    return min(float(tagged.mean() / (1 - tagged.mean())), 1)
-
-
-def _at_least(fit: Calibration, odds: float) -> Floats:
-    return np.maximum(fit.rates, np.array([[_LEAST_RATE], [_LEAST_RATE * odds / 2]], np.float32))
+def usual_rates(miss: float, tagged: Mask, most_odds: float = 1) -> Floats:
+    """Return (2, 1) rates, at which half as many tags are invented as are forgotten."""
+    odds = min(float(tagged.mean() / (1 - tagged.mean())), most_odds)
+    return np.array([[miss], [miss * odds / 2]], dtype=np.float32)
