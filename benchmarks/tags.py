@@ -1,7 +1,8 @@
-"""Missing and wrong tags: planted ones beside cleanlab, untouched sets, the gate, and cost.
+"""Missing and wrong tags: planted ones beside cleanlab, mending, untouched sets, the gate and cost.
 
-The constants were chosen on ucmerced-tags and camvid. The other sets' tags are derived from their
-masks or boxes: an image has the tag of each class that it holds.
+The constants were chosen on ucmerced-tags and camvid, and those of the model's own error on all
+four sets. Tags are derived from masks or boxes where a set has none: an image has the tag of each
+class that it holds.
 """
 
 import argparse
@@ -18,13 +19,14 @@ from PIL import Image, ImageDraw
 import labelclean
 from labelclean import EmbedOptions, Observer, ReadOptions
 from labelclean.cleaning.evidence import gather
+from labelclean.dataset.tag_cells import cell_of, tags_in
 from labelclean.dataset.tags import tag_matrix, true_tags
 from labelclean.formats import read_dataset
 from labelclean.metrics import evaluate
 
 Row = tuple[object, ...]
 
-RATE = 0.1
+RATE, MENDED_SHARES = 0.1, (0.5, 0.8)
 LEAST_AREA = 0.01  # of a frame, for a class of a mask to count as a tag
 BATCH, BATCHES = 100, 5
 SHEET_COLUMNS, PICTURE_PX, MOST_PICTURES = 6, 256, 24
@@ -140,6 +142,52 @@ def planted(args: argparse.Namespace) -> Iterator[Row]:
         yield name, *(f"{score:.3f}" for score in scores), *noise
 
 
+def mended(args: argparse.Namespace) -> Iterator[Row]:
+    """Mend the surest of the true findings in the data, and see what becomes of the others."""
+    for name in args.sets:
+        figures, scores = {share: [] for share in MENDED_SHARES}, []
+        for seed in np.add(SEEDS, args.seed or 0).tolist():
+            manifest = plant(table_of(name, args), args, seed) / "manifest.csv"
+            rows = pd.read_csv(manifest, dtype=str, keep_default_na=False)
+            names = rows["path"].map(lambda path: Path(path).name)
+            given, truth = (
+                dict(zip(names, (set(tags_in(cell)) for cell in rows[column]), strict=True))
+                for column in ("labels", "true_labels")
+            )
+            before = detect(manifest, args)
+            scores.append(before.summary["evaluation"]["f1"])
+            found = [
+                (image, tag)
+                for (image, tag), status in findings(before).items()
+                if status == "wrong" and tag in given[image] ^ truth[image]
+            ]
+            for share, own in figures.items():
+                count, tags = int(share * len(found)), dict(given)
+                for image, tag in found[:count]:
+                    tags[image] = tags[image] ^ {tag}
+                file = manifest.with_name("mended.csv")
+                rows.assign(labels=[cell_of(sorted(tags[image])) for image in names]).to_csv(
+                    file, index=False
+                )
+                after = detect(file, args)
+                left = pd.Series(map(findings(after).get, found[count:]))
+                true = after.summary["evaluation"]["true_noise"]
+                estimate, (low, high) = map(after.summary.get, ("estimated_noise", "noise_interval"))
+                stays = (left == "wrong").mean(), left.notna().mean()
+                own.append([*stays, true, estimate, low <= true <= high])
+        for share, own in figures.items():
+            *shares, covered = np.mean(own, axis=0)
+            cells = (f"{value:.1%}" for value in shares)
+            yield name, f"{np.mean(scores):.3f}", f"{share:.0%}", *cells, f"{covered:.0%}"
+
+
+def findings(result: labelclean.Detection) -> dict[tuple[str, str], str]:
+    """Return the status of each finding by its image's name and its tag, surest first."""
+    rows = result.problems[result.problems["rule"].str.endswith("-tag")]
+    rows = rows.sort_values("score", ascending=False, kind="stable").itertuples()
+    return {(Path(row.path).name, row.label or row.new_label): row.status for row in rows}
+
+
 def untouched(args: argparse.Namespace) -> Iterator[Row]:
     """Also draws the findings, surest first, to be looked at."""
     for name in args.sets:
@@ -206,6 +254,10 @@ PARTS = {
         planted,
         "Set|F1|Precision|Missing tags|Wrong tags|From cleanlab's probabilities|cleanlab"
         "|cleanlab, best cut|True noise|Estimated",
+    ),
+    "mended": (
+        mended,
+        "Set|F1 before|Mended|Stay wrong|Wrong or doubtful|True noise|Estimated|Interval covers",
     ),
     "untouched": (untouched, "Set|Tags|Sure|Doubtful|Unassessed|Estimated noise"),
     "gate": (gate, "Set|Clean batches failed|Noisy batches failed"),

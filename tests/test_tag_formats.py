@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tagged import LAYOUTS, NAMES, first, flipped, found, names_in, tagged, write_images, write_tags
+from tagged import LAYOUTS, NAMES, first, flipped, names_in, tagged, write_images, write_tags
 
 import labelclean
 from labelclean import InputError, Observer, ReadOptions
@@ -21,6 +21,7 @@ FEATURES, TAGS = tagged(120)
 LACKING, SURPLUS = first(TAGS, "sea", True), first(TAGS, "car", False, 1)
 NOISY = flipped(TAGS, (LACKING, "sea"), (SURPLUS, "car"))
 BOTH = ("missing-tag", "wrong-tag")
+FEW = 12 + max(LACKING, SURPLUS)
 
 
 def read(source, **options):
@@ -37,23 +38,29 @@ def test_a_cell_gives_its_tags_back(tags):
     assert tags_in(cell_of(tags)) == tags
 
 
+def exported_as(source, tags):
+    """Export a table after giving its images these tags, in a manifest."""
+    manifest = labelclean.export(source, format="csv", out="m").out / "manifest.csv"
+    rows = pd.read_csv(manifest, dtype=str).assign(labels=[cell_of(names_in(own)) for own in tags])
+    rows.to_csv("m/edited.csv", index=False)
+    return labelclean.export("m/edited.csv").out / Path(source).name
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_layout_is_read_mended_and_written_back_as_it_was(layout):
-    write_images(len(TAGS))
-    notes = [f"note {n}, quoted" for n in range(len(TAGS))]
-    source = write_tags(NOISY, layout, note=notes)
-    assert read(source).image_tags == list(map(names_in, NOISY))
-    result = labelclean.detect(source, features=FEATURES, fix=BOTH)
-    assert found(result) == {("missing-tag", LACKING, "sea"), ("wrong-tag", SURPLUS, "car")}
-    copy = labelclean.export(result.out / "cleaned.csv").out / source.name
-    right = write_tags(TAGS, layout, "right", note=notes)
+def test_every_layout_is_read_and_written_back_as_it_was(layout):
+    write_images(FEW)
+    notes = [f"note {n}, quoted" for n in range(FEW)]
+    source = write_tags(NOISY[:FEW], layout, note=notes)
+    assert read(source).image_tags == list(map(names_in, NOISY[:FEW]))
+    copy = exported_as(source, TAGS[:FEW])
+    right = write_tags(TAGS[:FEW], layout, "right", note=notes)
     if layout == "parquet":
         assert pyarrow.parquet.read_table(copy) == pyarrow.parquet.read_table(right)
     elif layout == "rows":  # a new row follows its image's others
         assert sorted(copy.read_bytes().split(b"\n")) == sorted(right.read_bytes().split(b"\n"))
     else:
         assert copy.read_bytes() == right.read_bytes()
-    assert len(list(copy.parent.glob("*.png"))) == len(TAGS)
+    assert len(list(copy.parent.glob("*.png"))) == FEW
 
 
 @pytest.mark.parametrize(
@@ -65,10 +72,13 @@ def test_every_layout_is_read_mended_and_written_back_as_it_was(layout):
         ("[a, b]", "[b, c]", "[a]"),
         ('{"choices": ["a", "b"]}', '{"choices": ["b", "c"]}', "a"),
         ("a; b;", "b ;c;b", "a"),
+        ("a\nb", "b\nc", "a", "tall tree\nb"),
+        ("a;b", '["b", "c"]', "a", "b;a", "[]"),
+        ("[a, b]", "[b, c]", "[a]", "[]"),
     ],
 )
 def test_lists_in_a_cell(cells):
-    pd.DataFrame({"path": range(len(cells)), "labels": cells}).to_csv("t.csv", index=False)
+    pd.DataFrame({"path": range(len(cells)), "tags": cells}).to_csv("t.csv", index=False)
     assert read("t.csv").image_tags[:3] == [["a", "b"], ["b", "c"], ["a"]]
 
 
@@ -85,6 +95,42 @@ def test_what_may_be_slips_or_votes_needs_the_option(rows):
     with pytest.raises(InputError, match=r"(?s)t.csv:\d+: .*pass --multi-label"):
         read(source)
     assert read(source, multi_label=True).classes == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("header", ["label", "labels"])
+@pytest.mark.parametrize("names", [("sea", "ice", "sea ice"), ("(0, 1)", "(1, 0)", "(1, 1)")])
+def test_single_labels_stay_single(header, names):
+    pd.DataFrame({"path": [0, 1, 2, 2], header: [*names, names[2]]}).to_csv("t.csv", index=False)
+    dataset = read("t.csv")
+    assert (dataset.has_tags, dataset.classes) == (False, sorted(names))
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("path,label,split\na,x,train\nb,y,train\na,y,val\nb,x,val\n", "one label"),
+        ('path,label\na,"[0, 10]"\nb,"[11, 20]"\n', "--literal-labels"),
+        ('path,label\na,"York, York"\nb,"Leeds, York"\n', "--literal-labels"),
+        ('path,tags\na,x;y\nb,"y, x"\nc,x\n', "t.csv:3: .*divide their tags with ';'"),
+    ],
+)
+def test_what_only_looks_like_tags_is_not_guessed_at(text, complaint):
+    with pytest.raises(InputError, match=f"(?s){complaint}"):
+        read(table(text))
+
+
+def test_lists_of_0_and_1_are_not_the_tags_0_and_1():
+    with pytest.raises(InputError, match="a column of its own"):
+        read(table('path,labels\na,"[0, 1, 1]"\nb,"[1, 0, 0]"\n'), multi_label=True)
+
+
+@pytest.mark.parametrize("odd", ["sea ice", '"sea, ice"'])
+def test_tags_in_rows_are_not_divided_further(odd):
+    write_images(2, ".")
+    text = f"path,tags\n0.png,sea\n0.png,ice\n1.png,{odd}\n1.png,tall tree\n"
+    assert read(table(text)).image_tags == [["sea", "ice"], [odd.strip('"'), "tall tree"]]
+    manifest = labelclean.export("t.csv", format="csv", out="m").out / "manifest.csv"
+    assert (labelclean.export(manifest).out / "t.csv").read_text() == text
 
 
 def test_names_with_punctuation_stay_whole():
@@ -126,15 +172,14 @@ def test_roboflow_has_a_table_in_each_split():
 
 
 def test_lists_of_class_numbers_are_named_and_stay_numbers():
-    write_images(len(TAGS))
+    write_images(FEW)
     feature = {"feature": {"_type": "ClassLabel", "names": NAMES}, "_type": "List"}
     metadata = {"huggingface": json.dumps({"info": {"features": {"labels": feature}}})}
-    numbers = [[np.flatnonzero(row).tolist() for row in tags] for tags in (NOISY, TAGS)]
-    rows = {"path": [f"{n}.png" for n in range(len(TAGS))], "labels": numbers[0]}
+    numbers = [[np.flatnonzero(row).tolist() for row in tags[:FEW]] for tags in (NOISY, TAGS)]
+    rows = {"path": [f"{n}.png" for n in range(FEW)], "labels": numbers[0]}
     pyarrow.parquet.write_table(pyarrow.table(rows, metadata=metadata), "d/t.parquet")
-    result = labelclean.detect("d/t.parquet", features=FEATURES, fix=BOTH)
-    copy = labelclean.export(result.out / "cleaned.csv").out
-    assert pyarrow.parquet.read_table(copy / "t.parquet")["labels"].to_pylist() == numbers[1]
+    copy = exported_as("d/t.parquet", TAGS[:FEW])
+    assert pyarrow.parquet.read_table(copy)["labels"].to_pylist() == numbers[1]
 
 
 @pytest.mark.parametrize("kind", ["lists", "arrays", "text", "rows", "flags", "bare", "matrix"])

@@ -39,6 +39,22 @@ def test_each_kind_of_mistake_has_its_own_rate(dropped, added):
     assert verdict.errors[given].sum() / TAGS.sum() == pytest.approx(added, abs=0.025)
 
 
+@pytest.mark.parametrize("held_out", [0, 1000])
+def test_mending_the_surest_findings_does_not_hide_the_rest(held_out):
+    features, truth = tagged(1500 + held_out, separation=2.5)
+    rows = np.arange(len(truth)) >= (1500 if held_out else 0)
+    splits, given = rows * bool(held_out), truth.copy()
+    assert judge(truth, features, splits=splits.astype(int)).sure[rows].mean() < 0.005
+    given[rows] = noisy(truth[rows])
+    before = judge(given, features, splits=splits.astype(int))
+    found = before.sure & (given != truth)
+    mended = found & (before.errors > np.median(before.errors[found]))
+    given ^= mended
+    after = judge(given, features, splits=splits.astype(int))
+    assert (after.sure | after.doubtful)[found & ~mended].mean() > 0.9
+    assert after.errors[rows].sum() > 0.4 * (given != truth).sum()
+
+
 def test_the_order_of_the_images_does_not_matter():
     given, order = noisy(), np.random.default_rng(0).permutation(len(TAGS))
     assert (judge(given[order], FEATURES[order]).errors == judge(given).errors[order]).all()

@@ -1,5 +1,6 @@
 """Tags through inject, detect, decisions and the gate."""
 
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -100,22 +101,20 @@ def test_noise_by_annotator():
     assert figures["hasty"]["estimated_noise"] > 0.1 > 0.02 > figures["careful"]["estimated_noise"]
 
 
-@pytest.mark.parametrize("word", ["accept", "reject"])
-def test_decisions_in_a_copy_of_the_problems(word):
-    write_images(len(TAGS))
-    result = check(NOISY).detection
-    result.problems.query("status == 'wrong'").assign(decision=word).to_csv(
-        file := result.out / "mine.csv"
-    )
-    decided = check(NOISY, decisions=file, out="decided")
-    assert (found(decided.detection), decided.summary["unapplied"]) == (
-        set(),
-        2 * (word == "accept"),
-    )
+def test_decisions_in_a_copy_of_the_problems():
+    write_images(120)
+    other = first(TAGS, "road", True, 9)
+    result = check(flipped(NOISY, (other, "road"))[:120]).detection
+    rows = result.problems.query("status == 'wrong'")
+    words = np.where(rows["new_label"] == "road", "reject", "accept")
+    rows.assign(decision=words).to_csv(file := result.out / "mine.csv")
+    decided = labelclean.check("d/tags.csv", features=FEATURES[:120], decisions=file, out="decided")
+    assert (found(decided.detection), decided.summary["unapplied"]) == (set(), 2)
     copy = labelclean.export(decided.out / "cleaned.csv").out / "tags.csv"
-    expected = write_tags(TAGS if word == "accept" else NOISY, folder="expected")
+    expected = write_tags(flipped(TAGS, (other, "road"))[:120], folder="expected")
     assert copy.read_bytes() == expected.read_bytes()
-    again = labelclean.check(copy, features=FEATURES, decisions=decided.out / "keyed-decisions.csv")
+    keyed = decided.out / "keyed-decisions.csv"
+    again = labelclean.check(copy, features=FEATURES[:120], decisions=keyed)
     assert (found(again.detection), again.summary["unapplied"]) == (set(), 0)
     assert again.summary["decisions"]["unmatched"] == again.summary["decisions"]["stale"] == 0
 
@@ -138,9 +137,16 @@ def test_typed_decisions():
 class TestBaseline:
     OLD = 240
 
+    @pytest.fixture(scope="class")
+    @classmethod
+    def baseline(cls, tmp_path_factory):
+        with chdir(tmp_path_factory.mktemp("baseline")):
+            assert check(NOISY[: cls.OLD], baseline="b.txt", update_baseline=True).passed
+            return Path("b.txt").read_bytes()
+
     @pytest.fixture(autouse=True)
-    def accepted(self):
-        assert check(NOISY[: self.OLD], baseline="b.txt", update_baseline=True).passed
+    def accepted(self, baseline):
+        Path("b.txt").write_bytes(baseline)
 
     def test_known_findings_and_a_clean_batch_pass(self):
         result = check(NOISY, baseline="b.txt")

@@ -117,7 +117,7 @@ def _list_writer(
     if lists := [cell for cell in stored if isinstance(cell, list)]:
         return _json_writer(lists, (", ", ": "), is_ascii=False)
     texts = [str(cell) for cell in stored]
-    if literals := [text.strip() for text in texts if list_in(text)]:
+    if not separator and (literals := [text.strip() for text in texts if list_in(text)]):
         return _literal_writer(literals)
     if not separator and has_rows:
         return None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from labelclean.arrays import Mask
 from labelclean.dataset.table import Dataset
 from labelclean.dataset.tabular import column_key
 from labelclean.dataset.tag_cells import SEPARATOR, TRUE_TAGS_COLUMN, cell_of, list_in, tags_in
@@ -17,12 +18,13 @@ from labelclean.errors import refuse_faults
 from labelclean.settings import ReadOptions
 from labelclean.wording import listing
 
-_SEPARATORS = ";|,"
+_SEPARATORS = ";|\n,\N{FULLWIDTH SEMICOLON}\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}"
 # Unless this share of the images have several labels, those may be slips among single labels.
 _LEAST_TAGGED_SHARE = 0.1
 # Where more rows repeat an image's label, they are several people's votes on one label.
 _MOST_REPEATED_SHARE = 0.1
 _LONGEST_CELL_SHOWN = 80
+_TUPLE_OF_NUMBERS = re.compile(r"\([-\d, ]+\)")
 _UNCLEAR = (
     "Several labels for one image may be tags, or mistakes. To judge them as tags, pass "
     "--multi-label. Otherwise give each image one label."
@@ -48,35 +50,33 @@ def tag_separator(tables: Sequence[Labelled], options: ReadOptions) -> str | Non
     first = tables[0]
     if first.is_own and has_tags_header(first.header):
         return SEPARATOR
-    labels = pd.concat([table.rows["label"] for table in tables])
-    cells = labels.unique().tolist()
-    is_plural = column_key(first.header) in ("labels", "tags")
-    if first.has_names:
-        lists = [cell for cell in cells if list_in(cell)]
-    elif options.literal_labels or first.is_own:
-        lists = []
-    else:
-        lists = compound_labels(cells, is_plural or options.multi_label)
+    rows = pd.concat([_rows(table, number) for number, table in enumerate(tables)])
+    rows = rows[rows["label"].str.strip() != ""]
+    cells = rows["label"].unique().tolist()
+    may_split = not (first.has_names or options.literal_labels or first.is_own)
+    lists = [cell for cell in cells if list_in(cell)] if first.has_names else []
+    if may_split:
+        lists = compound_labels(cells, column_key(first.header) == "tags")
     repeats = [_repeats(table) for table in tables]
-    if not (options.multi_label or lists or any(len(rows) for rows in repeats)):
+    if not (options.multi_label or lists or any(map(len, repeats))):
         return None
-    separator = ""
-    if not (first.has_names or options.literal_labels or first.is_own):
-        has_rows = any(len(rows) for rows in repeats)
-        separator = _separator(cells if options.multi_label and not has_rows else lists, lists)
-    if options.multi_label or _are_evident(tables, lists):
+    in_rows, in_lists = _images_with_several(rows, lists)
+    # Where tags have rows of their own, a space or a comma is part of a name.
+    marks = ";|" if in_rows.sum() >= max(in_lists.sum(), 1) else _SEPARATORS + " "
+    # What is evident is read alike with the option and without it, as `export` relies on.
+    is_evident = _are_evident(rows, in_rows | (in_lists & _vary(cells)))
+    if may_split and options.multi_label and not is_evident:
+        lists = compound_labels(cells, may_be_tags=True)
+    shown = lists if is_evident or in_rows.any() or any(map(list_in, cells)) else cells
+    separator = _separator(shown, marks if lists else marks.strip(" ")) if may_split else ""
+    if is_evident or options.multi_label:
+        _refuse_misreadings(tables, cells if may_split else [], separator, options)
         return separator
-    faults = []
-    for table, repeated in zip(tables, repeats, strict=True):
-        listed = table.rows["label"][table.rows["label"].isin(lists)]
-        faults += [
-            f"{table.file}:{line}: the label is {cell[:_LONGEST_CELL_SHOWN]!r}."
-            for line, cell in listed.items()
-        ]
-        faults += [
-            f"{table.file}:{line}: {path} is labelled {label!r}."
-            for line, path, label in repeated[["path", "label"]].itertuples()
-        ]
+    faults = _lines_of(tables, lists) + [
+        f"{table.file}:{line}: {path} is labelled {label!r}."
+        for table, repeated in zip(tables, repeats, strict=True)
+        for line, path, label in repeated[["path", "label"]].itertuples()
+    ]
     are_names = " If these are names of classes, pass --literal-labels."
     refuse_faults(faults, _UNCLEAR + are_names * bool(lists and not first.has_names))
     return None
@@ -107,13 +107,44 @@ def _with_truth(rows: Dataset, name: str, separator: str) -> Dataset:
     )
 
 
-def _separator(cells: list[str], lists: list[str]) -> str:
-    """A space divides tags only if nothing else does, and the words are seen to be tags."""
-    plain = [cell for cell in cells if list_in(cell) is None]
-    if len(plain) < len(cells):
-        return ""
-    found = (mark for mark in _SEPARATORS if any(mark in cell for cell in plain))
-    return next(found, " " * bool(lists))
+def _separator(cells: list[str], marks: str) -> str:
+    """Return the first of the marks that a cell holds, outside any list in brackets."""
+    plain = [cell.strip() for cell in cells if list_in(cell) is None]
+    return next((mark for mark in marks if any(mark in cell for cell in plain)), "")
+
+
+def _refuse_misreadings(
+    tables: Sequence[Labelled], cells: list[str], separator: str, options: ReadOptions
+) -> None:
+    """Stop where the items of lists would not be the tags that were meant."""
+    lists = {cell: list_in(cell) or cell.split(separator or "\0") for cell in cells}
+    tags = {item.strip() for items in lists.values() for item in items} - {""}
+    if tags <= {"0", "1", "0.0", "1.0"}:
+        refuse_faults(
+            _lines_of(tables, [cell for cell, items in lists.items() if len(items) > 2]),
+            "A list of 0 and 1 does not name its tags. Give each tag a column of its own.",
+        )
+    if separator and not options.multi_label:
+        parts = {tag: {*map(str.strip, re.split(f"[{_SEPARATORS}]", tag))} for tag in tags}
+        joined = {tag for tag, own in parts.items() if len(own) > 1 and own <= tags}
+        mixed = [
+            cell
+            for cell, items in lists.items()
+            if joined.intersection(map(str.strip, items)) and list_in(cell) is None
+        ]
+        refuse_faults(
+            _lines_of(tables, mixed),
+            f"Other cells divide their tags with {separator!r}. Do so here too or, if these are "
+            "single tags, pass --multi-label.",
+        )
+
+
+def _lines_of(tables: Sequence[Labelled], cells: list[str]) -> list[str]:
+    return [
+        f"{table.file}:{line}: the label is {cell[:_LONGEST_CELL_SHOWN]!r}."
+        for table in tables
+        for line, cell in table.rows["label"][table.rows["label"].isin(cells)].items()
+    ]
 
 
 def _repeats(table: Labelled) -> pd.DataFrame:
@@ -123,30 +154,45 @@ def _repeats(table: Labelled) -> pd.DataFrame:
     return distinct[distinct.duplicated("file", keep=False)].sort_values("file", kind="stable")
 
 
-def _are_evident(tables: Sequence[Labelled], lists: list[str]) -> bool:
-    """Only the cells that are seen to be lists count, and not every name with a comma."""
-    rows = pd.concat(
-        [table.rows[["label"]].assign(file=table.files, table=n) for n, table in enumerate(tables)]
-    )
-    rows = rows[rows["label"].str.strip() != ""]
-    repeated, rows = rows.duplicated().mean(), rows.drop_duplicates()
-    sizes = rows["label"].isin(lists) + 1
-    several = sizes.groupby([rows["table"].to_numpy(), rows["file"].to_numpy()]).sum() > 1
+def _rows(table: Labelled, number: int) -> pd.DataFrame:
+    """A file that is listed in two tables or two splits is two images."""
+    split = table.rows.get("split", "")
+    return table.rows[["label"]].assign(file=table.files, table=number, split=split)
+
+
+def _images_with_several(rows: pd.DataFrame, lists: list[str]) -> tuple[Mask, Mask]:
+    """Return whether each image has different labels in several rows, and whether it has a list."""
+    rows = rows.drop_duplicates()
+    images = rows.assign(listed=rows["label"].isin(lists)).groupby(["table", "split", "file"])
+    return images.size().to_numpy() > 1, images["listed"].any().to_numpy(dtype=bool)
+
+
+def _are_evident(rows: pd.DataFrame, several: Mask) -> bool:
     is_common = several.sum() > 1 and several.mean() >= _LEAST_TAGGED_SHARE
-    return bool(is_common and repeated <= _MOST_REPEATED_SHARE)
+    return bool(is_common and rows.duplicated().mean() <= _MOST_REPEATED_SHARE)
+
+
+def _vary(cells: list[str]) -> bool:
+    """Cells that all have as many parts may be ranges, places or pairs of numbers."""
+    mark = _separator(cells, _SEPARATORS) or None
+    counts = {len(list_in(cell) or cell.split(mark)) for cell in cells}
+    return len(counts) > 1 or all(re.search("['\"]", cell) for cell in cells)
 
 
 def compound_labels(labels: list[str], may_be_tags: bool = False) -> list[str]:
     """Return the labels that are lists of classes, rather than names with punctuation.
 
-    With `may_be_tags`, as under a header in the plural, less evidence is enough.
+    With `may_be_tags`, as under the header `tags`, less evidence is enough.
     """
-    parts = {label: [p.strip() for p in re.split("[;|,]", label) if p.strip()] for label in labels}
+    parts = {label: [p.strip() for p in re.split("[;|,\n]", label) if p.strip()] for label in labels}
     places = defaultdict(set)
     for items in parts.values():
         for position, item in enumerate(items):
             places[item].add(position if len(items) > 1 else -1)
+    is_uniform = len({len(items) for items in parts.values()}) == 1
     # A tag also occurs alone or at other positions. A level of a hierarchy keeps its position.
+    if is_uniform and not may_be_tags and all(map(_TUPLE_OF_NUMBERS.fullmatch, labels)):
+        return []
     listed = [
         label
         for label, items in parts.items()

@@ -18,8 +18,9 @@ _CLEAR_SCORE, _CLEAR_LOG_ODDS = 0.2, 1.5
 _BORDER_WIDTH = 0.15
 # The power law is empirical. The untouched and mended sets of benchmarks/tags.py check it.
 _FACTOR, _BORDER_POWER, _VARIANCE_POWER = 0.345, 1.22, 0.6
-_MARGIN, _CHANCE = 0.22, 3.0  # for the law's error as a share, and for chance as a variance
-_MOST_RATE, _MOST_ODDS = 0.2, 4
+_MARGIN = 0.22  # for the law's error, as a share of the count
+_CHANCE, _LEAST_COUNT = 3.0, 20  # a count varies by this multiple of itself, and more if it is small
+_MOST_RATE = 0.2
 
 
 class Readings(NamedTuple):
@@ -39,7 +40,7 @@ def readings(fitted: Posterior, scores: Floats, tagged: Mask, learnt: Mask, seen
     is_clear = (signs * (scores - 0.5) > _CLEAR_SCORE) & (signs * fitted.log_odds > _CLEAR_LOG_ODDS)
     rows, tags = np.nonzero(is_clear & seen)
     log_odds, given = fitted.log_odds[rows, tags], tagged[rows, tags]
-    ratio = usual_rates(1, learnt, _MOST_ODDS)
+    ratio = usual_rates(1, learnt)
 
     def own_errors(level: float) -> float:
         rates = np.maximum(fitted.rates, level * ratio)
@@ -55,7 +56,7 @@ def readings(fitted: Posterior, scores: Floats, tagged: Mask, learnt: Mask, seen
         return fitted._replace(rates=np.maximum(fitted.rates, level * ratio))
 
     likely = float(_likely_errors(scores, learnt)[seen].sum())
-    margin = float(np.sqrt((_MARGIN * likely) ** 2 + _CHANCE * (likely + 1)))
+    margin = float(np.sqrt((_MARGIN * likely) ** 2 + _CHANCE * (likely + _LEAST_COUNT)))
     # Disputes beyond the margin show that there is noise, so the margin is given up as they grow.
     allowed = likely + float(np.clip(2 * margin - (own_errors(0) - likely), 0, margin))
     return Readings(with_at_most(allowed), with_at_most(likely))

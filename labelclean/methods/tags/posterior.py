@@ -180,7 +180,7 @@ def for_batch(known: Posterior, log_odds: Floats, tagged: Mask, learnt: Mask) ->
     return Posterior(log_odds, np.maximum(fit.rates, usual_rates(_LEAST_RATE, learnt)))
 
 
-def usual_rates(miss: float, tagged: Mask, most_odds: float = 1) -> Floats:
+def usual_rates(miss: float, tagged: Mask) -> Floats:
     """Return (2, 1) rates, at which half as many tags are invented as are forgotten."""
-    odds = min(float(tagged.mean() / (1 - tagged.mean())), most_odds)
+    odds = min(float(tagged.mean() / (1 - tagged.mean())), 1)
     return np.array([[miss], [miss * odds / 2]], dtype=np.float32)
