@@ -172,7 +172,9 @@ def mended(args: argparse.Namespace) -> Iterator[Row]:
                 after = detect(file, args)
                 left = pd.Series(map(findings(after).get, found[count:]))
                 true = after.summary["evaluation"]["true_noise"]
-                estimate, (low, high) = map(after.summary.get, ("estimated_noise", "noise_interval"))
+                estimate, (low, high) = map(
+                    after.summary.get, ("estimated_noise", "noise_interval")
+                )
                 stays = (left == "wrong").mean(), left.notna().mean()
                 own.append([*stays, true, estimate, low <= true <= high])
         for share, own in figures.items():

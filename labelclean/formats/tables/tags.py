@@ -184,7 +184,9 @@ def compound_labels(labels: list[str], may_be_tags: bool = False) -> list[str]:
 
     With `may_be_tags`, as under the header `tags`, less evidence is enough.
     """
-    parts = {label: [p.strip() for p in re.split("[;|,\n]", label) if p.strip()] for label in labels}
+    parts = {
+        label: [p.strip() for p in re.split("[;|,\n]", label) if p.strip()] for label in labels
+    }
     places = defaultdict(set)
     for items in parts.values():
         for position, item in enumerate(items):

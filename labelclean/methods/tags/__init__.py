@@ -72,7 +72,9 @@ def _judge(
     """
     count, ridge = len(order.groups), None
     if order.features is not None:
-        ridge = scores.ridge_scores(order.features, targets[:count].astype(np.float32), order.groups)
+        ridge = scores.ridge_scores(
+            order.features, targets[:count].astype(np.float32), order.groups
+        )
     score = np.mean([view for view in (own, ridge) if view is not None], axis=0, dtype=np.float32)
     known = _fit(order, score, own, targets, observed)
     correlation = posterior.correlations(score[:count], targets[:count]).clip(min=0)

@@ -19,7 +19,10 @@ _BORDER_WIDTH = 0.15
 # The power law is empirical. The untouched and mended sets of benchmarks/tags.py check it.
 _FACTOR, _BORDER_POWER, _VARIANCE_POWER = 0.345, 1.22, 0.6
 _MARGIN = 0.22  # for the law's error, as a share of the count
-_CHANCE, _LEAST_COUNT = 3.0, 20  # a count varies by this multiple of itself, and more if it is small
+_CHANCE, _LEAST_COUNT = (
+    3.0,
+    20,
+)  # a count varies by this multiple of itself, and more if it is small
 _MOST_RATE = 0.2
 
 
