@@ -98,9 +98,11 @@ def test_what_may_be_slips_or_votes_needs_the_option(rows):
 
 
 @pytest.mark.parametrize("header", ["label", "labels"])
-@pytest.mark.parametrize("names", [("sea", "ice", "sea ice"), ("(0, 1)", "(1, 0)", "(1, 1)")])
+@pytest.mark.parametrize(
+    "names", [("sea", "ice", "sea ice", "dry land"), ("(0, 1)", "(1, 0)", "(1, 1)", "(0, 0)")]
+)
 def test_single_labels_stay_single(header, names):
-    pd.DataFrame({"path": [0, 1, 2, 2], header: [*names, names[2]]}).to_csv("t.csv", index=False)
+    pd.DataFrame({"path": [0, 1, 2, 3, 2], header: [*names, names[2]]}).to_csv("t.csv", index=False)
     dataset = read("t.csv")
     assert (dataset.has_tags, dataset.classes) == (False, sorted(names))
 
@@ -111,6 +113,7 @@ def test_single_labels_stay_single(header, names):
         ("path,label,split\na,x,train\nb,y,train\na,y,val\nb,x,val\n", "one label"),
         ('path,label\na,"[0, 10]"\nb,"[11, 20]"\n', "--literal-labels"),
         ('path,label\na,"York, York"\nb,"Leeds, York"\n', "--literal-labels"),
+        ("path,labels\na,sea\nb,ice\nc,sea ice\nd,sea ice\n", "--literal-labels"),
         ('path,tags\na,x;y\nb,"y, x"\nc,x\n', "t.csv:3: .*divide their tags with ';'"),
     ],
 )

@@ -55,14 +55,17 @@ def tag_separator(tables: Sequence[Labelled], options: ReadOptions) -> str | Non
     cells = rows["label"].unique().tolist()
     may_split = not (first.has_names or options.literal_labels or first.is_own)
     lists = [cell for cell in cells if list_in(cell)] if first.has_names else []
+    header, hinted = column_key(first.header), []
     if may_split:
-        lists = compound_labels(cells, column_key(first.header) == "tags")
+        lists = compound_labels(cells, header == "tags")
+    if may_split and header == "labels" and not lists:
+        hinted = _joined_classes(cells, only_if_all=True)  # enough to ask, but not to decide
     repeats = [_repeats(table) for table in tables]
-    if not (options.multi_label or lists or any(map(len, repeats))):
+    if not (options.multi_label or lists or hinted or any(map(len, repeats))):
         return None
     in_rows, in_lists = _images_with_several(rows, lists)
     # Where tags have rows of their own, a space or a comma is part of a name.
-    marks = ";|" if in_rows.sum() >= max(in_lists.sum(), 1) else _SEPARATORS + " "
+    marks = ";|" if in_rows.any() and in_rows.sum() >= in_lists.sum() else _SEPARATORS + " "
     # What is evident is read alike with the option and without it, as `export` relies on.
     is_evident = _are_evident(rows, in_rows | (in_lists & _vary(cells)))
     if may_split and options.multi_label and not is_evident:
@@ -72,13 +75,13 @@ def tag_separator(tables: Sequence[Labelled], options: ReadOptions) -> str | Non
     if is_evident or options.multi_label:
         _refuse_misreadings(tables, cells if may_split else [], separator, options)
         return separator
-    faults = _lines_of(tables, lists) + [
+    faults = _lines_of(tables, lists or hinted) + [
         f"{table.file}:{line}: {path} is labelled {label!r}."
         for table, repeated in zip(tables, repeats, strict=True)
         for line, path, label in repeated[["path", "label"]].itertuples()
     ]
     are_names = " If these are names of classes, pass --literal-labels."
-    refuse_faults(faults, _UNCLEAR + are_names * bool(lists and not first.has_names))
+    refuse_faults(faults, _UNCLEAR + are_names * bool((lists or hinted) and may_split))
     return None
 
 
@@ -223,10 +226,11 @@ def _extended_labels(labels: list[str]) -> list[str]:
     return extended if len(extended) >= max(3, len(words) / 2) and len(ends) > 1 else []
 
 
-def _joined_classes(labels: list[str]) -> list[str]:
+def _joined_classes(labels: list[str], only_if_all: bool = False) -> list[str]:
     """Return the labels of several words that are each a class."""
-    classes = set(labels)
-    return [label for label in labels if len({*label.split()}) > 1 and {*label.split()} <= classes]
+    classes, spaced = set(labels), [label for label in labels if len({*label.split()}) > 1]
+    joined = [label for label in spaced if {*label.split()} <= classes]
+    return [] if only_if_all and joined != spaced else joined
 
 
 def tag_notes(labels: list[str], file: Path) -> list[str]:
