@@ -155,6 +155,11 @@ def test_the_option_is_refused_where_there_can_be_no_tags(photos):
         read(photos, multi_label=True)
 
 
+def test_columns_of_true_and_false():
+    source = table("path,cat,dog\na,True,TRUE\nb,False,True\nc,true,1\n")
+    assert read(source).image_tags == [["cat", "dog"], ["dog"], ["cat", "dog"]]
+
+
 def test_roboflow_has_a_table_in_each_split():
     header = "filename, boat, sea, Unlabeled\n"
     texts = {

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,9 @@ def data_url(picture: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
 
 
-def render_page(file: Path, template: str, scripts: Sequence[str] = (), **context: Any) -> None:
-    """Fill a template. All text is escaped, and the browser runs no script but the named ones."""
+@cache
+def _pages() -> Environment:
+    """Compiling the templates takes longer than filling them."""
     pages = Environment(
         loader=PackageLoader("labelclean.report"),
         autoescape=True,
@@ -27,8 +29,13 @@ def render_page(file: Path, template: str, scripts: Sequence[str] = (), **contex
         lstrip_blocks=True,
     )
     pages.filters.update(percent=percent, thousands="{:,}".format, counted=counted)
+    return pages
+
+
+def render_page(file: Path, template: str, scripts: Sequence[str] = (), **context: Any) -> None:
+    """Fill a template. All text is escaped, and the browser runs no script but the named ones."""
     folder = files("labelclean.report") / "templates"
     code = "\n".join(folder.joinpath(script).read_text("utf-8") for script in scripts)
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
-    text = pages.get_template(template).render(context, script=code, script_digest=digest)
+    text = _pages().get_template(template).render(context, script=code, script_digest=digest)
     file.write_text(text, encoding="utf-8")

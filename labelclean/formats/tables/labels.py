@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from labelclean.arrays import Floats
 from labelclean.dataset.table import numbers_in
 from labelclean.dataset.tag_cells import list_in
 from labelclean.errors import InputError, refuse_faults
@@ -69,15 +70,20 @@ def named_classes(
     return named.astype(str), {name: number for number, name in spelt.items()}
 
 
+def _flags_in(column: "pd.Series[str]") -> Floats:
+    """pandas and spreadsheets write 1 and 0 as True and False."""
+    return numbers_in(column.str.strip().str.lower().replace({"true": "1", "false": "0"}))
+
+
 def class_columns(cells: pd.DataFrame) -> list[str]:
     """Return the columns that hold nothing but 0 and 1, if they may stand for the classes."""
-    flags = [name for name in cells.columns if np.isin(numbers_in(cells[name]), (0, 1)).all()]
+    flags = [name for name in cells.columns if np.isin(_flags_in(cells[name]), (0, 1)).all()]
     return flags if len(flags) > 1 else []
 
 
 def from_class_columns(cells: pd.DataFrame, file: Path) -> "pd.Series[str]":
     """Return each row's class, from columns of 0 and 1. Several become a list, and none a blank."""
-    values = np.column_stack([numbers_in(cells[name]) for name in cells.columns])
+    values = np.column_stack([_flags_in(cells[name]) for name in cells.columns])
     refuse_faults(
         [
             f"{file}:{cells.index[row]}: {cells.columns[column]} is {cells.iat[row, column]!r}."
