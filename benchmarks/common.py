@@ -98,7 +98,7 @@ def plant(rows: pd.DataFrame, work: Path, **noise: Any) -> pd.DataFrame:
     return labelclean.inject(work / "rows.csv", out=work / "scratch", **noise).manifest
 
 
-def detect(rows: pd.DataFrame, work: Path, **options: Any) -> "labelclean.Detection":
+def detect(rows: pd.DataFrame, work: Path, **options: Any) -> labelclean.Detection:
     """Run `detect` on a table."""
     rows.to_csv(work / "rows.csv", index=False)
     return labelclean.detect(work / "rows.csv", out=work / "scratch", **options)

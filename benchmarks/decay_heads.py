@@ -191,5 +191,5 @@ class PooledBatch(NamedTuple):
     sizes: None
     labels: list[Tensor]
 
-    def to(self, _: torch.device) -> "PooledBatch":
+    def to(self, _: torch.device) -> PooledBatch:
         return self

@@ -20,7 +20,7 @@ COPIES = ((1, 90), (1, 75), (1, 50), (0.5, None), (2, None), (0.75, 85), (0.5, 8
 COPIES_PLANTED, STRAYS_PLANTED = 400, 12
 
 
-def check(rows: pd.DataFrame, work: Path, **options: object) -> "labelclean.Check":
+def check(rows: pd.DataFrame, work: Path, **options: object) -> labelclean.Check:
     rows.to_csv(work / "rows.csv", index=False)
     return labelclean.check(work / "rows.csv", out=work / "check", report_limit=0, **options)
 

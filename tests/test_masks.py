@@ -14,6 +14,7 @@ from test_mask_formats import write_coco
 
 import labelclean
 from labelclean import InputError, ReadOptions
+from labelclean.regions.calibration import habit_rates
 from labelclean.regions.folds import Folds
 
 ROOT = Path("d")
@@ -122,3 +123,14 @@ def test_what_is_not_for_masks_is_refused(embedding):
         labelclean.export(ROOT, format="yolo")
     with pytest.raises(InputError, match="takes 2 classes"):
         labelclean.detect(ROOT, embedding=embedding)
+
+
+@pytest.mark.parametrize(
+    ("scenes", "pairs", "recurs"),
+    [(range(6), [0] * 6, True), ([0] * 6, [0] * 6, False), (range(6), range(6), False)],
+    ids=["one confusion in six scenes", "in one scene", "six different ones"],
+)
+def test_a_confusion_that_recurs_in_other_scenes_is_a_habit(scenes, pairs, recurs):
+    odds = np.full(6, 300.0)
+    rates = habit_rates(odds, odds / 10_000, np.zeros(6, int), np.array(pairs), np.array(scenes))
+    assert (odds * rates > 1).tolist() == [recurs] * 6

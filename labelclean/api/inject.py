@@ -144,7 +144,9 @@ def inject(
     manifest = noisy.to_rows(folder.path)
     with folder.publishing() as scratch:
         write_exact(manifest, scratch / MANIFEST_NAME)
-        write_json(scratch / "noise.json", content, "transition" if "transition" in content else None)
+        write_json(
+            scratch / "noise.json", content, "transition" if "transition" in content else None
+        )
     return Injection(folder.path, manifest, content)
 
 

@@ -181,7 +181,7 @@ def _require_same_run(trainers: TrainerFactory, settings: dict[str, Any]) -> Non
     for file in (trainers.checkpoints / _BEGUN, trainers.folder.path / "summary.json"):
         try:
             earlier = json.loads(file.read_bytes())["settings"]
-        except (OSError, ValueError, KeyError):
+        except OSError, ValueError, KeyError:
             continue
         changed = [name for name in _FIXED_ON_RESUMING if earlier.get(name) != settings.get(name)]
         changed += ["epochs"] * (settings["epochs"] < earlier.get("epochs", 0))

@@ -51,7 +51,7 @@ class PlaceEvidence(NamedTuple):
     first: Readings
     second: Readings  # of the box that the first reading gave
 
-    def followed_by(self, others: "PlaceEvidence") -> "PlaceEvidence":
+    def followed_by(self, others: PlaceEvidence) -> PlaceEvidence:
         return PlaceEvidence(
             np.r_[self.scenes, others.scenes],
             np.r_[self.scores, others.scores],

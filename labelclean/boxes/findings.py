@@ -48,7 +48,7 @@ class Suspects:
     excused: Mask  # never sure: left out by habit, or the better box repeats another
 
     @staticmethod
-    def none() -> "Suspects":
+    def none() -> Suspects:
         rows, values = np.zeros(0, dtype=np.int64), np.zeros(0)
         return Suspects(rows, rows, rows, np.zeros((0, 4, 2)), values, values, values > 0)
 

@@ -33,19 +33,19 @@ class Readings(NamedTuple):
     looks: Floats  # (n, LOOK_WIDTH), of length one
 
     @staticmethod
-    def blank(boxes: Floats) -> "Readings":
+    def blank(boxes: Floats) -> Readings:
         count = len(boxes)
         rest = np.zeros(count, dtype=int), np.zeros((count, LOOK_WIDTH), dtype=np.float16)
         return Readings._make([boxes.copy(), *np.zeros((4, count)), *rest])
 
-    def put(self, rows: Rows, readings: "Readings") -> None:
+    def put(self, rows: Rows, readings: Readings) -> None:
         for own, values in zip(self, readings, strict=True):
             own[rows] = values
 
-    def followed_by(self, others: "Readings") -> "Readings":
+    def followed_by(self, others: Readings) -> Readings:
         return Readings._make(map(np.concatenate, zip(self, others, strict=True)))
 
-    def take(self, rows: Rows) -> "Readings":
+    def take(self, rows: Rows) -> Readings:
         return Readings._make(own[rows] for own in self)
 
 

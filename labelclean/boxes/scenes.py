@@ -49,7 +49,7 @@ class Scenes:
         is_new: Mask,
         vouched: Mask,
         seed: int,
-    ) -> "Scenes":
+    ) -> Scenes:
         digests = np.array([file.file_digest for file in files], dtype="S32")
         parts = np.where(is_new, NEW, dataset.image_splits)
         images = np.lexsort((parts, digests))

@@ -24,7 +24,7 @@ class Placed(NamedTuple):
     boxes: Floats
     scenes: Ints
 
-    def take(self, rows: Rows) -> "Placed":
+    def take(self, rows: Rows) -> Placed:
         return Placed(self.boxes[rows], self.scenes[rows])
 
 
@@ -34,7 +34,7 @@ class Scored(NamedTuple):
     placed: Placed
     scores: Floats
 
-    def take(self, rows: Rows) -> "Scored":
+    def take(self, rows: Rows) -> Scored:
         return Scored(self.placed.take(rows), self.scores[rows])
 
     def best_for(self, placed: Placed) -> tuple[Ints, Floats]:

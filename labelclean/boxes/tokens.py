@@ -92,7 +92,7 @@ class TokenSource:
             keys, tokens = [self._key(file, box) for box in own], len(own) * CROP_CELLS**2
             return _Job(file, keys, tokens, lambda image, rows: self._cropped(image, own[rows]))
 
-        for codes in self._stream(map(job, files, boxes), _CROP_BLOCKS):
+        for codes in self._stream(map(job, files, boxes, strict=True), _CROP_BLOCKS):
             yield None if codes is None else codes.reshape(len(codes), CROP_CELLS**2, -1)
 
     def cache(self, kind: str, *settings: object) -> Cache:
@@ -130,7 +130,7 @@ class TokenSource:
             return []
         return [(job.keys[row], own.tobytes()) for row, own in zip(rows, codes, strict=True)]
 
-    def _network(self, blocks: tuple[int, ...]) -> "Inference":
+    def _network(self, blocks: tuple[int, ...]) -> Inference:
         from labelclean.probe.inference import Inference
 
         if blocks not in self._networks:

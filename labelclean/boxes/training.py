@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,8 +11,6 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from labelclean.runtime.cache import Cache
-
-Network = TypeVar("Network", bound=nn.Module)
 
 _WARM_UP, _DECAY = 0.08, 0.1
 _NOISE_VALUES = 1 << 21
@@ -37,7 +35,7 @@ def fingerprint(*arrays: NDArray[Any]) -> bytes:
     return digest.digest()
 
 
-def trained(
+def trained[Network: nn.Module](
     build: Callable[[], Network],
     loss_of: Callable[[Network, Any], Tensor],
     batches: NDArray[Any],

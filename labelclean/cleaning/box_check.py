@@ -132,7 +132,7 @@ class _Decided:
     vouched: Mask
 
     @classmethod
-    def of(cls, review: Review) -> "_Decided":
+    def of(cls, review: Review) -> _Decided:
         original, placed = review.dataset, review.placements
         if not review.decisions:
             every = np.ones(len(original.images), dtype=bool)

@@ -18,7 +18,7 @@ from labelclean.rules.rule import Context
 Figures = dict[str, Any]
 
 
-def add_box_figures(summary: Figures, context: Context, by: Mapping[str, "pd.Series[str]"]) -> None:
+def add_box_figures(summary: Figures, context: Context, by: Mapping[str, pd.Series[str]]) -> None:
     """Give the summary, and each of its splits, classes and values, the figures of each rule."""
     dataset, kinds = context.dataset, context.boxes.checked
     if not kinds:

@@ -23,7 +23,7 @@ _NOT_OFFERED = {
 _COLUMNS_LISTED = 60
 
 
-def columns_named(dataset: Dataset, names: Sequence[str]) -> dict[str, "pd.Series[str]"]:
+def columns_named(dataset: Dataset, names: Sequence[str]) -> dict[str, pd.Series[str]]:
     """Return each annotation's value of each column or COCO attribute. A missing value is ""."""
     attributes = cache(lambda: read_attributes(dataset))
     own_names = dict(zip(dataset.role_columns, ("path", "label"), strict=False))

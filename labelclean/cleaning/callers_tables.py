@@ -65,7 +65,7 @@ class CallersTerms:
         converted.insert(0, "index", pd.Series(labels[table.index], dtype=object))
         return converted
 
-    def _is_unchanged(self, column: "pd.Series[Any]", own: str, rows: Ints) -> bool:
+    def _is_unchanged(self, column: pd.Series[Any], own: str, rows: Ints) -> bool:
         return own in self._texts and self._texts[own].array[rows].equals(column.array)
 
     def _converted(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -52,7 +52,7 @@ class Gathered:
     records: Records | None = None  # from a saved run, so that nothing is trained again
     contents: Sequence[Content] = ()  # of the samples that were embedded
 
-    def select(self, rows: Ints, dataset: Dataset) -> "Gathered":
+    def select(self, rows: Ints, dataset: Dataset) -> Gathered:
         """Keep some samples, under the labels and splits that `dataset` gives them."""
         old, faults = self.evidence, [self.faults[row] for row in rows]
         evidence = replace(

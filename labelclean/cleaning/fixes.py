@@ -173,7 +173,7 @@ def _with_omissions(cleaned: Dataset, outcomes: list[Outcome], kept_images: Mask
     return with_noted_boxes(cleaned, OMITTED_BOXES, images, as_array([p.place for p in left]))
 
 
-def _edited(dataset: Dataset, actions: Names, new_labels: "pd.Series[str]") -> Dataset:
+def _edited(dataset: Dataset, actions: Names, new_labels: pd.Series[str]) -> Dataset:
     """Give the annotations their new labels and marks. A relabelled box is no longer ignored."""
     ignored, relabelled = actions == "ignore", actions == "relabel"
     columns = {"label": dataset.column("label").mask(new_labels != "", new_labels)}

@@ -128,7 +128,7 @@ def _problems(audit: Audit, annotations: pd.DataFrame, out: Path) -> pd.DataFram
     def pixels(problem: Problem) -> str:
         return problem.fix.pixels if isinstance(problem.fix, Add) else ""
 
-    def texts(values: Any) -> "pd.Series[str]":
+    def texts(values: Any) -> pd.Series[str]:
         return pd.Series(list(values), dtype=str)
 
     rows = [

@@ -62,7 +62,7 @@ def plant_boxes(
     loosened, added = _rounded(dataset, planted)
     moves = dict(zip(planted.loosened.tolist(), loosened, strict=True))
     labels = dataset.annotations["label"].iloc[planted.added_like]
-    additions = list(map(Addition, planted.added_images, labels, added))
+    additions = list(map(Addition, planted.added_images, labels, added, strict=True))
     noisy = with_added(with_moved(dataset.annotated(**{TRUE_BOX: truth}), moves), additions)
     rows = np.arange(len(noisy))
     noisy = noisy.annotated(

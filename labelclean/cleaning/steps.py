@@ -67,7 +67,7 @@ class Audit:
     rendering: Rendering
     settings: dict[str, Any]  # that led to it
     trainers: TrainerFactory  # whose checkpoints must last until all is written
-    by: dict[str, "pd.Series[str]"]  # the columns that divide the figures
+    by: dict[str, pd.Series[str]]  # the columns that divide the figures
     memory: InMemory | None  # if the data was no file
 
 

@@ -79,7 +79,7 @@ def _not_checked(context: Context) -> list[str]:
     return not_checked(context, skipped)
 
 
-def _tallies(context: Context, by: Mapping[str, "pd.Series[str]"]) -> dict[str, Any]:
+def _tallies(context: Context, by: Mapping[str, pd.Series[str]]) -> dict[str, Any]:
     """Count overall, by split, by class and by value. The noise is that before any decided fix."""
     dataset, status = context.dataset, context.assessment.table["status"]
     mislabelled, every = context.review.mislabelled, np.ones(len(dataset), dtype=bool)
@@ -104,7 +104,7 @@ def _tallies(context: Context, by: Mapping[str, "pd.Series[str]"]) -> dict[str, 
 
     overall = interval(np.flatnonzero(every))
 
-    def by_value(column: "pd.Series[str]") -> dict[str, Any]:
+    def by_value(column: pd.Series[str]) -> dict[str, Any]:
         codes, values = pd.factorize(column, sort=True)
         # Only a method that gives an interval has scores that are probabilities.
         own, judged = errors.copy(), context.judged & (overall is not None)

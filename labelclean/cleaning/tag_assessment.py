@@ -179,7 +179,7 @@ def _omissions(tags: Tags, verdict: TagVerdict) -> Omissions:
 def _interval(
     cells: tuple[Ints, Ints],
     errors: Floats,
-    is_judged: "pd.Series[bool]",
+    is_judged: pd.Series[bool],
     omissions: Omissions,
     verdict: TagVerdict,
 ) -> Callable[[Mask | Ints], list[float] | None]:
@@ -208,7 +208,7 @@ def _cautions(dataset: Dataset, tags: Tags, verdict: TagVerdict) -> list[str]:
 
 
 def _typical(
-    dataset: Dataset, log_odds: Floats, is_sound: "pd.Series[bool]", classes: Sequence[str]
+    dataset: Dataset, log_odds: Floats, is_sound: pd.Series[bool], classes: Sequence[str]
 ) -> dict[str, list[int]]:
     """Choose examples of each tag, from the half of its images that show it most clearly."""
     typical = {}

@@ -89,7 +89,7 @@ class _Counter:
             "noise_interval": ends,
         }
 
-    def by_value(self, of_tags: "pd.Series[str]", of_images: "pd.Series[str]") -> Figures:
+    def by_value(self, of_tags: pd.Series[str], of_images: pd.Series[str]) -> Figures:
         """A missing tag counts under its image's value."""
         dataset, tags, absent = self._context.dataset, self.tags, ~self._is_given
         of_absent = of_images.to_numpy()[tags.images[absent]]

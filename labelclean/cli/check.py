@@ -113,7 +113,7 @@ def run(
 
 
 def _show(
-    result: "labelclean.Check", data: Path | None, context: typer.Context, terminal: Terminal
+    result: labelclean.Check, data: Path | None, context: typer.Context, terminal: Terminal
 ) -> None:
     summary, gate = result.summary, result.summary["gate"]
     for place, rule, message in gate_formats.listed(gate):

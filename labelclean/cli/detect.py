@@ -72,7 +72,7 @@ def run(
         terminal.finish(result.summary, *opener(result.out / "report.html"))
 
 
-def show(result: "Detection", terminal: Terminal) -> None:
+def show(result: Detection, terminal: Terminal) -> None:
     """Print the result in a screenful."""
     summary = result.summary
     terminal.say()
@@ -184,7 +184,7 @@ def _show_what_is_left(summary: dict[str, Any], terminal: Terminal) -> None:
         terminal.say(f"`check` will fail on it until a person settles: {', '.join(errors)}", "bold")
 
 
-def _show_problems(result: "Detection", terminal: Terminal) -> None:
+def _show_problems(result: Detection, terminal: Terminal) -> None:
     """Account for every problem: it is fixed in cleaned.csv, or left for a stated reason."""
     rules, problems = result.summary["problems"], result.problems
     terminal.table(
@@ -223,7 +223,7 @@ def _show_tallies(terminal: Terminal, title: str, tallies: list[tuple[str, Any]]
     )
 
 
-def _show_mistakes(result: "Detection", terminal: Terminal) -> None:
+def _show_mistakes(result: Detection, terminal: Terminal) -> None:
     classes = [item for item in result.summary["classes"].items() if item[1]["flagged"]]
     classes.sort(key=lambda item: -item[1]["estimated_noise"])
     _show_tallies(terminal, "Noisiest labels", classes[:_ROWS_SHOWN])

@@ -3,12 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Built = TypeVar("Built")
+from typing import Any
 
 
-def expanding(
+def expanding[Built](
     **groups: Callable[..., Any],
 ) -> Callable[[Callable[..., Built]], Callable[..., Built]]:
     """Add each group's options to a function, and pass it the group's value under the group's name.

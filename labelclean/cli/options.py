@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -30,8 +30,6 @@ from labelclean.settings import (
     RuleName,
     TrainOptions,
 )
-
-Number = TypeVar("Number", int, float)
 
 DATA_HELP = "Class folders, a manifest, or DOTA, YOLO, COCO or XML annotations."
 Data = Annotated[Path, typer.Argument(metavar="DATA", help=DATA_HELP)]
@@ -73,7 +71,9 @@ def examples(*lines: str) -> str:
     return "\n\n".join(["[bold]Examples[/]", *lines])
 
 
-def numbers(option: str, text: str | None, kind: type[Number]) -> tuple[Number, ...] | None:
+def numbers[Number: (int, float)](
+    option: str, text: str | None, kind: type[Number]
+) -> tuple[Number, ...] | None:
     """Parse a list such as 4,3,2 or 80/10/10."""
     if text is None:
         return None

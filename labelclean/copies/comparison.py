@@ -71,11 +71,11 @@ class _Side(NamedTuple):
     colours: Floats
 
     @staticmethod
-    def of(prints: Prints) -> "_Side":
+    def of(prints: Prints) -> _Side:
         grey, mask = prints["grey"].astype(np.float32), imaging.content(prints["grey"])
         return _Side(grey, mask, alignment.texture(grey, mask), prints["colours"])
 
-    def select(self, chosen: Mask | Ints) -> "_Side":
+    def select(self, chosen: Mask | Ints) -> _Side:
         return _Side(*(values[chosen] for values in self))
 
 

@@ -23,7 +23,7 @@ class Copies:
     faults: list[str]  # for each row, why it cannot be read, or ""
     quality: Measures  # of each image, which the search has taken while it had the pixels
 
-    def select(self, rows: Ints) -> "Copies":
+    def select(self, rows: Ints) -> Copies:
         """Keep some rows."""
         return replace(self, image_of=self.image_of[rows], faults=[self.faults[n] for n in rows])
 

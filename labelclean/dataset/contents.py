@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -21,8 +20,6 @@ from labelclean.runtime.observer import Observer
 from labelclean.runtime.parallel import stream
 from labelclean.settings import EmbedOptions
 from labelclean.streaming import steps
-
-Fact = TypeVar("Fact")
 
 _FILES_PER_JOB = 256
 # Reading waits on the disk or the network, so it takes more threads than cores.
@@ -149,7 +146,7 @@ def box_faults(dataset: Dataset, sizes: Floats | None = None) -> list[str]:
     return [noted or fault for noted, fault in zip(notes, found, strict=True)]
 
 
-def for_each_file(
+def for_each_file[Fact](
     inspect: Callable[[str], Fact], files: Iterable[str], observer: Observer
 ) -> dict[str, Fact]:
     """Inspect each distinct file, on several threads."""

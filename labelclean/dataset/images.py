@@ -87,7 +87,7 @@ class Rendering:
         return {"bands": bands and list(bands), "pixel_range": extent and list(extent)}
 
     @staticmethod
-    def of(settings: dict[str, Any]) -> "Rendering":
+    def of(settings: dict[str, Any]) -> Rendering:
         bands, extent = settings.get("bands"), settings.get("pixel_range")
         return Rendering(bands and tuple(bands), extent and tuple(extent))
 
@@ -253,7 +253,7 @@ def as_stored(content: bytes) -> Image.Image:
 def _faults_as_unreadable() -> Iterator[None]:
     try:
         yield
-    except (InputError, UnreadableImageError):
+    except InputError, UnreadableImageError:
         raise
     except UnidentifiedImageError as error:
         raise UnreadableImageError("not an image in a format that can be read") from error

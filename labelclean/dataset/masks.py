@@ -31,7 +31,7 @@ class Area(NamedTuple):
     pixels: Mask  # within the window
 
     @classmethod
-    def of(cls, pixels: Mask, left: int = 0, top: int = 0) -> "Area":
+    def of(cls, pixels: Mask, left: int = 0, top: int = 0) -> Area:
         """Trim a picture of the pixels, whose corner lies at `left` and `top`."""
         ys, xs = (np.flatnonzero(pixels.any(axis=axis)).tolist() for axis in (1, 0))
         (y0, y1), (x0, x1) = ((own[0], own[-1] + 1) if own else (0, 0) for own in (ys, xs))

@@ -40,7 +40,7 @@ class ObjectShape(NamedTuple):
     area: float | None = None  # of the mask
 
     @classmethod
-    def of_polygons(cls, polygons: Sequence[Sequence[float]]) -> "ObjectShape":
+    def of_polygons(cls, polygons: Sequence[Sequence[float]]) -> ObjectShape:
         return cls(bounds_of([value for part in polygons for value in part]), polygons)
 
     @property
@@ -49,7 +49,7 @@ class ObjectShape(NamedTuple):
         has = {"polygon": self.polygons, "mask": self.mask is not None, "keypoints": self.keypoints}
         return [kind for kind, present in has.items() if present]
 
-    def mapped(self, move: Callable[[Floats], Floats]) -> "ObjectShape":
+    def mapped(self, move: Callable[[Floats], Floats]) -> ObjectShape:
         """Return the shape after `move` has been applied to its (n, 2) points.
 
         Run lengths cannot follow, so only the fact that there was a mask remains.

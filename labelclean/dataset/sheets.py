@@ -22,7 +22,7 @@ class Sheet:
     embedded: tuple[str, ...] = ()  # the columns that hold images, which `cells` has paths to
     left_out: tuple[str, ...] = ()  # the columns of other bytes
     class_names: Mapping[str, list[str]] = field(default_factory=dict)  # for columns of numbers
-    outer: "Sheet | None" = None  # the table as stored, where a line holds several of these rows
+    outer: Sheet | None = None  # the table as stored, where a line holds several of these rows
 
 
 def named_columns(line: Sequence[str]) -> int:

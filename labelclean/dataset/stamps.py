@@ -23,7 +23,7 @@ def stamp_of(file: str) -> bytes:
     now = time.time_ns()
     try:
         status = os.stat(file)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return b""
     modified, changed = status.st_mtime_ns, status.st_ctime_ns
     tick = _FINE_TICK_NS if changed % _SECOND_NS else _COARSE_TICK_NS

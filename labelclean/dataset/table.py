@@ -60,7 +60,7 @@ def split_named(name: str) -> str | None:
     return match.lastgroup if match else None
 
 
-def numbers_in(column: "pd.Series[str]") -> Floats:
+def numbers_in(column: pd.Series[str]) -> Floats:
     """Read a column of numbers, with NaN for anything else. A spreadsheet may write 1,5."""
     try:  # many times faster, where nothing needs mending
         numbers = column.mask(column == "", "nan").astype("float64[pyarrow]")
@@ -71,7 +71,7 @@ def numbers_in(column: "pd.Series[str]") -> Floats:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def is_set(column: "pd.Series[str]") -> Mask:
+def is_set(column: pd.Series[str]) -> Mask:
     """Read a column of flags."""
     return ~column.str.strip().str.lower().isin(UNSET).to_numpy()
 
@@ -232,7 +232,7 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.annotations)
 
-    def column(self, name: str) -> "pd.Series[str]":
+    def column(self, name: str) -> pd.Series[str]:
         """Return each annotation's value in a column of either table, or blanks."""
         if name in self.annotations:
             return self.annotations[name]
@@ -292,7 +292,7 @@ class Dataset:
         )
 
     @cached_property
-    def paths(self) -> "pd.Series[str]":
+    def paths(self) -> pd.Series[str]:
         """Each annotation's image, as the source names it."""
         return self.column("path")
 
@@ -372,7 +372,7 @@ class Dataset:
         return pd.Index(self.classes, dtype=str).get_indexer(pd.Index(self.annotations["label"]))
 
     @cached_property
-    def truth(self) -> "pd.Series[str]":
+    def truth(self) -> pd.Series[str]:
         """Each `true_label`, or the label where there is none. For measuring, never judging."""
         truth = self.annotations.get("true_label", self.annotations["label"])
         return truth.where(truth.str.strip() != "", self.annotations["label"])
@@ -411,7 +411,7 @@ class Dataset:
     def groups(self) -> Ints:
         return pd.factorize(self.image_groups[self.image_of])[0]
 
-    def _captured(self, pattern: str) -> "pd.Series[str]":
+    def _captured(self, pattern: str) -> pd.Series[str]:
         try:
             expression = re.compile(pattern)
         except re.error as error:
@@ -448,7 +448,7 @@ class Dataset:
     def without_empty_images(self) -> Self:
         return self.select(images=~self.image_is_empty)
 
-    def annotated(self, **columns: "pd.Series[str]") -> Self:
+    def annotated(self, **columns: pd.Series[str]) -> Self:
         """Return the dataset with these columns of its annotations set."""
         names = tuple(dict.fromkeys([*self.columns, *columns]))
         return replace(self, annotations=self.annotations.assign(**columns), columns=names)
@@ -535,6 +535,6 @@ class Dataset:
         return text
 
 
-def _grouped_by(names: "pd.Series[str]") -> Ints:
+def _grouped_by(names: pd.Series[str]) -> Ints:
     """Give equal names one number, and every blank its own."""
     return np.where(names.str.strip() == "", -1 - np.arange(len(names)), pd.factorize(names)[0])

@@ -117,7 +117,7 @@ def _read_json_lines(path: Path, rows: int | None) -> pd.DataFrame:
             try:
                 records[number] = json.loads(line)
                 json.dumps(records[number], ensure_ascii=False).encode()  # refuses half characters
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 records[number] = None
             if not isinstance(records[number], dict):
                 raise InputError(
@@ -222,7 +222,7 @@ def write_for_spreadsheet(rows: pd.DataFrame, path: Path) -> None:
     write_exact(escaped.set_axis(_escape(pd.Series(rows.columns, dtype=str)), axis=1), path)
 
 
-def _escape(texts: "pd.Series[str]") -> "pd.Series[str]":
+def _escape(texts: pd.Series[str]) -> pd.Series[str]:
     return texts.mask(texts.str.contains(_FORMULA) & ~texts.str.fullmatch(NUMBER), "'" + texts)
 
 

@@ -31,13 +31,13 @@ class ScoredBoxes(NamedTuple):
     labels: Tensor
 
     @staticmethod
-    def joined(parts: Sequence["ScoredBoxes"]) -> "ScoredBoxes":
+    def joined(parts: Sequence[ScoredBoxes]) -> ScoredBoxes:
         return ScoredBoxes(*(torch.cat(values) for values in zip(*parts, strict=True)))
 
-    def select(self, rows: Tensor) -> "ScoredBoxes":
+    def select(self, rows: Tensor) -> ScoredBoxes:
         return ScoredBoxes(*(values[rows] for values in self))
 
-    def suppressed(self) -> "ScoredBoxes":
+    def suppressed(self) -> ScoredBoxes:
         return self.select(rotated_nms(self.boxes, self.scores, self.labels, NMS_IOU))
 
 
@@ -91,7 +91,7 @@ class Detector(nn.Module):
             found.append(ScoredBoxes(boxes, best.values, labels).suppressed())
         return found
 
-    def on_device(self, device: torch.device) -> "Detector":
+    def on_device(self, device: torch.device) -> Detector:
         """Move to a device, in the memory layout that its convolutions run fastest on."""
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 

@@ -23,7 +23,6 @@ from labelclean.runtime.processes import ProcessGroup
 SIDE_MULTIPLE = 32
 
 _THINNEST_PX = 1
-_SHAPE_BYTES = 3 * 8
 
 
 class Scene(NamedTuple):
@@ -61,7 +60,7 @@ class View:
         }
 
     @staticmethod
-    def of(settings: dict[str, Any]) -> "View":
+    def of(settings: dict[str, Any]) -> View:
         tiling, scales = Tiling(settings["tile"], settings["overlap"]), settings["scales"]
         return View(Rendering.of(settings), settings["scale"], tiling, tuple(scales))
 
@@ -124,9 +123,7 @@ class SceneStore:
                 shutil.rmtree(self._folder, ignore_errors=True)
 
     def pixels(self, content: Content, zoom: float) -> Pixels:
-        # Not `np.load`: it parses with `ast`, which Python 3.11 can crash in when threads share it.
-        stored = np.memmap(self._file(content, zoom), np.uint8, "r")
-        return stored[_SHAPE_BYTES:].reshape(stored[:_SHAPE_BYTES].view(np.int64))
+        return np.asarray(np.load(self._file(content, zoom), "r"))
 
     def tiles(self, scene: Scene, classes: Sequence[str]) -> Iterator[Tile]:
         """Cut a scene at every zoom. An object that a tile cuts short is ignored there."""
@@ -150,15 +147,13 @@ class SceneStore:
     def _store(self, content: Content) -> str:
         try:
             for zoom, pixels in self.view.pixels(content).items():
-                with self._file(content, zoom).open("wb") as file:
-                    np.array(pixels.shape, dtype=np.int64).tofile(file)
-                    pixels.tofile(file)
+                np.save(self._file(content, zoom), pixels)
         except UnreadableImageError as error:
             return str(error)
         return ""
 
     def _file(self, content: Content, zoom: float) -> Path:
-        return self._folder / f"{content.digest.hex()}-{zoom}.rgb"
+        return self._folder / f"{content.digest.hex()}-{zoom}.npy"
 
 
 def padded_batch(tiles: Sequence[Pixels]) -> Pixels:

@@ -167,7 +167,7 @@ def _check_ids(rows: pd.DataFrame, file: Path) -> None:
         _refuse_values(rows["id"], repeated, file, "Give each sample its own id.")
 
 
-def _refuse_values(column: "pd.Series[str]", values: list[str], file: Path, advice: str) -> None:
+def _refuse_values(column: pd.Series[str], values: list[str], file: Path, advice: str) -> None:
     faulty = column[column.isin(values)].str.slice(0, _LONGEST_VALUE_SHOWN)
     refuse_faults(
         [f"{file}:{line}: the {column.name} is {value!r}." for line, value in faulty.items()],

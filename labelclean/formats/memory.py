@@ -147,7 +147,7 @@ def named(table: pd.DataFrame, source: object, options: ReadOptions) -> pd.DataF
     return table
 
 
-def _holds_objects(column: "pd.Series[Any]") -> bool:
+def _holds_objects(column: pd.Series[Any]) -> bool:
     """Embeddings and decoded images have no place in a manifest."""
     for cell in column.dropna().head(1) if column.dtype == object else ():
         is_vector = isinstance(cell, list) and len(cell) > 8 and isinstance(cell[0], Number)
@@ -156,7 +156,7 @@ def _holds_objects(column: "pd.Series[Any]") -> bool:
     return False
 
 
-def _texts(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def _texts(column: pd.Series[Any]) -> pd.Series[Any]:
     if column.dtype == object:
         if any(isinstance(cell, dict) or _is_list(cell) for cell in column):
             return column.map(

@@ -62,7 +62,7 @@ class Box(NamedTuple):
         own = np.reshape(self.corners, (1, 4, 2))
         return bool(np.array_equal(geometry.canonical(own), geometry.canonical(upright)))
 
-    def mapped(self, move: Callable[[Floats], Floats]) -> "Box":
+    def mapped(self, move: Callable[[Floats], Floats]) -> Box:
         """Return the object after `move` has been applied to its (n, 2) points."""
         corners = move(np.reshape(self.corners, (4, 2)).astype(float))
         return self._replace(
@@ -160,7 +160,7 @@ def finite(texts: Iterable[object]) -> list[float]:
     for text in texts:
         try:
             values.append(float(text))  # type: ignore[arg-type]
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             values.append(math.nan)
         if not abs(values[-1]) < 1e9:
             raise ValueError(f"{str(text)[:30]!r} is not a coordinate")

@@ -45,7 +45,7 @@ class Tree:
         return self._listing.relpaths
 
     @cached_property
-    def _listing(self) -> "_Listing":
+    def _listing(self) -> _Listing:
         return _Listing(self.root)
 
     @property
@@ -70,7 +70,7 @@ class Tree:
         return {os.path.splitext(relpath[-1])[0] for relpath in self.images}
 
     @cached_property
-    def with_images(self) -> "Tree":
+    def with_images(self) -> Tree:
         """This tree or, if it is only a dataset's file or folder of labels, the dataset's."""
         if self.is_file:
             return Tree(self.source.parent).with_images

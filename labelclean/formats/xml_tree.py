@@ -23,10 +23,10 @@ class Element:
     start: int  # the byte at which its opening tag begins
     close: int = 0  # and its closing tag
     text: str = ""
-    children: list["Element"] = field(default_factory=list)
+    children: list[Element] = field(default_factory=list)
     attributes: dict[str, str] = field(default_factory=dict)
 
-    def child(self, tag: str) -> "Element | None":
+    def child(self, tag: str) -> Element | None:
         for child in self.children:
             if child.tag == tag:
                 return child
@@ -43,7 +43,7 @@ class Element:
             raise ValueError(f"<{self.tag}> has no <{absent[0]}>")
         return finite(texts[tag].strip() for tag in tags)
 
-    def named(self, tag: str) -> Iterator["Element"]:
+    def named(self, tag: str) -> Iterator[Element]:
         """Yield the outermost descendants with this tag."""
         for child in self.children:
             yield from (child,) if child.tag == tag else child.named(tag)

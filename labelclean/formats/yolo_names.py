@@ -43,7 +43,7 @@ class ClassList(NamedTuple):
             )
         return self.names[int(class_id)] if self.names else str(int(class_id))
 
-    def contradicts(self, other: "ClassList") -> bool:
+    def contradicts(self, other: ClassList) -> bool:
         """Say whether the two give one class different numbers."""
         numbers = {name: number for number, name in enumerate(other.names)}
         return any(
@@ -77,7 +77,7 @@ def read_list(file: str) -> ClassList:
     try:  # Label Studio's numbers may have gaps, which its classes.txt does not show
         categories = json.loads(text_files.read_annotation_file(file))["categories"]
         names = {int(category["id"]): str(category["name"]) for category in categories}
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+    except ValueError, TypeError, KeyError, OverflowError, RecursionError:
         return ClassList(file)
     has_gaps = names.keys() != set(range(len(names)))
     is_needed = has_gaps or not Path(file).with_name("classes.txt").exists()

@@ -67,7 +67,7 @@ class Task:
     def train_labels(self) -> Ints:
         return self.labels[: self.train_count]
 
-    def learnt_part(self) -> "Task":
+    def learnt_part(self) -> Task:
         """Return the first `learnt_count` training rows, which stand for a very large set."""
         if self.learnt_count is None:
             return self

@@ -67,7 +67,7 @@ class HeldOutRidge:
             advance(1)
         self._hold_out_together(groups)
 
-    def regrouped(self, groups: Ints) -> "HeldOutRidge":
+    def regrouped(self, groups: Ints) -> HeldOutRidge:
         """Return the same fits, with other rows held out together."""
         other = copy.copy(self)
         other._hold_out_together(groups)
@@ -118,7 +118,10 @@ def _releases(fit: _Fit, groups: Sequence[Ints]) -> Iterator[Callable[[Floats], 
         batch = [groups[number] for number in numbers]
         ends = np.cumsum(list(map(len, batch)))[:-1]
         yield from map(
-            fit.release, batch, np.split(fit.factor(np.concatenate(batch)), ends, axis=1)
+            fit.release,
+            batch,
+            np.split(fit.factor(np.concatenate(batch)), ends, axis=1),
+            strict=True,
         )
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -26,11 +25,9 @@ from labelclean.streaming import MOST_HELD_ROWS, Rows, Streamed
 
 _ROWS_PER_STEP = 256
 
-Features = TypeVar("Features", bound=Rows, covariant=True)
-
 
 @dataclass(frozen=True)
-class Embeddings(Generic[Features]):
+class Embeddings[Features: Rows]:
     """One row for each sample. Where `faults` gives a reason, the row is zero."""
 
     features: Features

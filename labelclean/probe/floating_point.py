@@ -17,7 +17,7 @@ from labelclean.probe.transformer_weights import load_transformer
 from labelclean.probe.vit import HEAD_WIDTH, NORM_EPSILON, Layer
 from labelclean.runtime.device import describe, fitting_memory, reuse_memory
 from labelclean.runtime.observer import Observer
-from labelclean.runtime.parallel import Job, Result, stream
+from labelclean.runtime.parallel import stream
 
 # Past this many Python threads, the interpreter lock costs more than another worker gains.
 _MOST_WORKERS = 12
@@ -54,7 +54,9 @@ class FloatEngine:
         with self._turn, fitting_memory(), torch.inference_mode():
             return self._network(pixels).float().cpu().numpy()
 
-    def map(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    def map[Job, Result](
+        self, work: Callable[[Job], Result], jobs: Iterable[Job]
+    ) -> Iterator[Result]:
         threads = torch.get_num_threads()
         workers = min(threads, _MOST_WORKERS) if self.on_cpu else 2
         reuse_memory()

@@ -13,7 +13,6 @@ from labelclean.probe.int8 import Int8Engine
 from labelclean.probe.precision import settle_precision
 from labelclean.probe.thumbnails import thumbnail
 from labelclean.runtime.observer import Observer
-from labelclean.runtime.parallel import Job, Result
 from labelclean.settings import EmbedOptions
 
 # A CPU is fastest on a batch that stays in its cache; a GPU wants a large one.
@@ -28,7 +27,9 @@ class _Engine(Protocol):
 
     def __call__(self, pixels: Pixels) -> Floats: ...
 
-    def map(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]: ...
+    def map[Job, Result](
+        self, work: Callable[[Job], Result], jobs: Iterable[Job]
+    ) -> Iterator[Result]: ...
 
 
 class Inference:
@@ -66,7 +67,9 @@ class Inference:
         grid = [px // self._patch_px for px in pixels.shape[1:3]] if self._patch_px else []
         return outputs.reshape(len(pixels), *grid, -1)
 
-    def map(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    def map[Job, Result](
+        self, work: Callable[[Job], Result], jobs: Iterable[Job]
+    ) -> Iterator[Result]:
         """Yield work(job) in order, from the worker threads. `work` calls this object."""
         return self._engine.map(work, jobs)
 

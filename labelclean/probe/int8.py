@@ -17,7 +17,7 @@ from labelclean.probe.transformer_weights import load_transformer
 from labelclean.probe.vit import HEAD_WIDTH, NORM_EPSILON, Layer
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.onnx_graph import CONTRIB, ELEMENT_TYPES, Graph
-from labelclean.runtime.parallel import Job, Result, compute_threads, stream
+from labelclean.runtime.parallel import compute_threads, stream
 
 _GELU_MINIMUM = -0.17
 _GELU_ZERO_POINT = 32  # GELU is never far below zero, so most levels go to the positive side
@@ -49,7 +49,9 @@ class Int8Engine:
         }
         return np.asarray(self._session.run(None, inputs)[0])
 
-    def map(self, work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    def map[Job, Result](
+        self, work: Callable[[Job], Result], jobs: Iterable[Job]
+    ) -> Iterator[Result]:
         return stream(work, jobs, self._workers)
 
 

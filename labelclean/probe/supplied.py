@@ -194,7 +194,7 @@ def _in_memory(given: Any, argument: str) -> Floats:
         values = as_array(given)
         if values.dtype.kind in "fiubO":
             return values.astype(float) if values.dtype == object else values
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         pass
     raise InputError(
         f"{argument}: this {type(given).__name__} is not an array of numbers. Give every sample "

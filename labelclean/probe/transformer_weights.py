@@ -10,12 +10,12 @@ from safetensors import safe_open
 from labelclean.arrays import Floats
 from labelclean.errors import InputError
 from labelclean.probe.backbones import Backbone, fitting_weights
-from labelclean.probe.vit import Operators, Tokens, VisionTransformer
+from labelclean.probe.vit import Operators, VisionTransformer
 from labelclean.runtime.observer import Observer
 from labelclean.runtime.weights import hub_weights
 
 
-def load_transformer(
+def load_transformer[Tokens](
     backbone: Backbone, operators: Operators[Tokens], blocks: Sequence[int], observer: Observer
 ) -> VisionTransformer[Tokens]:
     """Build the backbone from an engine's operators."""

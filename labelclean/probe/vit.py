@@ -5,7 +5,7 @@ integers. Bypassing timm saves its import, and lets the last block skip unused t
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,11 +18,11 @@ HEAD_WIDTH = 64
 NORM_EPSILON = 1e-6
 _MID_GREY = 128
 
-Tokens = TypeVar("Tokens")  # an engine's (n, length, width) values
-Layer = Callable[[Tokens], Tokens]
+# `Tokens` are an engine's (n, length, width) values.
+type Layer[Tokens] = Callable[[Tokens], Tokens]
 
 
-class Operators(Protocol[Tokens]):
+class Operators[Tokens](Protocol):
     """What an engine provides. Those that take weights return a layer, and prepare them once."""
 
     def linear(self, weight: Floats, bias: Floats, quantise: bool = True) -> Layer[Tokens]: ...
@@ -48,7 +48,7 @@ class Operators(Protocol[Tokens]):
     def side_by_side(self, parts: Sequence[Tokens]) -> Tokens: ...
 
 
-class _VitBlock(NamedTuple, Generic[Tokens]):
+class _VitBlock[Tokens](NamedTuple):
     attention_norm: Layer[Tokens]
     query_key_value: Layer[Tokens]
     attention_out: Layer[Tokens]
@@ -57,7 +57,7 @@ class _VitBlock(NamedTuple, Generic[Tokens]):
     mlp_out: Layer[Tokens]
 
 
-class VisionTransformer(Generic[Tokens]):
+class VisionTransformer[Tokens]:
     """Maps patches to one token of features from several depths.
 
     Early blocks keep the colour and texture that the last one has learnt to ignore, and that

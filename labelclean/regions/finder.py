@@ -90,7 +90,7 @@ def judge_regions(
         return None
     tables, parts, model, weak = [], list[tuple[int, Part]](), None, False
     scenes = _counted(read(order), "Judging regions", len(order), observer)
-    for chunk in batched(_evidence(scenes, segmenter, parts), len(learnt)):
+    for chunk in batched(_evidence(scenes, segmenter, parts), len(learnt), strict=False):
         table = pd.concat([rows for rows, _ in chunk], ignore_index=True)
         scores = np.concatenate([own for _, own in chunk], axis=1)
         sizes, labels, judged = (table[name].to_numpy() for name in ("size", "label", "judged"))

@@ -111,7 +111,7 @@ def _of_file(
             extent = value_range(content, file, rendering.bands)
             rendering = replace(rendering, pixel_range=round_outwards(*extent) if extent else None)
         return draw(content, file, rendering)
-    except (UnreadableImageError, InputError):
+    except UnreadableImageError, InputError:
         return Pictures()
 
 

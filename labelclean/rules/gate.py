@@ -32,7 +32,7 @@ class Gate:
     rolled_up: list[Problem]  # one of the new problems counts in their place
     skipped: dict[RuleName, str]  # with the reason
 
-    def accepted(self) -> "Gate":
+    def accepted(self) -> Gate:
         """Return the gate once the dataset, as it is, has become the baseline.
 
         That fails only if too few labels were judged to know what is being accepted.

@@ -64,7 +64,7 @@ class Cache:
             if self._file.suffix != ".sqlite":  # another run may absorb a part, and remove it
                 self._close()
 
-    def part(self, number: int) -> "Cache":
+    def part(self, number: int) -> Cache:
         """Return a file for one process to write by itself, which is safe without locks."""
         part = copy.copy(self)
         part._file, part._database = self._file.with_suffix(f".part{number}"), None

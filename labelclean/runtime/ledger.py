@@ -82,7 +82,7 @@ class Ledger:
             if is_untouched and stamp.changed_ns < self.saved_ns:
                 return False
             return digest_of(file) not in stamp.digests
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return False
 
     def stamp_older_files(self) -> None:

@@ -4,10 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
 def core_count() -> int:
@@ -23,7 +19,7 @@ def compute_threads() -> int:
     return min(int(asked), core_count()) if asked.isdecimal() and int(asked) else core_count()
 
 
-def stream(
+def stream[Job, Result](
     work: Callable[[Job], Result],
     jobs: Iterable[Job],
     workers: int,

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import torch
 
-Item = TypeVar("Item")
 
 # One process may still be decoding a large dataset's scenes when the others are done.
 _PATIENCE = timedelta(hours=6)
@@ -25,7 +24,7 @@ class ProcessGroup:
     local_rank: int = 0
 
     @staticmethod
-    def from_environment() -> "ProcessGroup":
+    def from_environment() -> ProcessGroup:
         # Clusters set RANK for jobs of their own, so look for torchrun itself.
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             return ProcessGroup()
@@ -38,11 +37,11 @@ class ProcessGroup:
         """Only the leader reports and writes."""
         return self.rank == 0
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         return items[self.rank :: self.size]
 
     @contextmanager
-    def joined(self, device: "torch.device | None" = None) -> Iterator[None]:
+    def joined(self, device: torch.device | None = None) -> Iterator[None]:
         """Connect the processes for as long as the block runs."""
         from torch import distributed
 
@@ -58,7 +57,7 @@ class ProcessGroup:
         finally:
             distributed.destroy_process_group()
 
-    def all_gather(self, results: list[Item]) -> list[Item]:
+    def all_gather[Item](self, results: list[Item]) -> list[Item]:
         """Wait for everyone's results for their `share`, and put them back in the items' order."""
         if self.size == 1:
             return results
@@ -72,14 +71,14 @@ class ProcessGroup:
         """Return once every process has got this far."""
         self.all_gather([])
 
-    def broadcast(self, values: "torch.Tensor") -> None:
+    def broadcast(self, values: torch.Tensor) -> None:
         """Overwrite a tensor with the leader's."""
         if self.size > 1:
             from torch import distributed
 
             distributed.broadcast(values, src=0)
 
-    def summed(self, values: "torch.Tensor") -> "torch.Tensor":
+    def summed(self, values: torch.Tensor) -> torch.Tensor:
         if self.size > 1:
             from torch import distributed
 

@@ -45,7 +45,7 @@ def project(means: pd.DataFrame, seed: int) -> pd.DataFrame | None:
 def describe_clusters(projection: pd.DataFrame) -> pd.DataFrame:
     """Say what is in each cluster, and how it fared."""
 
-    def tally(values: "pd.Series[str]") -> str:
+    def tally(values: pd.Series[str]) -> str:
         return ", ".join(f"{name} ({count})" for name, count in values.value_counts().items())
 
     rows = projection.assign(

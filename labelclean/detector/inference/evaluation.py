@@ -19,10 +19,10 @@ class Detections(NamedTuple):
     scores: Floats
     labels: Ints
 
-    def scaled(self, zoom: float) -> "Detections":
+    def scaled(self, zoom: float) -> Detections:
         return self._replace(corners=self.corners * zoom)
 
-    def scoring(self, least: float) -> "Detections":
+    def scoring(self, least: float) -> Detections:
         sure = self.scores >= least
         return Detections(self.corners[sure], self.scores[sure], self.labels[sure])
 
@@ -55,11 +55,13 @@ def evaluate(scenes: Sequence[tuple[Objects, Detections]], class_count: int) -> 
     )
     results = []
     for rows, total in zip(
-        rows_by(labels, class_count), np.bincount(counted, minlength=class_count), strict=True
+        rows_by(labels, class_count),
+        np.bincount(counted, minlength=class_count).tolist(),
+        strict=True,
     ):
         judged = rows[outcomes[rows] >= 0]
         precisions = _precisions(outcomes[judged], scores[judged], total) if total else (None,) * 3
-        results.append(ClassResult(int(total), len(rows), *precisions))
+        results.append(ClassResult(total, len(rows), *precisions))
     return results
 
 

@@ -5,7 +5,6 @@ turns clockwise by an eighth, so does each map, and each field's channels move u
 """
 
 import math
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +16,8 @@ ORIENTATIONS = 8
 
 _COLOURS = 3
 
-Network = TypeVar("Network", bound=nn.Module)
 
-
-def made_equivariant(network: Network) -> Network:
+def made_equivariant[Network: nn.Module](network: Network) -> Network:
     """Replace a plain network's convolutions, norms and pooling with new equivariant ones."""
     for name, layer in list(network.named_modules()):
         if isinstance(layer, nn.Conv2d):

@@ -27,7 +27,7 @@ class FeaturePyramid(nn.Module):
         for name, values in self.named_parameters():
             (nn.init.zeros_ if name.endswith("bias") else nn.init.xavier_uniform_)(values)
 
-    def forward(self, maps: Sequence[Tensor]) -> "Pyramid":
+    def forward(self, maps: Sequence[Tensor]) -> Pyramid:
         merged = [lateral(each) for lateral, each in zip(self.laterals, maps, strict=True)]
         for level in reversed(range(len(merged) - 1)):
             merged[level] += functional.interpolate(merged[level + 1], merged[level].shape[2:])

@@ -35,7 +35,7 @@ class Batch(NamedTuple):
     sizes: Tensor  # each tile's width and height, without the padding
     targets: list[Targets]
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         def sent(tensor: Tensor) -> Tensor:
             return tensor.to(device, non_blocking=device.type == "cuda")
 

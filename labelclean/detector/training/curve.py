@@ -102,7 +102,7 @@ class AccuracyCurve:
 
     def _mean_weight(self, start: float) -> float:
         step = round(start * self.steps_per_epoch)
-        weights = [top_weight(self._periods_between(step, end - 1)) for end in self._ends]
+        weights = [top_weight(self._periods_between(step, end - 1)) for end in self._ends.tolist()]
         return float(np.average(weights, weights=self._learning))
 
     def _periods_between(self, start: int, step: int) -> int:

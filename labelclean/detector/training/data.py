@@ -45,7 +45,7 @@ class DetectorData:
     def classes(self) -> list[str]:
         return _classes(self.training, self.source)
 
-    def without(self, faults: dict[bytes, str], observer: Observer) -> "DetectorData":
+    def without(self, faults: dict[bytes, str], observer: Observer) -> DetectorData:
         """Leave out the scenes that did not decode."""
         return replace(
             self,

@@ -55,7 +55,7 @@ def is_flat(accuracies: Floats, degree: int | None = None, flatness: float | Non
     if degree is not None or flatness is not None:
         eta = _PUBLISHED_FLATNESS if flatness is None else flatness
         return _polynomial_is_flat(accuracies, degree or 2, eta)
-    eta = min(_PUBLISHED_FLATNESS, np.ptp(accuracies) / 100)  # η is for a rise of about a tenth
+    eta = min(_PUBLISHED_FLATNESS, float(np.ptp(accuracies)) / 100)  # η is for a rise of 0.1
     # Beside a large first jump, any later climb looks flat. So the rest must flatten too.
     return (
         _chance_of_flat(accuracies, _MOST_LEFT, _STANDARD_ERRORS) > 0.5

@@ -25,7 +25,7 @@ def boxes_of(
         difficult[rows].tolist(),
         dataset.ignored[rows].tolist(),
     )
-    return list(map(Box, *columns))
+    return list(map(Box, *columns, strict=True))
 
 
 def places_in(original: Dataset, dataset: Dataset) -> Ints:

@@ -160,7 +160,7 @@ class _Scenes:
             others = [f for f in dataset.image_files if self._tiling or not f.endswith(".bmp")]
             self._target.lose("images are not the .bmp files that MMRotate looks for", others)
 
-    def _having(self, kind: str, recorded: "pd.Series[str]") -> Mask:
+    def _having(self, kind: str, recorded: pd.Series[str]) -> Mask:
         having = recorded.str.contains(kind).to_numpy(copy=True)
         having[[row for row, shape in self._shapes.items() if kind in shape.kinds]] = True
         return having

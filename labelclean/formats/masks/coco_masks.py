@@ -28,7 +28,7 @@ def covers_its_images(document: Any) -> bool:
             if (key := str(entry.get("image_id"))) in wanted:
                 covered[key] += _size_of(entry.get("segmentation")) / sizes[key]
                 classes.add((key, str(entry.get("category_id"))))
-    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+    except KeyError, TypeError, ValueError, ZeroDivisionError:
         return False
     is_divided = len(classes) > 1.5 * len(wanted)
     return is_divided and bool(np.minimum(list(covered.values()), 1).mean() >= _COVERED_SHARE)

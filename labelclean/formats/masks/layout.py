@@ -149,7 +149,7 @@ def _nearness(mask: RelPath, image: RelPath) -> tuple[int, ...]:
 def _is_flat(file: str) -> bool:
     try:
         values = np.asarray(as_stored(read_bytes(file)).convert("F"))
-    except (UnreadableImageError, ValueError):
+    except UnreadableImageError, ValueError:
         return False
     counts = sorted(distinct(values)[1].tolist())
     shares = (values[:, 1:] == values[:, :-1]).sum(), sum(counts[-_MAIN_VALUES:])

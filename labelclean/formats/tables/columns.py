@@ -104,7 +104,7 @@ def spare_name(name: str, taken: Sequence[str]) -> str:
     return name
 
 
-def splits_elsewhere(rows: pd.DataFrame, file: Path) -> "pd.Series[str] | None":
+def splits_elsewhere(rows: pd.DataFrame, file: Path) -> pd.Series[str] | None:
     """Return the splits that a column of another name than `split` gives, if there is one."""
     found: dict[str, pd.Series[str]] = {}
     for name in rows.columns.difference(["path", "label", *OPTIONAL_COLUMNS], sort=False):
@@ -124,7 +124,7 @@ def split_columns(cells: pd.DataFrame) -> list[str]:
     return [name for name in cells.columns if _as_splits(cells[name], cells[name]) is not None]
 
 
-def _as_splits(column: "pd.Series[str]", labels: "pd.Series[str]") -> "pd.Series[str] | None":
+def _as_splits(column: pd.Series[str], labels: pd.Series[str]) -> pd.Series[str] | None:
     key, values = column_key(str(column.name)), column.unique()
     if len(values) > _MOST_SPLIT_VALUES:
         return None

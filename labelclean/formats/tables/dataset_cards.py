@@ -38,7 +38,7 @@ def _with_counts(content: bytes, counts: Mapping[str, tuple[int, int]]) -> bytes
         text = content.decode()
         # A README starts with a document of YAML, and JSON is YAML too.
         root = next(yaml.compose_all(text.replace("\t", " "), yaml.SafeLoader), None)
-    except (UnicodeDecodeError, yaml.YAMLError, RecursionError):
+    except UnicodeDecodeError, yaml.YAMLError, RecursionError:
         return content
     for split, node in sorted(_declared(root, set()), key=lambda each: -each[1].start_mark.index):
         if split in counts and node.value == str(counts[split][0]):

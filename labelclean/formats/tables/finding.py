@@ -38,7 +38,7 @@ class ImageFinder:
         self.given = None if given is None else Path(given).expanduser()
 
     @cached_property
-    def around(self) -> "_Index":
+    def around(self) -> _Index:
         """The folder is listed only once a path has failed."""
         if self.given is not None:
             return _Index.of(Tree(self.given))
@@ -117,7 +117,7 @@ class ImageFinder:
             "folder that the table describes, or write whole paths in it."
         )
 
-    def _narrowing(self, split: str, table: Path) -> Iterator["_Index"]:
+    def _narrowing(self, split: str, table: Path) -> Iterator[_Index]:
         index = self.around
         yield index
         folders = {name[:-1] for name in index.names}
@@ -136,13 +136,13 @@ class _Index:
         self._by_ending = cache(self._index_endings)
 
     @staticmethod
-    def of(tree: Tree) -> "_Index":
+    def of(tree: Tree) -> _Index:
         return _Index(tree.root, tree.images)
 
     def path(self, name: Name) -> str:
         return os.path.join(self.root, *name)
 
-    def within(self, folders: set[Name]) -> "_Index":
+    def within(self, folders: set[Name]) -> _Index:
         return _Index(self.root, [name for name in self.names if name[:-1] in folders])
 
     def candidates(self, name: Name) -> list[Name]:

@@ -57,7 +57,7 @@ def shifted(formula: str, sheet: str, removed: RemovedRows) -> str | None:
         return formula
     try:
         tokens = Tokenizer(formula).items
-    except (TokenizerError, IndexError):
+    except TokenizerError, IndexError:
         return None
     parts = ["="]
     for token in tokens:

@@ -52,8 +52,8 @@ class Spelling:
 
 
 def named_classes(
-    labels: "pd.Series[str]", names: Mapping[int, str], file: Path, origin: object
-) -> tuple["pd.Series[str]", dict[str, str]]:
+    labels: pd.Series[str], names: Mapping[int, str], file: Path, origin: object
+) -> tuple[pd.Series[str], dict[str, str]]:
     """Replace class numbers by names. Returns the labels, and each name's number."""
     uses = Counter(names.values())  # ImageNet has two classes called crane
     spelt = {str(n): name if uses[name] == 1 else f"{name} ({n})" for n, name in names.items()}
@@ -70,7 +70,7 @@ def named_classes(
     return named.astype(str), {name: number for number, name in spelt.items()}
 
 
-def _flags_in(column: "pd.Series[str]") -> Floats:
+def _flags_in(column: pd.Series[str]) -> Floats:
     """pandas and spreadsheets write 1 and 0 as True and False."""
     return numbers_in(column.str.strip().str.lower().replace({"true": "1", "false": "0"}))
 
@@ -81,7 +81,7 @@ def class_columns(cells: pd.DataFrame) -> list[str]:
     return flags if len(flags) > 1 else []
 
 
-def from_class_columns(cells: pd.DataFrame, file: Path) -> "pd.Series[str]":
+def from_class_columns(cells: pd.DataFrame, file: Path) -> pd.Series[str]:
     """Return each row's class, from columns of 0 and 1. Several become a list, and none a blank."""
     values = np.column_stack([_flags_in(cells[name]) for name in cells.columns])
     refuse_faults(

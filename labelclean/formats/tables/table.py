@@ -46,7 +46,7 @@ class Table:
     notes: tuple[str, ...]
 
     @property
-    def refs(self) -> "pd.Series[str]":
+    def refs(self) -> pd.Series[str]:
         """Each row's `source_ref`: its line, and in a workbook its sheet."""
         lines = pd.Series(self.rows.index.astype(str), self.rows.index)
         return lines + f"@{self.sheet.name}" if self.sheet.name else lines

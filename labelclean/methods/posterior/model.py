@@ -34,7 +34,7 @@ class Labels:
     # (n, classes) each class's pair factor for the given label, without the sample's own count
     pair_factors: Floats | None = None
 
-    def head(self, count: int) -> "Labels":
+    def head(self, count: int) -> Labels:
         factors = None if self.pair_factors is None else self.pair_factors[:count]
         return Labels(self.given[:count], self.verified[:count], factors)
 
@@ -62,7 +62,7 @@ class LabelModel:
     pair_factors: Floats  # (classes, classes)
 
     @classmethod
-    def initial(cls, score_kinds: int, class_count: int, level: float) -> "LabelModel":
+    def initial(cls, score_kinds: int, class_count: int, level: float) -> LabelModel:
         weights = np.full(score_kinds, 2 / score_kinds, dtype=np.float32)
         zeros = np.zeros(class_count, dtype=np.float32)
         return cls(weights, zeros, zeros, level, 0, np.ones((class_count,) * 2, dtype=np.float32))
@@ -106,7 +106,7 @@ class LabelModel:
         belief /= likelihood[:, None]
         return Inference(logits, prior, belief, likelihood, looks, normalisers)
 
-    def with_pairs_counted(self, found: Inference, labels: Labels) -> tuple["LabelModel", Labels]:
+    def with_pairs_counted(self, found: Inference, labels: Labels) -> tuple[LabelModel, Labels]:
         """Compare each pair's believed mistakes with the number that a factor of 1 predicts.
 
         The factors are shrunk towards 1 by the gamma prior that fits the counts best. A sample's

@@ -26,11 +26,11 @@ class Block(NamedTuple):
     prior: Floats  # p(class | image)
     belief: Floats  # p(class | image, label)
 
-    def only(self, kept: Mask) -> "Block":
+    def only(self, kept: Mask) -> Block:
         return Block(self.rows[kept], self.prior[kept], self.belief[kept])
 
     @staticmethod
-    def joined(blocks: list["Block"]) -> "Block":
+    def joined(blocks: list[Block]) -> Block:
         return Block(*map(np.concatenate, zip(*blocks, strict=True)))
 
 

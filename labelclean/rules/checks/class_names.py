@@ -58,7 +58,7 @@ def similar_names(context: Context) -> Iterator[Problem]:
 
 def _is_typo(first: str, second: str) -> bool:
     """One letter is added, changed, or swapped with the next. `type a` and `type b` are series."""
-    start = sum(1 for _ in takewhile(bool, map(str.__eq__, first, second)))
+    start = sum(1 for _ in takewhile(bool, map(str.__eq__, first, second, strict=False)))
     a, b = first[start:], second[start:]
     is_series = len(a) == len(b) == 1
     is_swap = a[:2] == b[1::-1] and a[2:] == b[2:]
