@@ -6,7 +6,7 @@ from labelclean.arrays import Floats, Ints, Mask, rows_by
 from labelclean.boxes import calibration, shapes
 from labelclean.boxes.calibration import log_odds
 from labelclean.boxes.evidence import Evidence
-from labelclean.boxes.findings import Suspects
+from labelclean.boxes.findings import SURE_FROM, Suspects
 from labelclean.boxes.kinship import kinship, shaped_alike
 from labelclean.boxes.sample import Sample
 from labelclean.boxes.scenes import Scenes
@@ -50,7 +50,7 @@ def judge_places(
     share = np.where(np.isin(places.scenes, scenes.scene_of), _UNLIKE_THE_OTHERS, 1)
     ratios = share * alone + (1 - share) * in_company
     boxed = counts[fitted & has_box].sum()
-    ratios = calibration.overlooked_ratios(ratios, guesses, fitted & ~has_box, boxed)
+    by_looks = calibration.overlooked_ratios(ratios, guesses, fitted & ~has_box, boxed)
     clear = counts * (fitted & (guesses > 0))
     inner, outer = (
         (weights @ has_box + 1) / (weights.sum() + 1)
@@ -62,11 +62,9 @@ def judge_places(
     is_seen[owners[kept & (owners >= 0)]] = True
     bare, seen = kept & ~has_box, np.flatnonzero(is_seen & scenes.is_judged)
     homes = np.r_[places.scenes[bare], scenes.scene_of[seen]]
-    ratios = np.r_[ratios[bare], np.zeros(len(seen))]
+    ratios, by_looks = (np.r_[own[bare], np.zeros(len(seen))] for own in (ratios, by_looks))
     excused = np.r_[excused[bare], np.zeros(len(seen), dtype=bool)]
-    counted = np.where(excused, 1, ratios)
-    rates = calibration.priors(counted, scenes.parts[homes])
-    odds = np.maximum(rates, _neglect(scenes, homes, counted)[homes]) * (ratios - 1).clip(min=0)
+    chance, hinted = (_chances(scenes, homes, own, excused) for own in (ratios, by_looks))
     drawn = shaped_alike(scenes, Placed(second.boxes, places.scenes).take(bare), owners[bare])
     drawn, _ = evidence.tightened(Placed(drawn, places.scenes[bare]), labels[bare])
     return Suspects(
@@ -74,10 +72,18 @@ def judge_places(
         annotations=np.r_[np.full(bare.sum(), -1), scenes.annotations[seen]],
         labels=np.r_[labels[bare], scenes.labels[seen]],
         corners=shapes.to_corners(shapes.aligned(np.r_[drawn, scenes.boxes[seen]], 0)),
-        chance=odds / (1 + odds),
+        # Looks alone cannot tell skipped objects from clutter that resembles them.
+        chance=np.maximum(chance, SURE_FROM * hinted.clip(max=0.99)),
         ratios=ratios,
         excused=excused,
     )
+
+
+def _chances(scenes: Scenes, homes: Ints, ratios: Floats, excused: Mask) -> Floats:
+    counted = np.where(excused, 1, ratios)
+    rates = calibration.priors(counted, scenes.parts[homes])
+    odds = np.maximum(rates, _neglect(scenes, homes, counted)[homes]) * (ratios - 1).clip(min=0)
+    return np.asarray(odds / (1 + odds))
 
 
 def _matched(
