@@ -175,6 +175,12 @@ def test_many_places_that_look_like_objects_are_not_explained_away(guess, is_rai
     assert (found > ratios).all() == is_raised
 
 
+@pytest.mark.parametrize(("seen", "expected"), [(72, 1.5), (94, 50)])
+def test_looks_alone_count_only_where_the_network_finds_the_given_boxes(seen, expected):
+    found = calibration.as_far_as_trusted(np.array([1.5]), np.array([50.0]), np.arange(100) < seen)
+    assert found == pytest.approx([expected])
+
+
 def test_a_gap_in_a_row_of_boxes_matches_its_neighbours():
     grid, heat = np.zeros((9, 20, 3), dtype=np.float32), np.full((9, 20), 0.5, dtype=np.float32)
     grid[..., 0] = 1

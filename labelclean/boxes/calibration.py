@@ -22,6 +22,7 @@ _OMISSION_PENALTY, _ITERATIONS = 1.0, 150
 _FIRST_RATE, _LEAST_RATE, _MOST_RATE = 0.05, 0.005, 0.9
 _LARGEST_LOGIT = 12
 _CAUTION, _UNEXPLAINED_RATES = 7.4, (0.08, 0.14)
+_RELIABLE_SEEN_SHARES = (0.78, 0.86)
 _PASSING = np.linspace(0.5, 0.95, 10)
 
 
@@ -120,6 +121,12 @@ def overlooked_ratios(ratios: Floats, guesses: Floats, is_bare: Mask, boxed: flo
     fitted = estimate_rate(np.r_[ratios[is_bare], np.zeros(int(boxed))]).estimate
     weight = np.interp(objects / (objects + boxed) - fitted, _UNEXPLAINED_RATES, (0, 1))
     return np.asarray(np.maximum(ratios, 1 + weight * looks))
+
+
+def as_far_as_trusted(ratios: Floats, by_looks: Floats, is_seen: Mask) -> Floats:
+    """Go by looks if the network finds nearly all the given boxes. If not, clutter fools it too."""
+    trust = np.interp(is_seen.mean(), _RELIABLE_SEEN_SHARES, (0, 1))
+    return np.asarray(ratios ** (1 - trust) * by_looks**trust)
 
 
 def priors(ratios: Floats, parts: Ints) -> Floats:

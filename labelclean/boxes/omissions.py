@@ -51,6 +51,7 @@ def judge_places(
     ratios = share * alone + (1 - share) * in_company
     boxed = counts[fitted & has_box].sum()
     by_looks = calibration.overlooked_ratios(ratios, guesses, fitted & ~has_box, boxed)
+    ratios = calibration.as_far_as_trusted(ratios, by_looks, evidence.is_seen[sample.boxes])
     clear = counts * (fitted & (guesses > 0))
     inner, outer = (
         (weights @ has_box + 1) / (weights.sum() + 1)
@@ -72,7 +73,7 @@ def judge_places(
         annotations=np.r_[np.full(bare.sum(), -1), scenes.annotations[seen]],
         labels=np.r_[labels[bare], scenes.labels[seen]],
         corners=shapes.to_corners(shapes.aligned(np.r_[drawn, scenes.boxes[seen]], 0)),
-        # Looks alone cannot tell skipped objects from clutter that resembles them.
+        # What only looks speak for, beyond that trust, is at most doubtful.
         chance=np.maximum(chance, SURE_FROM * hinted.clip(max=0.99)),
         ratios=ratios,
         excused=excused,
