@@ -28,7 +28,7 @@ from labelclean.wording import listing
 
 _DECIMALS = 6
 _SAMPLES_PER_STEP, _NEGLIGIBLE_BELIEF = 50_000, 1e-6
-_TYPICAL_SHOWN, _TYPICAL_CANDIDATES = 3, 200
+TYPICAL_SHOWN, _TYPICAL_CANDIDATES = 3, 200
 
 
 def assess(
@@ -141,11 +141,10 @@ def _table(dataset: Dataset, judgement: Judgement) -> pd.DataFrame:
         ],
         "the features cannot tell the classes apart",
     )
-    status = np.select([wrong, doubtful, assessed], ["wrong", "doubtful", "ok"], "unassessed")
     return pd.DataFrame(
         {
             "score": np.where(assessed, verdict.score[rows].astype(float), np.nan),
-            "status": pd.Series(status, dtype=str),
+            "status": statuses(wrong, doubtful, assessed),
             "reason": pd.Series(reasons, dtype=str),
             "suggested_label": pd.Series(names, dtype=str),
             "suggestion_score": np.where(suggests, confidence, np.nan).round(_DECIMALS),
@@ -163,6 +162,11 @@ def _suggestions(judgement: Judgement) -> tuple[Ints, Floats]:
     best = np.arange(len(belief)), belief.argmax(axis=1)
     classes, confidence = indexed.classes[verdict.classes[best]], belief[best].astype(float)
     return classes[indexed.rows], confidence[indexed.rows]
+
+
+def statuses(wrong: Mask, doubtful: Mask, assessed: Mask) -> pd.Series[str]:
+    status = np.select([wrong, doubtful, assessed], ["wrong", "doubtful", "ok"], "unassessed")
+    return pd.Series(status, dtype=str)
 
 
 def overruled(table: pd.DataFrame, review: Review, faults: Names) -> pd.DataFrame:
@@ -248,11 +252,11 @@ def _typical(
     typical = {}
     for name, own in zip(dataset.classes, rows_by(sound_labels, len(dataset.classes)), strict=True):
         if name in classes and len(own):
-            count = min(_TYPICAL_CANDIDATES, max(_TYPICAL_SHOWN, len(own) // 2))
+            count = min(_TYPICAL_CANDIDATES, max(TYPICAL_SHOWN, len(own) // 2))
             own = own[np.argsort(scores[own], kind="stable")[:count]]
             if indexed.task.features is not None:
                 own = own[representatives(indexed.task.features[indexed.rows[own]])]
-            typical[name] = own[:_TYPICAL_SHOWN].tolist()
+            typical[name] = own[:TYPICAL_SHOWN].tolist()
     return typical
 
 
@@ -261,7 +265,7 @@ def representatives(points: Floats) -> list[int]:
     squares = np.einsum("ij,ij->i", points, points)
     distances = squares[:, None] + squares - 2 * points @ points.T
     chosen, nearest = [], np.full(len(points), np.inf)
-    for _ in range(_TYPICAL_SHOWN):
+    for _ in range(TYPICAL_SHOWN):
         chosen.append(int(np.minimum(distances, nearest).sum(axis=1).argmin()))
         nearest = np.minimum(nearest, distances[chosen[-1]])
     return list(dict.fromkeys(chosen))

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from labelclean.arrays import Floats, Ints, Mask, Names, join_groupings
 from labelclean.boxes.tokens import TokenSource
-from labelclean.cleaning.assessment import overruled
+from labelclean.cleaning.assessment import TYPICAL_SHOWN, overruled, statuses
 from labelclean.cleaning.region_scenes import RegionScenes
 from labelclean.cleaning.request import Request
 from labelclean.copies import Copies
@@ -30,7 +30,7 @@ from labelclean.settings import EmbedOptions
 from labelclean.wording import counted, listing
 
 _FEWEST_UNCHANGED = 20  # masks, for the changed ones to be judged by them alone
-_TYPICAL_SHOWN, _TYPICAL_QUANTILES = 3, (0.6, 0.9)
+_TYPICAL_QUANTILES = (0.6, 0.9)
 _THIN = "it is too thin or small to fill a patch"
 _RARE = f"under {FEWEST_EXAMPLES} regions in unrelated training images have its class"
 
@@ -186,14 +186,13 @@ def _table(verdicts: pd.DataFrame, classes: list[str], dataset: Dataset) -> pd.D
         ["looks like " + names, "may be " + names, "", "no label", "marked to be ignored", _THIN],
         _RARE,
     )
-    status = np.select([wrong, doubtful, judged], ["wrong", "doubtful", "ok"], "unassessed")
     chance, is_suspect = verdicts["chance"], wrong | doubtful
     labels = dataset.annotations["label"].to_numpy()[rows]
     confidence = (chance * verdicts["confidence"]).where(is_suspect, 1 - chance)
     return pd.DataFrame(
         {
             "score": chance.where(judged),
-            "status": pd.Series(status, dtype=str),
+            "status": statuses(wrong, doubtful, judged),
             "reason": pd.Series(reasons, dtype=str),
             "suggested_label": pd.Series(np.where(is_suspect, names, labels) * judged, dtype=str),
             "suggestion_score": confidence.where(judged).round(6),
@@ -217,7 +216,7 @@ def _typical(
     for name in classes:
         own = np.flatnonzero((labels == name) & (table["status"] == "ok").to_numpy())
         if len(own := own[scores[own] <= np.median(scores[own])] if len(own) else own):
-            places = np.linspace(*_TYPICAL_QUANTILES, _TYPICAL_SHOWN) * len(own)
+            places = np.linspace(*_TYPICAL_QUANTILES, TYPICAL_SHOWN) * len(own)
             chosen = own[np.argsort(sizes[own], kind="stable")][places.astype(int)]
             typical[name] = list(dict.fromkeys(chosen.tolist()))
     return typical

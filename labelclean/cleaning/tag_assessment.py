@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from labelclean.arrays import Floats, Ints, Mask
-from labelclean.cleaning.assessment import overruled
+from labelclean.cleaning.assessment import TYPICAL_SHOWN, overruled, statuses
 from labelclean.cleaning.evidence import Gathered, with_copies
 from labelclean.cleaning.request import Request
 from labelclean.copies import Copies
@@ -30,7 +30,6 @@ from labelclean.wording import listing
 
 _MOST_CELLS = 50_000_000  # images times tags
 _NEGLIGIBLE = 1e-5
-_TYPICAL_SHOWN = 3
 _RARE = f"under {MIN_CLASS_SIZE} different training images have the tag, or lack it"
 _UNLEARNT = "the images do not tell where the tag belongs"
 _UNTAGGED = "no image of its split has a tag"
@@ -148,11 +147,10 @@ def _table(dataset: Dataset, verdict: TagVerdict) -> pd.DataFrame:
         ["does not seem to show it", "may not show it", "", _RARE],
         _UNLEARNT,
     )
-    status = np.select([wrong, doubtful, judged], ["wrong", "doubtful", "ok"], "unassessed")
     return pd.DataFrame(
         {
             "score": np.where(judged, verdict.errors[cells].astype(float), np.nan),
-            "status": pd.Series(status, dtype=str),
+            "status": statuses(wrong, doubtful, judged),
             "reason": pd.Series(reasons, dtype=str),
             "suggested_label": "",
             "suggestion_score": np.nan,
@@ -216,6 +214,6 @@ def _typical(
         own: Ints = np.flatnonzero((dataset.annotations["label"] == name) & is_sound)
         if len(own):
             own = own[np.argsort(-log_odds[own], kind="stable")]
-            places = np.linspace(0, len(own) // 2, _TYPICAL_SHOWN).astype(int)
+            places = np.linspace(0, len(own) // 2, TYPICAL_SHOWN).astype(int)
             typical[name] = list(dict.fromkeys(own[places].tolist()))
     return typical

@@ -26,6 +26,12 @@ def box_text(corners: Iterable[float]) -> str:
     return " ".join(number_texts(corners))
 
 
+def bounds_text(corners: Corners) -> str:
+    """Say where a box lies, for a message."""
+    ends = (end(corners[axis::2]) for axis in (0, 1) for end in (min, max))
+    return "x {:.0f} to {:.0f}, y {:.0f} to {:.0f}".format(*ends)
+
+
 @lru_cache(maxsize=4096)  # a scene's decisions are compared in pairs
 def box_in(text: str) -> Corners:
     """Read eight coordinates, or an upright box's left, top, right and bottom."""

@@ -8,7 +8,7 @@ import numpy as np
 from labelclean.arrays import Mask
 from labelclean.boxes import KINDS, Suspects, SystematicFault
 from labelclean.boxes.findings import estimate_rate
-from labelclean.dataset.box_cells import as_corners
+from labelclean.dataset.box_cells import as_corners, bounds_text
 from labelclean.dataset.box_edits import rounded_like
 from labelclean.dataset.table import Item
 from labelclean.rules.checks.noise import LEAST_CLEAN_RATE, most_flags
@@ -41,9 +41,7 @@ def faulty_boxes(kind: BoxFault, context: Context) -> Iterator[Problem]:
         fix: Fix = Reshape(box) if kind == "loose" else Remove()
         if kind == "missing":
             item, fix = Item(int(found.images[row])), Add(label, box)
-        place = "x {:.0f} to {:.0f}, y {:.0f} to {:.0f}".format(
-            *(end(box[axis::2]) for axis in (0, 1) for end in (min, max))
-        )
+        place = bounds_text(box)
         what = _MESSAGES[kind].format(label=label, seems="seems to" if sure else "may", at=place)
         message = f"{what} (score {score:.2f})."
         yield Problem(_NAMES[kind], message, item, fix=fix, sure=sure, score=score, since=2)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from labelclean.boxes.findings import estimate_rate
-from labelclean.dataset.box_cells import Corners, as_array
+from labelclean.dataset.box_cells import as_array, bounds_text
 from labelclean.dataset.table import MASK_FAULT, Item
 from labelclean.rules.checks.labels import CLEARLY_WRONG, reports_edits
 from labelclean.rules.checks.noise import most_flags
@@ -53,8 +53,9 @@ def _of_regions(context: Context) -> Iterator[Problem]:
         is_class = suggested in dataset.classes  # and not the background of COCO's objects
         yield Problem(
             "edited-label" if is_edit else "wrong-region",
-            f"The region {_where(corners)} {'was changed to' if is_edit else 'is labelled'} "
-            f"{label!r}, and {_looks(suggested, score, sure)}.",
+            f"The region at {bounds_text(corners)} "
+            f"{'was changed to' if is_edit else 'is labelled'} {label!r}, "
+            f"and {_looks(suggested, score, sure)}.",
             dataset.annotation_item(row),
             fix=Relabel(suggested) if is_class else Remove(),
             sure=sure,
@@ -75,9 +76,10 @@ def _of_part(context: Context, part: LeftOut) -> Problem:
     host = (
         "the background" if part.host < 0 else f"a region of {context.review.labels[part.host]!r}"
     )
+    looks = _looks(part.label, part.chance, part.sure)
     return Problem(
         "edited-label" if is_edit else "wrong-region",
-        f"The part of {host} {_where(part.corners)} {_looks(part.label, part.chance, part.sure)}."
+        f"The part of {host} at {bounds_text(part.corners)} {looks}."
         + " The mask has lost a region since the baseline." * is_edit,
         Item(image),
         fix=Add(part.label, part.corners, part.pixels, part.host),
@@ -90,11 +92,6 @@ def _of_part(context: Context, part: LeftOut) -> Problem:
 
 def _is_bad_edit(context: Context, score: float) -> bool:
     return score >= CLEARLY_WRONG and reports_edits(context, "wrong-region")
-
-
-def _where(corners: Corners) -> str:
-    ends = (end(corners[axis::2]) for axis in (0, 1) for end in (min, max))
-    return "at x {:.0f} to {:.0f}, y {:.0f} to {:.0f}".format(*ends)
 
 
 def _looks(label: str, score: float, sure: bool) -> str:
